@@ -1,0 +1,1 @@
+"""Everything that touches an engine: relaying, launching, supervising, and getting models."""

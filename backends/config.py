@@ -1,0 +1,100 @@
+"""The `backends` section of the config."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from backends.units import Duration, Size, Urls
+
+EngineName = Literal["llama.cpp", "llama-cpp-python", "sglang", "openai-compatible", "cloud"]
+Service = Literal["chat", "embedding", "rerank"]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Section(BaseModel):
+    """A part of the config: immutable, and closed to misspelt keys."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)
+
+
+class PriceConfig(Section):
+    """Either token prices, in USD per million, or the price of an hour of the engine's time."""
+
+    input: Dollars | None = None
+    output: Dollars | None = None
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+    per_hour: Dollars | None = None
+
+
+class Timeouts(Section):
+    """How long to wait for an upstream."""
+
+    connect: Duration = 5.0
+    first_token: Duration = 600.0
+    """Until a stream's first event, or the whole of a plain answer."""
+    idle: Duration = 120.0
+    """Between two pieces of a stream."""
+    load: Duration = 900.0
+    """For a launched engine to become ready. Downloads do not count."""
+
+
+class BackendConfig(Section):
+    """One model, and the way to reach it."""
+
+    engine: EngineName
+    model: str | None = None
+    """A GGUF path, `hf:ORG/REPO[:QUANT]`, a safetensors repository or folder, or litellm's name for a cloud model."""
+    url: Urls = ()
+    """Attach to these replicas. Without it, Stoker launches the engine."""
+    api_key: SecretStr | None = None
+    local: bool | None = None
+    """Whether prompts sent here stay with you. Only `openai-compatible` needs to say."""
+    serves: Service | None = None
+    """What the model does. Default: learned from the engine or the model."""
+    context: Annotated[int, Field(gt=0)] | None = None
+    """Tokens. Default: learned from the engine."""
+    tools: bool | None = None
+    images: bool | None = None
+    price: PriceConfig = PriceConfig()
+    prior_acceptance: Annotated[float, Field(gt=0, lt=1)] = 0.8
+    """The share of this model's answers that you expect to accept, before any evidence."""
+    timeouts: Timeouts = Timeouts()
+    max_concurrent: Annotated[int, Field(gt=0)] | None = None
+    """Requests sent to each replica at once; the rest wait in Stoker."""
+    max_queue: Annotated[int, Field(ge=0)] = 1024
+    idle_unload: Duration | None = None
+    vram: Size | None = None
+    """This backend's share of GPU memory. Default: what is free."""
+    chat_template: str | None = None
+    """A Jinja file that replaces the model's own template."""
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    binary: str | None = None
+    """The `llama-server` to run."""
+    python: str | None = None
+    """The interpreter that has SGLang or llama-cpp-python."""
+
+    @property
+    def is_launched(self) -> bool:
+        return not self.url and self.engine != "cloud"
+
+    @property
+    def is_local(self) -> bool:
+        return self.engine not in ("cloud", "openai-compatible") if self.local is None else self.local
+
+    @model_validator(mode="after")
+    def _check_it_can_be_reached(self) -> Self:
+        if self.engine == "openai-compatible" and not self.url:
+            raise ValueError("an openai-compatible backend needs a `url`")
+        if self.engine == "openai-compatible" and not self.local and self.price.input is None:
+            raise ValueError(
+                "an openai-compatible backend may be a proxy to anywhere: "
+                "say `local: true`, or give its `price: {input: …, output: …}`"
+            )
+        if self.model is None and (self.is_launched or self.engine == "cloud"):
+            raise ValueError("this backend needs a `model`")
+        return self

@@ -1,0 +1,131 @@
+"""What the gateway sees of a backend: a way to move bytes, and a plain status."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from backends.config import BackendConfig, Service
+
+Endpoint = Literal[
+    "chat/completions", "completions", "embeddings", "rerank", "responses", "messages", "messages/count_tokens"
+]
+State = Literal["unloaded", "loading", "ready", "down"]
+
+
+class BackendError(Exception):
+    """No answer came, or it broke off. The message is safe to show to a client."""
+
+
+class NotSent(BackendError):
+    """The request never reached the upstream, so nothing can have been billed."""
+
+
+class QueueFull(NotSent):
+    """Too many requests are waiting already. The backend itself is well."""
+
+
+class TimedOut(BackendError):
+    """The upstream took longer than its `timeouts` allow."""
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What a backend can do: the config's word first, then the engine's. `None` means not known."""
+
+    model: str | None = None
+    """The name to put in a request's `model`."""
+    serves: Service | None = None
+    context: int | None = None
+    max_output: int | None = None
+    tools: bool | None = None
+    images: bool | None = None
+    slots: int | None = None
+    """Requests that one replica works on at once."""
+    native: frozenset[Endpoint] = frozenset()
+    """Endpoints that are relayed byte for byte to a cloud provider's own API."""
+    request_fields: Mapping[str, object] = field(default_factory=dict)
+    """Fields to add to each chat or completion request, such as one that asks for cached-token counts."""
+    notes: tuple[str, ...] = ()
+    """What this engine lacks, and how to turn it on."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaStatus:
+    in_flight: int = 0
+    unavailable_seconds: float = 0.0
+    """What is left of a cool-down or a restart's back-off."""
+    rate_limited: bool = False
+    """The upstream itself asked for that wait."""
+    epoch: int = 0
+    """Rises whenever the replica is known to have lost its cache."""
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    state: State
+    replicas: tuple[ReplicaStatus, ...]
+    waiting: int = 0
+    load_seconds: float = 0.0
+    """The expected wait until it can take a request; 0 when ready."""
+    loads: int = 0
+    restarts: int = 0
+    last_error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Outgoing:
+    endpoint: Endpoint
+    body: bytes
+    stream: bool = False
+    replica: int = 0
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class Response(Protocol):
+    """An upstream's answer, whatever its HTTP status. It holds a slot until it is closed."""
+
+    @property
+    def status(self) -> int: ...
+
+    @property
+    def retry_after_seconds(self) -> float | None: ...
+
+    @property
+    def queued_seconds(self) -> float:
+        """Time spent waiting for a slot before the request was sent."""
+
+    async def read(self) -> bytes:
+        """The next bytes that have arrived, or none at the end."""
+
+    def began(self) -> None:
+        """The first real event has come: from now on the `idle` timeout applies, in place of `first_token`."""
+
+    def close(self) -> None:
+        """Return the slot, once. An unfinished answer's connection is cut, which stops the generation."""
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def config(self) -> BackendConfig: ...
+
+    @property
+    def abilities(self) -> Abilities: ...
+
+    def status(self) -> Status:
+        """Looking neither loads a model nor keeps one loaded."""
+
+    async def ready(self) -> None:
+        """Wait until the engine runs and `abilities` holds what it says of itself."""
+
+    async def send(self, request: Outgoing) -> Response:
+        """Wait for the engine and a slot, then for the answer's headers."""
+
+    def succeeded(self, replica: int) -> None: ...
+
+    def failed(self, replica: int, reason: str, retry_after_seconds: float | None = None) -> None:
+        """Count a failure that was the upstream's fault. Repeated ones, or a `Retry-After`, cool the replica down."""

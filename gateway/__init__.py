@@ -1,0 +1,1 @@
+"""The application: commands, config, HTTP, API dialects, the request pipeline and the accounts."""

@@ -1,0 +1,1 @@
+"""Pure policy: shapes, prices, estimates, and the ranked decision with its reasons."""
