@@ -1,0 +1,62 @@
+"""The whole config. `backends` and `routing` own their sections; the gateway's own are here."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import platformdirs
+from pydantic import Field, SecretStr
+
+from backends.config import BackendConfig, Dollars, Section
+from backends.units import Duration
+from routing.config import RouteConfig
+
+
+class ServerConfig(Section):
+    host: str = "127.0.0.1"
+    """Any address but loopback needs `keys`."""
+    port: Annotated[int, Field(ge=0, le=65535)] = 4080
+    drain: Duration = 60.0
+    """How long a shutdown waits for requests in flight."""
+
+
+class BudgetConfig(Section):
+    """A cap on what is billed by the token. Periods are calendar days, weeks and months in UTC."""
+
+    usd: Dollars
+    per: Literal["day", "week", "month"]
+
+
+class KeyConfig(Section):
+    name: Annotated[str, Field(min_length=1)]
+    key: SecretStr
+    admin: bool = False
+    """May see and judge everyone's requests."""
+    routes: tuple[str, ...] | None = None
+    """The routes and backends that this key may ask for by name. Default: all."""
+    local_only: bool = False
+    budget: BudgetConfig | None = None
+
+
+class Route(RouteConfig):
+    """A model name that clients ask for, and how to choose a backend for it."""
+
+    max_first_token: Duration | None = None
+    """Prefer backends predicted to start answering within this time."""
+
+
+class Config(Section):
+    """Stoker's policy."""
+
+    server: ServerConfig = ServerConfig()
+    state_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("stoker"))
+    """Where the ledger lives. Default: the user's data folder."""
+    database: SecretStr | None = None
+    """A `postgresql://` URL. Default: SQLite in `state_dir`."""
+    keys: tuple[KeyConfig, ...] = ()
+    budget: BudgetConfig | Literal["none"] | None = None
+    """Over all keys. Default: $10 a day if a route mixes local and paid backends."""
+    backends: Annotated[dict[str, BackendConfig], Field(min_length=1)]
+    routes: dict[str, Route] = {}
+    """Default: one route, `auto`, over all backends, answering to any model name."""
