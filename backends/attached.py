@@ -1,0 +1,138 @@
+"""Engines that someone else runs: Stoker asks what they can do, and notices when they go and come back."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from backends.config import BackendConfig
+from backends.interface import Abilities, BackendError, NotSent, Outgoing, Response
+from backends.relay import Relay
+from backends.server import Server
+from backends.upstream import Upstream
+
+log = logging.getLogger(__name__)
+
+FIRST_PROBE_SECONDS = 2.5
+"""The longest that a start or a reload waits to hear from an engine."""
+UNREACHABLE_PROBE_INTERVAL_SECONDS = 1.0
+LONGEST_PROBE_INTERVAL_SECONDS = 30.0
+
+
+@dataclass(slots=True)
+class _Replica:
+    server: Server
+    abilities: Abilities | None = None
+    is_reachable: bool = True
+    epoch: int = 0
+    watcher: asyncio.Task[None] | None = None
+    probed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Attached(Upstream):
+    def __init__(self, name: str, config: BackendConfig, relay: Relay) -> None:
+        super().__init__(name, config)
+        key = config.api_key.get_secret_value() if config.api_key else None
+        self._replicas = [_Replica(Server(url, key, config, relay)) for url in config.url]
+        self._is_retired = False
+
+    def accepts(self, config: BackendConfig) -> bool:
+        return all(getattr(config, key) == getattr(self.config, key) for key in ("engine", "url", "model", "api_key"))
+
+    async def start(self) -> None:
+        for replica in self._replicas:
+            self._watch(replica)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FIRST_PROBE_SECONDS):
+                for replica in self._replicas:
+                    await replica.probed.wait()
+
+    async def hold(self) -> None:
+        if self.state == "down":  # it may be back, and what it can do matters to this very request
+            await asyncio.gather(*map(self._probe, self._replicas))
+
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
+        replica = self._replicas[request.replica]
+        try:
+            response = await replica.server.post(request, self.config, on_close, queued_seconds)
+        except NotSent:
+            self._watch(replica)
+            raise
+        if not replica.is_reachable:
+            self._mark(replica, None)
+        return response
+
+    def retire(self) -> None:
+        self._is_retired = True
+        for replica in self._replicas:
+            if replica.watcher:
+                replica.watcher.cancel()
+
+    async def close(self) -> None:
+        self.retire()
+        await asyncio.gather(*(each.watcher for each in self._replicas if each.watcher), return_exceptions=True)
+
+    def unavailable_seconds(self, replica: int, now: float) -> float:
+        return 0.0 if self._replicas[replica].is_reachable else UNREACHABLE_PROBE_INTERVAL_SECONDS
+
+    def epoch(self, replica: int) -> int:
+        return self._replicas[replica].epoch
+
+    def _watch(self, replica: _Replica) -> None:
+        if self._is_retired:
+            return
+        if replica.watcher:
+            if not replica.is_reachable and not replica.watcher.done():
+                return
+            replica.watcher.cancel()
+        replica.watcher = asyncio.create_task(self._probe_until_it_tells(replica))
+
+    async def _probe_until_it_tells(self, replica: _Replica) -> None:
+        interval_seconds = UNREACHABLE_PROBE_INTERVAL_SECONDS
+        while not await self._probe(replica):
+            if not replica.is_reachable:
+                interval_seconds = UNREACHABLE_PROBE_INTERVAL_SECONDS
+            await asyncio.sleep(interval_seconds)
+            interval_seconds = min(1.5 * interval_seconds, LONGEST_PROBE_INTERVAL_SECONDS)
+
+    async def _probe(self, replica: _Replica) -> bool:
+        try:
+            abilities = await replica.server.probe(self.config)
+        except BackendError as error:
+            abilities = None
+            self._mark(replica, str(error))
+        else:
+            self._mark(replica, None)
+        if abilities:
+            replica.abilities = abilities
+            self._learn(_common_to([each.abilities for each in self._replicas if each.abilities]))
+        replica.probed.set()
+        return abilities is not None
+
+    def _mark(self, replica: _Replica, error: str | None) -> None:
+        if error and replica.is_reachable:
+            log.warning("%s: %s", self.name, error)
+            self.last_error = error
+        elif not error and not replica.is_reachable:
+            log.info("%s is reachable again", self.name)
+            replica.epoch += 1
+        replica.is_reachable = error is None
+        self.state = "ready" if any(each.is_reachable for each in self._replicas) else "down"
+        if all(each.is_reachable for each in self._replicas):
+            self.last_error = None
+
+
+def _common_to(replicas: list[Abilities]) -> Abilities:
+    """A request may go to any replica, so the weakest one counts."""
+    return replace(
+        replicas[0],
+        context=min((each.context for each in replicas if each.context), default=None),
+        slots=min((each.slots for each in replicas if each.slots), default=None),
+        tools=min((each.tools for each in replicas if each.tools is not None), default=None),
+        images=min((each.images for each in replicas if each.images is not None), default=None),
+        request_fields={key: value for each in replicas for key, value in each.request_fields.items()},
+        notes=tuple(dict.fromkeys(note for each in replicas for note in each.notes)),
+    )

@@ -1,0 +1,130 @@
+"""The one implementation of `Backend`: slots, health and status around any upstream."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from backends.config import BackendConfig
+from backends.engines.arguments import service_of
+from backends.health import Health
+from backends.interface import Abilities, Outgoing, QueueFull, ReplicaStatus, Response, Status
+from backends.slots import Slots
+from backends.upstream import Upstream
+
+SLOTS_WHEN_UNKNOWN = 1024
+
+
+class QueuedBackend:
+    def __init__(self, name: str, upstream: Upstream) -> None:
+        self.name = name
+        self.upstream = upstream
+        replicas = range(len(upstream.config.url) or 1)
+        self._slots = [Slots(SLOTS_WHEN_UNKNOWN) for _ in replicas]
+        self._health = [Health() for _ in replicas]
+        self._awaiting_load = 0
+        self._last_failure: str | None = None
+        self._loads_seen = upstream.loads
+        self._combine()
+
+    @property
+    def config(self) -> BackendConfig:
+        return self.upstream.config
+
+    @property
+    def abilities(self) -> Abilities:
+        self._catch_up()
+        return self._abilities
+
+    def status(self) -> Status:
+        self._catch_up()
+        upstream, now = self.upstream, time.monotonic()
+        replicas = [
+            ReplicaStatus(
+                slots.in_flight,
+                max(health.unavailable_seconds(now), upstream.unavailable_seconds(replica, now)),
+                health.is_rate_limited(now),
+                upstream.epoch(replica),
+            )
+            for replica, (slots, health) in enumerate(zip(self._slots, self._health, strict=True))
+        ]
+        return Status(
+            upstream.state,
+            tuple(replicas),
+            self._waiting(),
+            upstream.load_seconds(now),
+            upstream.loads,
+            upstream.restarts,
+            upstream.last_error or self._last_failure,
+        )
+
+    async def ready(self) -> None:
+        await self._hold()
+        self.upstream.release()
+
+    async def send(self, request: Outgoing) -> Response:
+        arrived = time.monotonic()
+        upstream, slots = self.upstream, self._slots[request.replica]
+        await self._hold()
+        try:
+            if slots.is_full and self._waiting() >= self.config.max_queue:
+                raise self._queue_full()
+            await slots.acquire()
+        except BaseException:
+            upstream.release()
+            raise
+
+        def finish() -> None:
+            slots.release()
+            upstream.release()
+
+        return await upstream.post(request, on_close=finish, queued_seconds=time.monotonic() - arrived)
+
+    def succeeded(self, replica: int) -> None:
+        self._health[replica].succeeded()
+        self._last_failure = None
+
+    def failed(self, replica: int, reason: str, retry_after_seconds: float | None = None) -> None:
+        self._health[replica].failed(time.monotonic(), retry_after_seconds)
+        self._last_failure = reason
+
+    async def _hold(self) -> None:
+        is_loading = self.upstream.state != "ready" and self.config.is_launched
+        if is_loading and self._awaiting_load >= self.config.max_queue + (self.abilities.slots or 1):
+            raise self._queue_full()
+        self._awaiting_load += 1
+        try:
+            await self.upstream.hold()
+        finally:
+            self._awaiting_load -= 1
+        self._catch_up()
+
+    def _waiting(self) -> int:
+        return self._awaiting_load + sum(slots.waiting for slots in self._slots)
+
+    def _queue_full(self) -> QueueFull:
+        return QueueFull(f"too many requests are waiting for {self.name}: try again shortly, or raise its `max_queue`")
+
+    def _catch_up(self) -> None:
+        upstream = self.upstream
+        if upstream.learned is not self._learned or upstream.config is not self._config:
+            self._combine()
+        if upstream.loads != self._loads_seen:  # a new process does not answer for the old one's failures
+            self._loads_seen = upstream.loads
+            self.succeeded(0)
+
+    def _combine(self) -> None:
+        """The config's word first, then the upstream's."""
+        self._config = config = self.upstream.config
+        self._learned = learned = self.upstream.learned
+        self._abilities = replace(
+            learned,
+            model=learned.model or config.model,
+            serves=service_of(config) or learned.serves,
+            context=config.context or learned.context,
+            tools=learned.tools if config.tools is None else config.tools,
+            images=learned.images if config.images is None else config.images,
+            slots=min(filter(None, (config.max_concurrent, learned.slots)), default=None),
+        )
+        for slots in self._slots:
+            slots.resize(config.max_concurrent or learned.slots or SLOTS_WHEN_UNKNOWN)

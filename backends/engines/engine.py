@@ -1,0 +1,41 @@
+"""What each engine's file provides."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from backends.config import BackendConfig, Service
+from backends.interface import Abilities
+
+Get = Callable[[str], Awaitable[object | None]]
+"""Fetches a path from the engine: its JSON, or `None` if it has none there."""
+
+
+class LaunchError(Exception):
+    """The message continues a sentence that begins with the backend's name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    command: Sequence[str]
+    """`--host`, `--port` and the user's `args` are added to this."""
+    key_variable: str
+    """The key travels in the environment, because any user can read a command line."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    serves: Service | None = None
+    context: int | None = None
+
+
+async def lists_models(get: Get) -> bool:
+    return await get("/v1/models") is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    probe: Callable[[Get, BackendConfig], Awaitable[Abilities | None]]
+    """What a running engine says of itself, or `None` if it says nothing."""
+    prepare: Callable[[BackendConfig], Launch] | None = None
+    """Blocks while it finds or fetches what a launch needs."""
+    is_ready: Callable[[Get], Awaitable[bool]] = lists_models
+    reuses_connection_after_stream: bool = True

@@ -1,0 +1,43 @@
+"""The model of a backend whose engine runs GGUF files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backends.config import BackendConfig, Service
+from backends.engines.arguments import service_of
+
+if TYPE_CHECKING:
+    from backends.models.header import Header
+
+LONGEST_DEFAULT_CONTEXT = 32768
+LONGEST_DEFAULT_EMBEDDING_CONTEXT = 8192
+"""An input is embedded in one batch, whose memory grows with the square of its length."""
+
+
+@dataclass(frozen=True, slots=True)
+class GgufModel:
+    path: Path
+    name: str
+    """What the engine calls it in answers, where a path would tell clients about this machine."""
+    projector: Path | None
+    header: Header
+    serves: Service
+    context: int
+
+
+def fetch_model(config: BackendConfig) -> GgufModel:
+    # Imported here, so that a gateway that launches nothing starts without them.
+    from backends.models.header import read_header
+    from backends.models.resolve import projector_for, resolve_gguf
+
+    assert config.model
+    path = resolve_gguf(config.model)
+    header = read_header(path)
+    serves = service_of(config) or header.serves or "chat"
+    longest = LONGEST_DEFAULT_CONTEXT if serves == "chat" else LONGEST_DEFAULT_EMBEDDING_CONTEXT
+    context = config.context or min(header.context_length or longest, longest)
+    name = Path(config.model.removeprefix("hf:")).name.removesuffix(".gguf")
+    return GgufModel(path, name, projector_for(config.model), header, serves, context)

@@ -1,0 +1,30 @@
+"""Any other server with OpenAI's API, such as vLLM, Ollama or LM Studio. It can only be attached."""
+
+from __future__ import annotations
+
+from backends.config import BackendConfig
+from backends.engines.answers import at, count_at, list_at, model_entry, text_at
+from backends.engines.engine import Engine, Get
+from backends.interface import Abilities
+
+_CONTEXT_FIELDS = ("max_model_len", "loaded_context_length", "context_length", "context_window")
+
+
+async def probe(get: Get, config: BackendConfig) -> Abilities | None:
+    listing = await get("/v1/models")
+    entry = model_entry(listing, config.model)
+    name = text_at(entry, "id")
+    if not name:
+        return None
+    if config.model not in (None, name):  # another model's limits say nothing about this one
+        return Abilities(model=config.model)
+    is_a_guess = config.model is None and len(list_at(listing, "data")) > 1
+    return Abilities(
+        model=name,
+        context=next(filter(None, (count_at(entry, key) for key in _CONTEXT_FIELDS)), None),
+        serves="embedding" if at(entry, "type") == "embeddings" else None,
+        notes=(f"it serves several models, and the first, {name}, is used. Set `model` to choose",) * is_a_guess,
+    )
+
+
+ENGINE = Engine(probe)

@@ -1,0 +1,98 @@
+"""One life of a launched engine: from its config to a server that answers, and to its end."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import socket
+from contextlib import suppress
+from dataclasses import replace
+
+from backends.config import BackendConfig
+from backends.engines import ENGINES
+from backends.engines.arguments import option
+from backends.engines.engine import Launch, LaunchError
+from backends.interface import Abilities, BackendError
+from backends.models.errors import ModelError
+from backends.process import EngineProcess
+from backends.relay import Relay
+from backends.server import Server
+from backends.threads import in_thread
+
+_LAUNCH_SETTINGS = (
+    "engine", "model", "serves", "context", "vram", "chat_template", "args", "env", "binary", "python", "api_key",
+)  # fmt: skip
+
+
+def launch_alike(one: BackendConfig, other: BackendConfig) -> bool:
+    return all(getattr(one, setting) == getattr(other, setting) for setting in _LAUNCH_SETTINGS)
+
+
+class Life:
+    """Every failure is a `LaunchError`. Whatever happened, `end` must follow."""
+
+    def __init__(self, config: BackendConfig, relay: Relay) -> None:
+        self.config = config
+        self.process: EngineProcess | None = None
+        self._relay = relay
+        self._key = (
+            option(config.args, "--api-key", "--api_key")
+            or (config.api_key and config.api_key.get_secret_value())
+            or secrets.token_hex(24)
+        )
+
+    async def prepare(self) -> Launch:
+        """Find or fetch the engine and the model. This may download for hours."""
+        prepare = ENGINES[self.config.engine].prepare
+        assert prepare, "the config refuses to launch an engine that can only be attached"
+        try:
+            return await in_thread(lambda: prepare(self.config))
+        except (ModelError, OSError) as error:
+            raise LaunchError(f"could not be launched: {error}") from error
+
+    async def start(self, launch: Launch) -> tuple[Server, Abilities]:
+        # Chosen only now: a port that was free before a long download may not be after it.
+        port = option(self.config.args, "--port") or _free_port()
+        # The user's arguments come last, where they win.
+        command = [*launch.command, "--host", "127.0.0.1", "--port", port, *self.config.args]
+        env = {**launch.env, **self.config.env, launch.key_variable: self._key}
+        try:
+            self.process = EngineProcess(command, env)
+        except (OSError, ValueError) as error:
+            raise LaunchError(f"could not be launched: {error}. Check its `binary` or `python`.") from error
+        server = Server(f"http://127.0.0.1:{port}", self._key, self.config, self._relay)
+        try:
+            async with asyncio.timeout(self.config.timeouts.load):
+                told = await self._wait_until_it_tells(server, self.process)
+        except TimeoutError:
+            raise LaunchError(f"was not ready after {self.config.timeouts.load:g} s (`timeouts.load`).") from None
+        return server, replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
+
+    async def wait_for_crash(self) -> LaunchError:
+        assert self.process
+        await asyncio.wait([self.process.exited])
+        return LaunchError(f"{self.process.describe_exit()}.")
+
+    async def end(self) -> str:
+        """Stop the whole process group, and return what can safely be told of its log."""
+        if not self.process:
+            return ""
+        await self.process.stop()
+        return self.process.describe_log()
+
+    async def _wait_until_it_tells(self, server: Server, process: EngineProcess) -> Abilities:
+        is_ready = ENGINES[self.config.engine].is_ready
+        interval_seconds = 0.02
+        while not process.exited.done():
+            with suppress(BackendError):
+                if await is_ready(server.get):
+                    return await server.probe(self.config) or Abilities()
+            await asyncio.wait([process.exited], timeout=interval_seconds)
+            interval_seconds = min(1.1 * interval_seconds, 0.5)
+        raise LaunchError(f"{process.describe_exit()} while starting.")
+
+
+def _free_port() -> str:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])

@@ -1,0 +1,101 @@
+"""An engine's process: what it inherits, what it logs, and how it and all its children end."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from backends.threads import in_thread
+
+TERM_GRACE_SECONDS = 3.0
+TAIL_BYTES = 16384
+TAIL_LINES = 20
+LINE_CHARACTERS = 300
+
+# The group's leader. Its input is a pipe from Stoker, which the kernel closes however Stoker ends. While it
+# lives, the group's id cannot pass to a stranger.
+_GUARD = ("/bin/sh", "-c", "trap '' TERM HUP INT; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0")
+
+_INHERITED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|CC|CXX|CPATH|\w*LIBRARY_PATH"
+    r"|(LC|XDG|CUDA|NVIDIA|NCCL|HIP|ROCM|ROCR|HSA|ONEAPI|SYCL|ZES|VK|GGML|OMP|MKL|OPENBLAS|TORCH|PYTORCH|TRITON)_\w+"
+)
+_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S|IZER)|SECRET|PASSWORD|CREDENTIAL|(?<!NO_)PROXY", re.IGNORECASE)
+_KNOWN_CAUSES = ("out of memory", "failed to allocate", "CUDA error", "GGML_ASSERT", "DeviceLost", "Watchdog timeout")
+
+
+class EngineProcess:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if _INHERITED.fullmatch(name) and not _SECRET_NAME.search(name)
+        }
+        self._secrets = [value for name, value in env.items() if value and _SECRET_NAME.search(name)]
+        self._tail = b""
+        self.has_seen_prompts = False
+        self._guard = subprocess.Popen(
+            _GUARD,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": inherited.get("PATH", os.defpath)},
+            process_group=0,
+        )
+        try:
+            self._engine = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={**inherited, **env},
+                process_group=self._guard.pid,
+            )
+        except (OSError, ValueError):
+            self._kill_group()
+            raise
+        self.exited = in_thread(self._engine.wait)
+        self._log_ended = in_thread(self._keep_tail)
+
+    async def stop(self) -> None:
+        """SIGKILL follows SIGTERM, because SGLang drains with no deadline and children outlive their parent."""
+        self._signal_group(signal.SIGTERM)
+        try:
+            await asyncio.wait([self.exited], timeout=TERM_GRACE_SECONDS)
+        finally:
+            self._kill_group()
+        await asyncio.wait([self.exited, self._log_ended], timeout=TERM_GRACE_SECONDS)
+
+    def describe_exit(self) -> str:
+        code = self.exited.result()
+        return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+    def describe_log(self) -> str:
+        text = self._tail.decode(errors="replace")
+        if self.has_seen_prompts:  # any line may quote one, so only words of our own leave here
+            causes = [cause for cause in _KNOWN_CAUSES if cause.lower() in text.lower()]
+            return f"The end of its log mentions: {', '.join(causes)}." if causes else ""
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        # llama.cpp logs the last characters of its key.
+        lines = [line[:LINE_CHARACTERS] for line in text.splitlines() if line.strip() and "api_keys:" not in line]
+        return "\n".join(["The end of its log:", *lines[-TAIL_LINES:]]) if lines else ""
+
+    def _keep_tail(self) -> None:
+        assert self._engine.stdout
+        with self._engine.stdout as output:
+            while chunk := os.read(output.fileno(), 65536):
+                self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+
+    def _kill_group(self) -> None:
+        self._signal_group(signal.SIGKILL)
+        self._guard.communicate()
+
+    def _signal_group(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # how Linux and macOS say that only zombies are left
+            os.killpg(self._guard.pid, number)

@@ -1,0 +1,41 @@
+"""One running engine, as seen over HTTP."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from backends.config import BackendConfig
+from backends.engines import ENGINES
+from backends.interface import Abilities, Outgoing, Response
+from backends.relay import Relay
+
+PROBE_TIMEOUT_SECONDS = 2.0
+
+
+class Server:
+    def __init__(self, url: str, key: str | None, config: BackendConfig, relay: Relay) -> None:
+        self._root = url.rstrip("/").removesuffix("/v1")
+        self._engine = ENGINES[config.engine]
+        self._headers = {"Authorization": f"Bearer {key}"} if key else {}
+        self._relay = relay
+
+    async def get(self, path: str) -> object | None:
+        return await self._relay.get_json(self._root + path, self._headers, PROBE_TIMEOUT_SECONDS)
+
+    async def probe(self, config: BackendConfig) -> Abilities | None:
+        """What it says of itself; `None` if it answers but says nothing. Raises `NotSent` if it is unreachable."""
+        return await self._engine.probe(self.get, config)
+
+    async def post(
+        self, request: Outgoing, config: BackendConfig, on_close: Callable[[], None], queued_seconds: float
+    ) -> Response:
+        return await self._relay.post(
+            f"{self._root}/v1/{request.endpoint}",
+            request.body,
+            {**request.headers, **self._headers} if request.headers else self._headers,
+            config.timeouts,
+            reuse_connection=self._engine.reuses_connection_after_stream or not request.stream,
+            stream=request.stream,
+            on_close=on_close,
+            queued_seconds=queued_seconds,
+        )

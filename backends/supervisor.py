@@ -1,0 +1,253 @@
+"""When a launched engine runs: it loads on demand, unloads when idle, and restarts after a crash or an edit."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from backends.config import BackendConfig
+from backends.engines.engine import LaunchError
+from backends.interface import Abilities, NotSent, Outgoing, Response
+from backends.launch import Life, launch_alike
+from backends.relay import Relay
+from backends.server import Server
+from backends.upstream import Upstream
+
+log = logging.getLogger(__name__)
+
+BACK_OFF_SECONDS = (0.25, 1.0, 4.0, 15.0)
+"""The wait before each restart in a row. After the last one, only a request tries again."""
+REST_SECONDS = 30.0
+"""How long requests are refused once the restarts are used up."""
+STABLE_SECONDS = 30.0
+"""An engine that ran this long has its earlier failures forgotten."""
+ASSUMED_LOAD_SECONDS = 10.0
+
+
+class Supervisor(Upstream):
+    """One task runs the engine's lives one after another, so there are never two processes."""
+
+    def __init__(self, name: str, config: BackendConfig, relay: Relay) -> None:
+        super().__init__(name, config)
+        self.state = "unloaded"
+        self.is_untried = True
+        """These launch settings have never been loaded."""
+        self._is_retired = False
+        self._relay = relay
+        self._runner: asyncio.Task[None] | None = None
+        self._life = Life(config, relay)
+        self._living: asyncio.Task[None] | None = None
+        self._server: Server | None = None
+        self._is_wanted = False
+        self._holders = 0
+        self._waiters: dict[asyncio.Future[None], BackendConfig] = {}
+        self._idle_timer: asyncio.TimerHandle | None = None
+        self._idle_since = 0.0
+        self._failures = 0
+        self._launch_error: str | None = None
+        self._retry_at = 0.0
+        self._loading_since: float | None = None
+        self._last_load_seconds = ASSUMED_LOAD_SECONDS
+
+    @property
+    def is_running(self) -> bool:
+        return self._runner is not None and not self._runner.done()
+
+    def accepts(self, config: BackendConfig) -> bool:
+        return config.is_launched
+
+    def reconfigure(self, config: BackendConfig) -> None:
+        if not launch_alike(config, self.config):
+            self.is_untried = True
+            self._failures, self._retry_at, self._launch_error = 0, 0.0, None
+            if not self._server:
+                self.learned, self.last_error = Abilities(), None
+                self.state = "loading" if self._is_wanted else "unloaded"
+        self.config, self._is_retired = config, False
+        if self._server:
+            self.state = "loading" if self._is_outdated() else "ready"
+            if self.state == "ready":
+                self._admit_waiters()
+        self._reconsider()
+
+    async def preload(self) -> None:
+        """Load, and wait until that is over. Unlike a request, this does not keep outdated settings loading."""
+        if self.is_untried and not self._is_retired:
+            self._want()
+        while self.state == "loading":
+            await asyncio.sleep(0.05)
+
+    async def hold(self) -> None:
+        if self._server and self.state == "ready":
+            self._holders += 1
+            return
+        if self._is_retired:
+            raise NotSent(f"{self.name} has been removed from the config")
+        if self._launch_error and time.monotonic() < self._retry_at:
+            raise NotSent(self._launch_error)
+        turn = asyncio.get_running_loop().create_future()
+        self._waiters[turn] = self.config
+        self._want()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            self._waiters.pop(turn, None)
+            if not turn.cancelled() and not turn.exception():  # admitted and cancelled in the same instant
+                self._holders -= 1
+            self._reconsider()
+            raise
+
+    def release(self) -> None:
+        self._holders -= 1
+        if not self._holders:
+            self._idle_since = time.monotonic()
+            self._reconsider()
+
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
+        if not self._server or not self._life.process:
+            on_close()
+            raise NotSent(f"{self.name} stopped while this request was waiting for it")
+        self._life.process.has_seen_prompts = True
+        return await self._server.post(request, self.config, on_close, queued_seconds)
+
+    def retire(self) -> None:
+        self._is_retired = True
+        self._reconsider()
+
+    async def close(self) -> None:
+        self._is_retired = True
+        self._refuse_waiters("Stoker is shutting down", list(self._waiters))
+        self._stop(is_wanted=False)
+        if self._runner:
+            await self._runner
+
+    def load_seconds(self, now: float) -> float:
+        if self.state == "ready":
+            return 0.0
+        spent_seconds = now - self._loading_since if self._loading_since else 0.0
+        return max(self._last_load_seconds - spent_seconds, 0.1 * self._last_load_seconds)
+
+    def unavailable_seconds(self, replica: int, now: float) -> float:
+        return max(0.0, self._retry_at - now)
+
+    def epoch(self, replica: int) -> int:
+        """It rises when a process ends. A request routed while the next one loads already belongs to that one."""
+        return self.loads - (self._server is not None)
+
+    def _want(self) -> None:
+        self._is_wanted, self.is_untried = True, False
+        if self.state == "unloaded":
+            self.state = "loading"
+        if not self.is_running:
+            self._runner = asyncio.create_task(self._run())
+
+    def _is_outdated(self) -> bool:
+        return self._life.config is not self.config and not launch_alike(self._life.config, self.config)
+
+    def _own_waiters(self) -> list[asyncio.Future[None]]:
+        """Those that the current life serves. After an edit, newcomers wait for the next."""
+        if not self._is_outdated():
+            return list(self._waiters)
+        return [turn for turn, config in self._waiters.items() if launch_alike(config, self._life.config)]
+
+    def _reconsider(self) -> None:
+        """Stop the engine if it has no work and no future; time its idleness if it has no work."""
+        if self._idle_timer:
+            self._idle_timer.cancel()
+            self._idle_timer = None
+        if self._holders or (self._waiters and self._own_waiters()):
+            return
+        if self._is_retired:
+            self._stop(is_wanted=bool(self._waiters))
+        elif self._is_wanted and self._is_outdated():
+            self._stop(is_wanted=True)
+        elif self._server and self.config.idle_unload:
+            left_seconds = self._idle_since + self.config.idle_unload - time.monotonic()
+            self._idle_timer = asyncio.get_running_loop().call_later(left_seconds, self._unload_if_idle)
+
+    def _unload_if_idle(self) -> None:
+        if self._server and not self._holders:
+            log.info("%s is idle: unloading it", self.name)
+            self._stop(is_wanted=False)
+
+    def _stop(self, *, is_wanted: bool) -> None:
+        self._server, self._is_wanted = None, is_wanted
+        self.state = "loading" if is_wanted else "unloaded"
+        if self._living:
+            self._living.cancel()
+
+    async def _run(self) -> None:
+        while self._is_wanted:
+            self.is_untried = False
+            self._life = life = Life(self.config, self._relay)
+            self._living = living = asyncio.create_task(self._live(life))
+            await asyncio.wait([living])
+            had_loaded, self._server, self._loading_since = self._server is not None, None, None
+            failure = None if living.cancelled() else living.exception()
+            if failure:
+                self.state = "down"
+            log_tail = await life.end()
+            if failure:
+                self._note_failure(failure, log_tail, had_loaded)
+
+    async def _live(self, life: Life) -> None:
+        await asyncio.sleep(max(0.0, self._retry_at - time.monotonic()))
+        self.restarts += self._failures > 0
+        log.info("%s is loading", self.name)
+        launch = await life.prepare()
+        if self.learned == Abilities():
+            self.learned = Abilities(serves=launch.serves, context=launch.context)
+        self._loading_since = started = time.monotonic()
+        self._server, abilities = await life.start(launch)
+        self._idle_since = loaded = time.monotonic()
+        self._loading_since, self._last_load_seconds = None, loaded - started
+        self.loads += 1
+        self.state = "loading" if self._is_outdated() else "ready"
+        self.last_error = self._launch_error = None
+        log.info("%s is ready after %.1f s", self.name, loaded - started)
+        self._learn(abilities)
+        self._admit_waiters()
+        self._reconsider()
+        crash = await life.wait_for_crash()
+        if time.monotonic() - loaded >= STABLE_SECONDS:
+            self._failures = 0
+        raise crash
+
+    def _admit_waiters(self) -> None:
+        for turn in self._own_waiters():
+            del self._waiters[turn]
+            if not turn.cancelled():
+                self._holders += 1
+                turn.set_result(None)
+
+    def _refuse_waiters(self, reason: str, turns: list[asyncio.Future[None]]) -> None:
+        for turn in turns:
+            del self._waiters[turn]
+            if not turn.cancelled():
+                turn.set_exception(NotSent(reason))
+
+    def _note_failure(self, failure: BaseException, log_tail: str, had_loaded: bool) -> None:
+        is_foreseen = isinstance(failure, LaunchError)
+        cause = str(failure) if is_foreseen else f"could not be launched: {failure}"
+        self.last_error = error = f"{self.name} {cause} {log_tail}".strip()
+        log.error("%s", error, exc_info=None if is_foreseen else failure)
+        if not had_loaded:
+            self._refuse_waiters(error, self._own_waiters())
+        if self._is_retired or self._is_outdated():
+            self._stop(is_wanted=bool(self._waiters) or not self._is_retired)
+            return
+        self._launch_error = None if had_loaded else error
+        self._failures += 1
+        if self._failures <= len(BACK_OFF_SECONDS):
+            self._retry_at = time.monotonic() + BACK_OFF_SECONDS[self._failures - 1]
+            return
+        self._is_wanted, self._launch_error = False, error
+        self._retry_at = time.monotonic() + REST_SECONDS
+        self._refuse_waiters(error, list(self._waiters))
+        asyncio.get_running_loop().call_later(REST_SECONDS, self._allow_another_try)
+
+    def _allow_another_try(self) -> None:
+        if self.state == "down" and not self._is_wanted:
+            self.state = "unloaded"

@@ -1,0 +1,91 @@
+"""The far side of a backend: a cloud API, engines attached by URL, or an engine that Stoker launches."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from backends.cloud import Cloud
+from backends.config import BackendConfig
+from backends.interface import Abilities, Outgoing, Response, State
+from backends.relay import Relay
+
+log = logging.getLogger(__name__)
+
+
+class Upstream(ABC):
+    """The defaults describe an upstream that is always there."""
+
+    def __init__(self, name: str, config: BackendConfig) -> None:
+        self.name = name
+        self.config = config
+        self.learned = Abilities()
+        """What the upstream says of itself. Replaced whole whenever it changes."""
+        self.state: State = "ready"
+        self.loads = 0
+        self.restarts = 0
+        self.last_error: str | None = None
+        self._notes_logged: set[str] = set()
+
+    @abstractmethod
+    def accepts(self, config: BackendConfig) -> bool:
+        """Whether it can take on this edit, rather than make way for a new upstream."""
+
+    def reconfigure(self, config: BackendConfig) -> None:
+        self.config = config
+
+    @abstractmethod
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
+        """Send a request, between `hold` and `release`. `on_close` is called exactly once, whatever happens."""
+
+    async def start(self) -> None:
+        """Learn what can be learned quickly."""
+        return
+
+    async def hold(self) -> None:
+        """Wait until it can take a request, and keep it so until `release`."""
+        return
+
+    def release(self) -> None:
+        return
+
+    def retire(self) -> None:
+        """It has left the config: finish what is under way, then let go of everything."""
+        return
+
+    async def close(self) -> None:
+        return
+
+    def load_seconds(self, now: float) -> float:
+        return 0.0
+
+    def unavailable_seconds(self, replica: int, now: float) -> float:
+        return 0.0
+
+    def epoch(self, replica: int) -> int:
+        return 0
+
+    def _learn(self, abilities: Abilities) -> None:
+        self.learned = abilities
+        for note in abilities.notes:
+            if note not in self._notes_logged:
+                self._notes_logged.add(note)
+                log.warning("%s: %s", self.name, note)
+
+
+class CloudUpstream(Upstream):
+    def __init__(self, name: str, config: BackendConfig, relay: Relay) -> None:
+        super().__init__(name, config)
+        self._cloud = Cloud(config, relay)
+        self.learned = self._cloud.abilities
+
+    def accepts(self, config: BackendConfig) -> bool:
+        return config == self.config
+
+    async def start(self) -> None:
+        await self._cloud.warm()
+        self._learn(self._cloud.abilities)
+
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
+        return await self._cloud.post(request, on_close=on_close, queued_seconds=queued_seconds)
