@@ -1,0 +1,84 @@
+"""Listing a Hugging Face repository and downloading its files into huggingface_hub's cache."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub as hf
+from huggingface_hub import constants
+from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.file_download import http_get, repo_folder_name
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from backends.models.errors import ModelError
+from backends.models.store import announce, exclusive
+
+# Not through the environment, which the library reads only once, perhaps before now.
+constants.HF_HUB_DISABLE_TELEMETRY = True
+
+_LISTING_TIMEOUT_S = 60
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_NOT_VISIBLE = (
+    "Check the name. For a gated or private model, accept its terms on its page and set HF_TOKEN. "
+    "For a model on this machine, give its path."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    name: str
+    commit: str
+    files: tuple[str, ...]
+
+    def download(self, file: str) -> Path:
+        with _explained(f"download {file} from {self.name}"):
+            if not isinstance(hf.try_to_load_from_cache(self.name, file, revision=self.commit), str):
+                self._prefetch(file)
+            return Path(hf.hf_hub_download(self.name, file, revision=self.commit))
+
+    def _prefetch(self, file: str) -> None:
+        """Put a large file where `hf_hub_download` will find it. Left alone, that restarts an interrupted one."""
+        url = hf.hf_hub_url(self.name, file, revision=self.commit)
+        remote = hf.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+        digest, size = remote.etag or "", remote.size or 0
+        if not _SHA256.fullmatch(digest) or not 0 < size <= constants.MAX_HTTP_DOWNLOAD_SIZE:
+            return  # Small files have no SHA-256, and huge ones are not served over plain HTTP.
+        folder = repo_folder_name(repo_id=self.name, repo_type="model")
+        blob = Path(constants.HF_HUB_CACHE, folder, "blobs", digest)
+        with exclusive(Path(constants.HF_HUB_CACHE, ".locks", folder, f"{digest}.stoker")):
+            if blob.exists():
+                return
+            blob.parent.mkdir(parents=True, exist_ok=True)
+            partial = blob.with_name(f"{digest}.stoker.incomplete")
+            with partial.open("ab") as stream:
+                held = stream.tell()
+                resuming = f", resuming at {held / size:.0%}" if held else ""
+                announce(f"Downloading {file} from {self.name} ({size / 1e6:,.0f} MB{resuming})")
+                headers = build_hf_headers()
+                http_get(url, stream, resume_size=held, headers=headers, expected_size=size, displayed_filename=file)
+            with partial.open("rb") as downloaded:
+                if hashlib.file_digest(downloaded, "sha256").hexdigest() != digest:
+                    partial.unlink()
+                    raise OSError("it arrived damaged (its SHA-256 is not the hub's) and was discarded")
+            partial.replace(blob)
+
+
+def look_up(name: str) -> Repository:
+    with _explained(f"look up {name}"):
+        info = hf.model_info(name, timeout=_LISTING_TIMEOUT_S)
+    return Repository(name, info.sha or "main", tuple(file.rfilename for file in info.siblings or ()))
+
+
+@contextmanager
+def _explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # huggingface_hub lets through the errors of its HTTP client, which varies by version
+        if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+            reason = f"{constants.ENDPOINT} answered {error.response.status_code}. {_NOT_VISIBLE}"
+        else:
+            reason = f"{error}\nCheck the connection to {constants.ENDPOINT} and try again: downloads resume."
+        raise ModelError(f"Could not {action}: {reason}") from error

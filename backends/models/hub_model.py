@@ -1,0 +1,92 @@
+"""A model on the hub: fetched once, then found through a receipt, with no network and no heavy import."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from backends.models import imports
+from backends.models.choice import choose_model, choose_projector
+from backends.models.errors import ModelError
+from backends.models.store import exclusive, models_folder, replacing
+
+if TYPE_CHECKING:
+    from backends.models.hub import Repository
+
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json")
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    shards: tuple[Path, ...]
+    projector: Path | None = None
+
+    @property
+    def gguf(self) -> Path:
+        return self.shards[0]
+
+
+@dataclass(frozen=True, slots=True)
+class HubModel:
+    repository: str
+    quant: str | None
+
+    def at_hand(self) -> Fetched | None:
+        try:
+            shards, projector = json.loads(self._receipt.read_bytes())
+        except FileNotFoundError:
+            return None
+        if not all(Path(file).is_file() for file in [*shards, projector] if file):
+            return None
+        return Fetched(tuple(map(Path, shards)), projector and Path(projector))
+
+    def fetch(self) -> Fetched:
+        if fetched := self.at_hand():
+            return fetched
+        with exclusive(self._receipt):
+            fetched = self.at_hand() or self._download()
+            with replacing(self._receipt) as draft:
+                draft.write_text(json.dumps([fetched.shards, fetched.projector], default=str))
+        return fetched
+
+    @property
+    def _receipt(self) -> Path:
+        return models_folder() / "fetched" / self.repository / f"{quote(self.quant or 'default', safe='')}.json"
+
+    def _download(self) -> Fetched:
+        from backends.models.hub import look_up
+
+        repository = look_up(self.repository)
+        if shards := choose_model(self.repository, repository.files, self.quant):
+            projector = choose_projector(repository.files)
+            return Fetched(
+                tuple(repository.download(shard).absolute() for shard in shards),
+                repository.download(projector).absolute() if projector else None,
+            )
+        return Fetched((self._import(repository),))
+
+    def _import(self, repository: "Repository") -> Path:
+        from backends.models import safetensors
+        from backends.models.architectures import read_config
+        from backends.models.vocabulary import read_vocabulary
+
+        listed = [file for file in (safetensors.INDEX, safetensors.SINGLE_FILE) if file in repository.files]
+        if not listed or "config.json" not in repository.files:
+            raise ModelError(f"{self.repository} has no GGUF file, nor config.json with {safetensors.SINGLE_FILE}.")
+        quant = self.quant or imports.DEFAULT_QUANT
+        if quant not in imports.QUANTS:
+            raise ModelError(
+                f"{self.repository} has only safetensors, which Stoker imports as {', '.join(imports.QUANTS)}. "
+                f"For {quant}, name a GGUF repository of this model."
+            )
+        # The small files first: they decide whether the weights are worth downloading.
+        folder = repository.download("config.json").parent
+        config = read_config(folder, self.repository)
+        for file in repository.files:
+            if file in (*_TOKENIZER_FILES, safetensors.INDEX) or file.startswith("additional_chat_templates/"):
+                repository.download(file)
+        read_vocabulary(folder, self.repository, config.vocab_size)
+        for file in safetensors.weight_files(folder):
+            repository.download(file)
+        return imports.imported(folder, self.repository.partition("/")[2], quant)
