@@ -37,11 +37,10 @@ _FAILURES: tuple[tuple[type[Exception], type[BackendError], str], ...] = (
 )
 _FOREIGN_ERRORS = tuple(row[0] for row in _FAILURES)
 
-# A connection that went stale in the pool fails within a round trip. A later failure may have been worked on, and billed.
+# A connection that went stale in the pool fails within a round trip. After that, the request may have been billed.
 _STALE_WITHIN_SECONDS = 1.0
-# A compressor in front of a stream would hold its tokens back.
 _PLAIN_HEADERS = {"Content-Type": "application/json"}
-_STREAM_HEADERS = {**_PLAIN_HEADERS, "Accept-Encoding": "identity"}
+_STREAM_HEADERS = {**_PLAIN_HEADERS, "Accept-Encoding": "identity"}  # a compressor would hold tokens back
 
 
 def _translated(error: Exception, host: str) -> BackendError:

@@ -1,0 +1,189 @@
+"""The one module that imports litellm. It takes OpenAI requests and gives back OpenAI bytes, for any provider."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import sys
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing
+from typing import Any
+
+# Read on import. Without these, litellm fetches tables from the web, loads `.env`, and downloads linked images.
+os.environ.update(
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
+    LITELLM_MODE="PRODUCTION",
+    MAX_IMAGE_URL_DOWNLOAD_SIZE_MB="0",
+)
+
+import aiohttp
+import httpx
+import litellm
+import msgspec
+import openai
+
+from backends import litellm_replies as replies
+from backends.config import BackendConfig
+from backends.interface import BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
+from backends.litellm_requests import Json, Refused, arguments
+from backends.litellm_response import Head, Pieces, Produced
+from backends.retry_after import retry_after_seconds
+
+litellm.disable_hf_tokenizer_download = True
+litellm.disable_token_counter = True
+litellm.suppress_debug_info = True
+vars(litellm)["REPEATED_STREAMING_CHUNK_LIMIT"] = sys.maxsize  # a model may rightly repeat itself
+logging.getLogger("LiteLLM").disabled = True  # its logs quote prompts
+
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, httpx.ConnectError, httpx.ConnectTimeout)
+
+
+class Bridge:
+    """One model behind litellm. Making it blocks for a second or more: do that off the event loop."""
+
+    def __init__(self, model: str, config: BackendConfig) -> None:
+        self._model = model
+        self._config = config
+        self._provider, _, name = model.partition("/")
+        supported = litellm.get_supported_openai_params(name, self._provider)
+        self._knows_tools = supported is None or "tools" in supported
+        self._takes_cache_control = "cache_control" in (supported or ())
+        # Much of litellm loads on first use. This rehearsal sends nothing.
+        question = [{"role": "user", "content": "Ready?"}]
+        list(litellm.completion("anthropic/rehearsal", question, stream=True, api_key="none", mock_response="Yes."))
+
+    async def post(
+        self,
+        request: Outgoing,
+        base_url: str | None,
+        key: str | None,
+        *,
+        on_close: Callable[[], None],
+        queued_seconds: float,
+    ) -> Response:
+        response = Produced(self._answer(request, base_url, key), self._config.timeouts, on_close, queued_seconds)
+        await response.open()
+        return response
+
+    async def _answer(self, request: Outgoing, base_url: str | None, key: str | None) -> Pieces:
+        has_begun = False
+        try:
+            body = msgspec.json.decode(request.body, type=Json)
+            options = self._options(request, body) | {"model": self._model, "api_base": base_url, "api_key": key}
+            if request.stream and "messages" in options:
+                async with aclosing(self._events(request.endpoint, options)) as events:
+                    async for event in events:
+                        has_begun = True
+                        yield event
+            else:
+                yield msgspec.json.encode(await _whole(request.endpoint, options, body))
+        except BackendError:
+            raise
+        except Exception as error:  # noqa: BLE001 - litellm lets its providers' exceptions through, of any class
+            refusal = None if has_begun else _refusal(error, key)
+            if refusal is None:
+                raise self._failure(error) from None
+            for piece in refusal:
+                yield piece
+
+    def _options(self, request: Outgoing, body: Json) -> Json:
+        options = arguments(request.endpoint, body, self._provider)
+        if not self._takes_cache_control:
+            options.pop("cache_control", None)
+        if options.get("tools") and not self._knows_tools:
+            if not self._config.tools:
+                raise Refused(f"litellm knows no tool support in {self._model}: if it has, set `tools: true` on it")
+            options["allowed_openai_params"] = [name for name in ("tools", "tool_choice") if name in options]
+        if request.endpoint == "completions":
+            options["text_completion"] = True
+        timeouts = self._config.timeouts
+        longest_seconds = max(timeouts.first_token, timeouts.idle) + 1  # `Produced` keeps the real limits
+        timeout = httpx.Timeout(longest_seconds, connect=timeouts.connect) if "messages" in options else longest_seconds
+        return options | {"drop_params": True, "max_retries": 0, "timeout": timeout}
+
+    async def _events(self, endpoint: Endpoint, options: Json) -> AsyncGenerator[bytes, None]:
+        normalised = replies.completion_chunk if endpoint == "completions" else replies.chat_chunk
+        stream: Any = await litellm.acompletion(**options, stream=True, stream_options={"include_usage": True})
+        ending: list[Json] = []
+        try:
+            async for chunk in stream:
+                event = normalised(chunk.model_dump())
+                if any(choice["finish_reason"] for choice in event["choices"]):
+                    ending.append(event)
+                elif event["choices"] and getattr(chunk, "usage", None) is None:
+                    yield _event(event)
+            # When a stream just stops, litellm makes up a finish reason and estimates the usage. These are what came.
+            if not ending or not (stream.received_finish_reason or stream.intermittent_finish_reason):
+                raise BackendError(f"{self._provider} ended its stream before the answer was complete")
+            reports = (getattr(chunk, "usage", None) for chunk in stream.chunks)
+            if usage := replies.usage(report.model_dump() for report in reports if report):
+                ending.append(ending[-1] | {"choices": [], "usage": usage})
+            yield b"".join(map(_event, ending)) + b"data: [DONE]\n\n"
+        finally:
+            await stream.aclose()
+
+    def _failure(self, error: Exception) -> BackendError:
+        """litellm's own message is left out: it can quote the URL, the prompt or the answer."""
+        if any(isinstance(cause, _NOT_CONNECTED) for cause in _causes(error)):
+            return NotSent(f"could not connect to {self._provider}")
+        if isinstance(error, openai.APITimeoutError):
+            return TimedOut(f"{self._provider} did not answer in time")
+        return BackendError(f"{self._provider} broke off, or its answer could not be read ({type(error).__name__})")
+
+
+async def _whole(endpoint: Endpoint, options: Json, body: Json) -> Json:
+    if endpoint == "embeddings":
+        vectors = await litellm.aembedding(**options)
+        return replies.embeddings(vectors.model_dump(warnings=False), as_base64=body.get("encoding_format") == "base64")
+    if endpoint == "rerank":
+        ranking: Any = await litellm.arerank(**options)
+        return replies.rerank(ranking.model_dump(warnings=False))
+    reply: Any = await litellm.acompletion(**options)
+    return (replies.completion if endpoint == "completions" else replies.chat)(reply.model_dump(warnings=False))
+
+
+def _event(chunk: Json) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(chunk)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _refusal(error: Exception, key: str | None) -> tuple[Head, bytes] | None:
+    """The error answer to relay, if the provider gave one, or if the request was refused before it was sent."""
+    causes: list[Any] = list(_causes(error))
+    # litellm rewrites statuses and invents responses, so look for the one that came over the wire.
+    answered = [cause for cause in causes if type(cause).__name__.endswith("HTTPStatusError")]
+    if answered:
+        response = answered[-1].response
+        head = Head(response.status_code, retry_after_seconds(response.headers))
+    elif isinstance(error, Refused):
+        head = Head(400)
+    elif isinstance(error, openai.BadRequestError | openai.AuthenticationError | openai.RateLimitError):
+        head = Head(error.status_code)
+    else:
+        return None
+    overflowed = isinstance(error, litellm.exceptions.ContextWindowExceededError)
+    details = {
+        "message": _message(error, key),
+        "type": "invalid_request_error" if head.status < 500 else "api_error",
+        "param": None,
+        "code": "context_length_exceeded" if overflowed else None,
+    }
+    return head, msgspec.json.encode({"error": details})
+
+
+def _message(error: Exception, key: str | None) -> str:
+    """The provider's own words where litellm quotes them, less the key and any URL."""
+    text = str(error)
+    quoted = re.search(r'"message":\s*"((?:[^"\\]|\\.)*)"', text)
+    text = quoted[1].replace('\\"', '"') if quoted else text.partition("\n")[0]
+    text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
+    return re.sub(r"https?://\S+", "[url]", text)[:1000]

@@ -1,0 +1,109 @@
+"""litellm's replies, put into OpenAI's schema, which they break as they come."""
+
+from __future__ import annotations
+
+import base64
+import struct
+from collections.abc import Iterable
+
+from backends.litellm_requests import Json, pick
+
+_CONTENT = ("content", "refusal", "reasoning_content", "thinking_blocks", "tool_calls", "annotations")
+_FINISH_REASONS = (None, "stop", "length", "tool_calls", "content_filter")
+
+
+def usage(reports: Iterable[Json | None]) -> Json | None:
+    """Merge a provider's cumulative reports. Where it made none, litellm puts zeros: those count as no usage."""
+    known = [report for report in reports if report]
+
+    def most(*path: str) -> int | None:
+        values: list[object] = list(known)
+        for key in path:
+            values = [value.get(key) for value in values if isinstance(value, dict)]
+        return max((value for value in values if isinstance(value, int)), default=None)
+
+    prompt_tokens, completion_tokens = most("prompt_tokens"), most("completion_tokens") or 0
+    if not prompt_tokens:
+        return None
+    details = "prompt_tokens_details"
+    cache = {
+        "cached_tokens": most(details, "cached_tokens"),
+        "cache_write_tokens": most(details, "cache_write_tokens") or most(details, "cache_creation_tokens"),
+        "cache_write_1h_tokens": most(details, "cache_creation_token_details", "ephemeral_1h_input_tokens"),
+    }
+    return {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+        details: pick(cache, tuple(cache)) or None,
+    }
+
+
+def chat(reply: Json) -> Json:
+    choices = [
+        _choice(choice, message={"role": "assistant", "content": None, "refusal": None} | _content(choice["message"]))
+        for choice in reply["choices"]
+    ]
+    return _envelope(reply, "chat.completion", choices) | _with_usage(reply)
+
+
+def chat_chunk(chunk: Json) -> Json:
+    choices = [
+        _choice(choice, delta=pick(choice["delta"], ("role",)) | _content(choice["delta"]))
+        for choice in chunk["choices"]
+    ]
+    return _envelope(chunk, "chat.completion.chunk", choices)
+
+
+def completion_chunk(chunk: Json) -> Json:
+    choices = [
+        _choice(choice, text=choice.get("text") or choice.get("delta", choice.get("message", {})).get("content") or "")
+        for choice in chunk["choices"]
+    ]
+    return _envelope(chunk, "text_completion", choices)
+
+
+def completion(reply: Json) -> Json:
+    return completion_chunk(reply) | _with_usage(reply)
+
+
+def embeddings(reply: Json, *, as_base64: bool) -> Json:
+    data = [
+        {"object": "embedding", "index": index, "embedding": _vector(item["embedding"], as_base64)}
+        for index, item in enumerate(sorted(reply["data"], key=lambda item: item.get("index", 0)))
+    ]
+    return {"object": "list", "model": reply.get("model") or "", "data": data} | _with_usage(reply)
+
+
+def rerank(reply: Json) -> Json:
+    meta = reply.get("meta") or {}
+    tokens = (meta.get("tokens") or {}).get("input_tokens") or (meta.get("billed_units") or {}).get("total_tokens")
+    results = [pick(result, ("index", "relevance_score", "document")) for result in reply["results"]]
+    return {"object": "list", "results": results} | _with_usage({"usage": {"prompt_tokens": tokens}})
+
+
+def _envelope(reply: Json, kind: str, choices: list[Json]) -> Json:
+    model = reply.get("model") or ""
+    return {"id": reply["id"], "object": kind, "created": reply["created"], "model": model, "choices": choices}
+
+
+def _with_usage(reply: Json) -> Json:
+    return pick({"usage": usage([reply.get("usage")])}, ("usage",))
+
+
+def _choice(choice: Json, **content: object) -> Json:
+    finish = choice.get("finish_reason")
+    return {
+        "index": choice.get("index", 0),
+        **content,
+        "logprobs": choice.get("logprobs"),
+        "finish_reason": finish if finish in _FINISH_REASONS else "stop",
+    }
+
+
+def _content(message: Json) -> Json:
+    return {name: message[name] for name in _CONTENT if message.get(name) not in (None, [])}
+
+
+def _vector(values: list[float], as_base64: bool) -> list[float] | str:
+    return base64.b64encode(struct.pack(f"<{len(values)}f", *values)).decode() if as_base64 else values

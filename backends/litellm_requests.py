@@ -1,0 +1,115 @@
+"""What of a client's body may be handed to litellm.
+
+litellm's control options share a namespace with the request's fields, and it downloads what a message links to.
+So everything here is an allow-list.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import msgspec
+
+from backends.interface import Endpoint
+
+Json = dict[str, Any]
+
+_SAMPLING = (
+    "frequency_penalty", "logit_bias", "max_completion_tokens", "max_tokens", "n", "presence_penalty", "seed", "stop",
+    "temperature", "top_p", "user",
+)  # fmt: skip
+_CHAT = (
+    "cache_control", "logprobs", "parallel_tool_calls", "prompt_cache_key", "prompt_cache_retention",
+    "reasoning_effort", "response_format", "safety_identifier", "thinking", "tool_choice", "tools", "top_logprobs",
+    "verbosity",
+)  # fmt: skip
+_FIELDS: dict[Endpoint, tuple[str, ...]] = {
+    "chat/completions": (*_SAMPLING, *_CHAT),
+    "completions": _SAMPLING,
+    "embeddings": ("input", "dimensions", "user"),
+    "rerank": ("query", "documents", "top_n", "return_documents"),
+}
+_MESSAGE_FIELDS = (
+    "role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content", "thinking_blocks", "cache_control",
+)  # fmt: skip
+_PART_FIELDS = {
+    "text": ("text",),
+    "refusal": ("refusal",),
+    "thinking": ("thinking", "signature"),
+    "redacted_thinking": ("data",),
+    "image_url": ("image_url",),
+    "input_audio": ("input_audio",),
+    "file": ("file",),
+}
+_INLINE_DATA = re.compile(r"data:[\w.+/-]+;base64,[\w+/=\s-]*")
+_BASE64 = re.compile(r"[\w+/=\s-]*")
+
+
+class Refused(Exception):
+    """The request cannot go through litellm as it stands. The message tells the client why."""
+
+
+def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
+    """The keyword arguments for litellm that come from the client."""
+    if endpoint not in _FIELDS:
+        raise Refused(f"{provider} does not serve /v1/{endpoint}")
+    allowed = pick(body, _FIELDS[endpoint])
+    try:
+        if endpoint == "chat/completions":
+            if body.get("functions") or any(tool["type"] != "function" for tool in _objects(body.get("tools") or [])):
+                raise Refused(f"only `tools` of type `function` can be sent to {provider}")
+            allowed["messages"] = [_message(message, provider) for message in _objects(body["messages"])]
+        elif endpoint == "completions":
+            allowed["messages"] = [{"role": "user", "content": msgspec.convert(body["prompt"], str)}]
+        elif endpoint == "embeddings":
+            msgspec.convert(body["input"], str | list[str | int | list[int]])
+        else:
+            allowed["query"] = msgspec.convert(body["query"], str)
+            documents = msgspec.convert(body["documents"], list[str | dict[str, str]])
+            allowed["documents"] = [item if isinstance(item, str) else item["text"] for item in documents]
+    except KeyError as missing:
+        raise Refused(f"the request lacks a field {missing}") from None
+    except msgspec.ValidationError as error:
+        raise Refused(f"the request cannot be sent to {provider}: {error}") from None
+    return allowed
+
+
+def pick(source: Json, names: tuple[str, ...]) -> Json:
+    return {name: source[name] for name in names if source.get(name) is not None}
+
+
+def _objects(value: object) -> list[Json]:
+    return msgspec.convert(value, list[Json])
+
+
+def _message(message: Json, provider: str) -> Json:
+    allowed = {"content": None} | pick(message, _MESSAGE_FIELDS)
+    if not isinstance(allowed["content"], str | None):
+        allowed["content"] = [_part(part, provider) for part in _objects(allowed["content"])]
+    return allowed
+
+
+def _part(part: Json, provider: str) -> Json:
+    kind = msgspec.convert(part["type"], str)
+    if kind not in _PART_FIELDS:
+        raise Refused(f"content of type {kind[:40]!r} cannot be sent to {provider}")
+    allowed = pick(part, ("type", "cache_control", *_PART_FIELDS[kind]))
+    if kind in ("image_url", "file", "input_audio"):
+        media = {"url": part[kind]} if isinstance(part[kind], str) else msgspec.convert(part[kind], Json)
+        allowed[kind] = _media(kind, media, provider)
+    return allowed
+
+
+def _media(kind: str, media: Json, provider: str) -> Json:
+    source_field, other_field, inline = {
+        "image_url": ("url", "detail", _INLINE_DATA),
+        "file": ("file_data", "filename", _INLINE_DATA),
+        "input_audio": ("data", "format", _BASE64),
+    }[kind]
+    source = str(media.get(source_field, ":"))
+    # Anthropic fetches an https image itself, but litellm would look at a link that might be a PDF.
+    is_left_to_provider = provider == "anthropic" and kind == "image_url" and source.startswith("https://")
+    if not (inline.fullmatch(source) or (is_left_to_provider and "pdf" not in source.lower())):
+        raise Refused(f"Stoker does not download what a request links to: send `{kind}` to {provider} as base64 data")
+    return pick(media, (source_field, other_field))

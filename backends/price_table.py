@@ -1,0 +1,129 @@
+"""Prices and limits of cloud models, from the table that ships with litellm, read without importing it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from backends.config import Service
+
+_Entry = dict[str, Any]
+
+_PRICE_KEYS = {
+    "input": "input_cost_per_token",
+    "output": "output_cost_per_token",
+    "cache_read": "cache_read_input_token_cost",
+    "cache_write": "cache_creation_input_token_cost",
+    "cache_write_1h": "cache_creation_input_token_cost_above_1hr",
+}
+_TIER_KEY = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
+_SERVICES: dict[str, Service] = {
+    "chat": "chat",
+    "completion": "chat",
+    "responses": "chat",
+    "embedding": "embedding",
+    "rerank": "rerank",
+}
+# The table files some providers' models under variants of their name, such as `bedrock_converse`.
+_FAMILIES = ("bedrock", "cohere", "fireworks_ai", "vertex_ai")
+# Providers that resell another's models at its prices.
+_RESOLD_FROM = {"azure_ai": ("azure", "openai")}
+
+
+@dataclass(frozen=True, slots=True)
+class Tier:
+    """Prices, in USD per million, for a request whose prompt is longer than `above_tokens`."""
+
+    above_tokens: int
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+    cache_write_1h: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """One model's entry. Prices are in USD per million tokens; `None` means that the table does not say."""
+
+    input: float
+    output: float
+    cache_read: float | None = None
+    cache_write: float | None = None
+    cache_write_1h: float | None = None
+    tiers: tuple[Tier, ...] = ()
+    """In rising order."""
+    context: int | None = None
+    max_output: int | None = None
+    tools: bool | None = None
+    images: bool | None = None
+    serves: Service | None = None
+    cache_min_tokens: int | None = None
+    provider: str = ""
+
+
+def listing(model: str) -> Listing | None:
+    """Look up litellm's name for a model. One that has no token price, or a price of zero, is not listed."""
+    entry = _find(model, msgspec.json.decode(_table_path().read_bytes(), type=dict[str, msgspec.Raw]))
+    if entry is None:
+        return None
+    ranges = sorted(entry.get("tiered_pricing", ()), key=lambda prices: prices.get("range", [0])[0])
+    base = _prices(ranges[0] if ranges else {}) | _prices(entry)
+    if not base.get("input"):
+        return None
+    base.setdefault("output", 0.0)
+    tiers = {int(prices["range"][0]): _prices(prices) for prices in ranges[1:]}
+    for key in filter(None, map(_TIER_KEY.fullmatch, entry)):
+        tiers[int(key[1]) * 1000] = _prices(entry, f"_above_{key[1]}k_tokens")
+    return Listing(
+        **base,
+        tiers=tuple(Tier(above, **base | tiers[above]) for above in sorted(tiers)),
+        context=entry.get("max_input_tokens"),
+        max_output=entry.get("max_output_tokens"),
+        tools=entry.get("supports_function_calling"),
+        images=entry.get("supports_vision"),
+        serves=_SERVICES.get(entry.get("mode", "")),
+        cache_min_tokens=entry.get("prompt_cache_min_tokens"),
+        provider=_provider(entry),
+    )
+
+
+def _table_path() -> Path:
+    spec = find_spec("litellm")
+    assert spec is not None and spec.origin is not None, "litellm is a dependency"
+    return Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
+
+
+def _find(model: str, table: dict[str, msgspec.Raw]) -> _Entry | None:
+    """Under its whole name, or else under its bare name if that entry is the same provider's."""
+    if entry := _entry(model, table):
+        return entry
+    provider, _, name = model.partition("/")
+    entry = _entry(name.removeprefix("converse/").removeprefix("invoke/"), table)
+    return entry if entry and _provider(entry) in (_family(provider), *_RESOLD_FROM.get(provider, ())) else None
+
+
+def _entry(name: str, table: dict[str, msgspec.Raw]) -> _Entry | None:
+    if name not in table or name == "sample_spec":
+        return None
+    entry = msgspec.json.decode(table[name], type=_Entry)
+    return (_entry(entry["alias_of"], table) or {}) | entry if "alias_of" in entry else entry
+
+
+def _provider(entry: _Entry) -> str:
+    return _family(entry.get("litellm_provider", ""))
+
+
+def _family(provider: str) -> str:
+    return next((family for family in _FAMILIES if provider.startswith(family)), provider)
+
+
+def _prices(entry: _Entry, suffix: str = "") -> dict[str, Any]:
+    """A zero here means "no separate charge": such tokens are billed as ordinary input, never as free."""
+    found = {name: entry.get(key + suffix) for name, key in _PRICE_KEYS.items()}
+    return {name: round(per_token * 1e6, 9) for name, per_token in found.items() if per_token}
