@@ -1,0 +1,69 @@
+"""Stands in for an engine's process. It is a backend's `python`, and its `args` say how it misbehaves."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+parser = argparse.ArgumentParser(allow_abbrev=False)
+parser.add_argument("--port", type=int)
+parser.add_argument("--folder", type=Path, help="each start leaves a record here")
+parser.add_argument("--load-when", type=Path, help="keep loading until this file exists")
+parser.add_argument("--fail-while", type=Path, help="exit at start while this file exists")
+parser.add_argument("--fork", action="store_true", help="leave a child that ignores SIGTERM")
+parser.add_argument("--context-length", type=int, default=1000)
+options, _ = parser.parse_known_args()
+key = os.environ["STOKER_ENGINE_KEY"]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.begin(200 if self.path == "/v1/models" else 404)
+        self.wfile.write(json.dumps({"data": [{"id": "fake", "max_model_len": options.context_length}]}).encode())
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        print("request:", body, flush=True)
+        if body.get("crash"):
+            print("CUDA error: out of memory", flush=True)
+            os._exit(9)
+        self.begin(200)
+        self.wfile.write(str(os.getpid()).encode())
+
+    def begin(self, status):
+        self.send_response(status if self.headers["Authorization"] == f"Bearer {key}" else 401)
+        self.end_headers()
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+child = None
+if options.fork:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    child = os.fork()
+    if child == 0:
+        time.sleep(60)
+        os._exit(0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+others = [int(path.stem) for path in options.folder.glob("*.json") if is_running(int(path.stem))]
+record = {"pid": os.getpid(), "child": child, "others": others, "argv": sys.argv, "env": dict(os.environ)}
+draft = options.folder / f"{os.getpid()}.draft"
+draft.write_text(json.dumps({**record, "time": time.time()}))
+draft.rename(draft.with_suffix(".json"))
+
+if options.fail_while and options.fail_while.exists():
+    sys.exit(f"settings: api_key={key}\nthe weights are corrupt")
+while options.load_when and not options.load_when.exists():
+    time.sleep(0.01)
+ThreadingHTTPServer(("127.0.0.1", options.port), Handler).serve_forever()
