@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os.path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, model_validator
 
-from backends.units import Duration, Size, Urls
+from backends.units import Duration, File, Program, Size, Urls, beside_config
 
 EngineName = Literal["llama.cpp", "llama-cpp-python", "sglang", "openai-compatible", "cloud"]
 Service = Literal["chat", "embedding", "rerank"]
@@ -46,7 +47,7 @@ class BackendConfig(Section):
     """One model, and the way to reach it."""
 
     engine: EngineName
-    model: str | None = None
+    model: Annotated[str, Field(min_length=1)] | None = None
     """A GGUF path, `hf:ORG/REPO[:QUANT]`, a safetensors repository or folder, or litellm's name for a cloud model."""
     url: Urls = ()
     """Attach to these replicas. Without it, Stoker launches the engine."""
@@ -69,13 +70,13 @@ class BackendConfig(Section):
     idle_unload: Duration | None = None
     vram: Size | None = None
     """This backend's share of GPU memory. Default: what is free."""
-    chat_template: str | None = None
+    chat_template: File | None = None
     """A Jinja file that replaces the model's own template."""
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
-    binary: str | None = None
+    binary: Program | None = None
     """The `llama-server` to run."""
-    python: str | None = None
+    python: Program | None = None
     """The interpreter that has SGLang or llama-cpp-python."""
 
     @property
@@ -89,12 +90,23 @@ class BackendConfig(Section):
     @model_validator(mode="after")
     def _check_it_can_be_reached(self) -> Self:
         if self.engine == "openai-compatible" and not self.url:
-            raise ValueError("an openai-compatible backend needs a `url`")
+            raise ValueError("an openai-compatible backend needs a `url`. Add one, like http://127.0.0.1:8000")
         if self.engine == "openai-compatible" and not self.local and self.price.input is None:
             raise ValueError(
-                "an openai-compatible backend may be a proxy to anywhere: "
-                "say `local: true`, or give its `price: {input: …, output: …}`"
+                "an openai-compatible backend may be a proxy to anywhere. "
+                "Say `local: true`, or give its `price: {input: …, output: …}`"
             )
         if self.model is None and (self.is_launched or self.engine == "cloud"):
-            raise ValueError("this backend needs a `model`")
+            raise ValueError("this backend needs a `model`. Add one, or attach to a running engine with `url`")
+        return self
+
+    @model_validator(mode="after")
+    def _find_the_model_beside_the_config(self, info: ValidationInfo) -> Self:
+        """`ORG/REPO` looks like a path too: it is one only if it exists."""
+        if not (info.context and self.is_launched and self.model) or self.model.lower().startswith("hf:"):
+            return self
+        path = beside_config(self.model, info)
+        looks_like_a_path = self.model[0] in "./~" or self.model.count("/") > 1 or path.suffix.lower() == ".gguf"
+        if looks_like_a_path or os.path.exists(path):  # noqa: PTH110 - Path's raises for an unreadable folder
+            return self.model_copy(update={"model": str(path)})
         return self

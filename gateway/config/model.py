@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 import platformdirs
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from backends.config import BackendConfig, Dollars, Section
-from backends.units import Duration
+from backends.units import Duration, Folder, beside_config
 from routing.config import RouteConfig
 
 
@@ -50,13 +49,21 @@ class Config(Section):
     """Stoker's policy."""
 
     server: ServerConfig = ServerConfig()
-    state_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("stoker"))
+    state_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("stoker"))
     """Where the ledger lives. Default: the user's data folder."""
     database: SecretStr | None = None
-    """A `postgresql://` URL. Default: SQLite in `state_dir`."""
+    """A `postgresql://` or `sqlite://` URL. Default: SQLite in `state_dir`."""
     keys: tuple[KeyConfig, ...] = ()
     budget: BudgetConfig | Literal["none"] | None = None
     """Over all keys. Default: $10 a day if a route mixes local and paid backends."""
     backends: Annotated[dict[str, BackendConfig], Field(min_length=1)]
-    routes: dict[str, Route] = {}
+    routes: dict[str, Route] = Field(default={})
     """Default: one route, `auto`, over all backends, answering to any model name."""
+
+    @field_validator("database")
+    @classmethod
+    def _find_sqlite_beside_the_config(cls, url: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        before, scheme, file = url.get_secret_value().partition("sqlite:///") if url else ("", "", "")
+        if before or not file or file == ":memory:":
+            return url
+        return SecretStr(f"{scheme}{beside_config(file, info)}")
