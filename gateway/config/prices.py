@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from backends.config import BackendConfig
+from backends.price_table import listing
 from routing.price import Price, Rates
 
 _RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
@@ -25,8 +26,6 @@ def price_of(backend: BackendConfig) -> Price:
     if not given and (backend.engine != "cloud" or backend.price.per_hour is not None):
         return Price(per_hour=backend.price.per_hour)
 
-    from backends.price_table import listing
-
     listed = listing(backend.model) if backend.engine == "cloud" and backend.model else None
     table = _figures(listed) if listed else {}
     if "input" in given:
@@ -40,8 +39,7 @@ def price_of(backend: BackendConfig) -> Price:
         raise NoPriceError(f"no price is known for this model. Check its name (provider/model), or add {_EXAMPLE}")
 
     ratios = _ratios(backend, table)
-    long_prompts = sorted(listed.tiers, key=lambda tier: tier.above_tokens)
-    tiers = [_rates(_figures(tier) | given, ratios, tier.above_tokens) for tier in long_prompts]
+    tiers = [_rates(_figures(tier) | given, ratios, tier.above_tokens) for tier in listed.tiers]
     return Price(tiers=(_rates(table | given, ratios), *tiers))
 
 

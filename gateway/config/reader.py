@@ -36,8 +36,8 @@ def read_config(path: Path, environ: Mapping[str, str]) -> Config:
     try:
         config = Config.model_validate(document.data, context=path.absolute().parent)
     except ValidationError as invalid:
-        for error in invalid.errors(include_url=False):
-            if not _is_an_echo(error):
+        for error in sorted(invalid.errors(include_url=False), key=_is_an_echo):
+            if not (document.problems and _is_an_echo(error)):
                 document.report(_where(error, document), _told(error))
     else:
         for where, text in cross_check(config, document.quote):
