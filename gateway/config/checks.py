@@ -34,10 +34,12 @@ def cross_check(config: Config, quote: Quote) -> Findings:
 def _names(config: Config) -> Findings:
     names: list[tuple[Where, str]] = [(("backends", name), name) for name in config.backends]
     names += [(("routes", name), name) for name in config.routes]
-    names += [(("keys", index, "name"), key.name) for index, key in enumerate(config.keys)]
     for where, name in names:
         if not _SAFE_NAME.fullmatch(name):
             yield where, "this name is not safe in a header or label. Use up to 128 of A-Z a-z 0-9 . _ : / @ + -"
+    for index, key in enumerate(config.keys):  # Often a person's name, and never sent in a header.
+        if not re.fullmatch(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,128}", key.name):
+            yield ("keys", index, "name"), "this name is not safe in a label. Use up to 128 printable characters"
     for name in _route_names(config):
         if name in config.backends:
             where = ("routes" if config.routes else "backends", name)

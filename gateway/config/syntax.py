@@ -20,6 +20,7 @@ _CHARACTERS_PER_VALUE = 64
 
 _ADVICE = {
     r"'\\t'": "Indent with spaces, not tabs",
+    "character '`'": "Remove the Markdown fence",
     "undefined alias": "Define the anchor above its use, or quote a value that starts with *",
     "scanning an alias": "Quote a value that starts with *",
     "cannot start any token": "Put the value in quotes",
@@ -39,6 +40,11 @@ class _BoundedLoader(yaml.BaseLoader):
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
+        # Text copied from a web page. YAML takes it for a letter, and then fails somewhere else.
+        if unquoted := re.search(r"""^[^#"'\n\xa0]*\xa0""", self.buffer, re.MULTILINE):
+            self.forward(unquoted.end())
+            text = "this line has a no-break space (U+00A0). Retype its spaces"
+            raise _RefusedError(None, None, text, self.get_mark())
         self._depth = 0
         self._values = 0
         self._extents: dict[yaml.Node, int] = {}

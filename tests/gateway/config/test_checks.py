@@ -35,7 +35,7 @@ def rule(settings, backends="laptop"):
         ("keys: [{name: a, key: k}, {name: b, key: k}]", "keys[1].key: keys[0] has the same secret"),
         ("keys: [{name: a, key: ''}]", "the key is empty"),
         ("keys: [{name: a, key: 'k '}]", "bearer token"),
-        ("keys: [{name: my key, key: k}]", "not safe in a header"),
+        ('keys: [{name: "a\\nb", key: k}]', "not safe in a label"),
         ('  "a\\r\\nb": {engine: sglang, model: org/repo}', "backends.a\\r\\nb: this name is not safe"),
         ("server: {host: 0.0.0.0}", "server.host: other machines"),
         ("server: {host: ''}", "server.host: other machines"),
@@ -63,6 +63,7 @@ def test_settings_that_disagree_are_refused_at_their_line(refusal, line, told):
     "lines",
     [
         "server: {host: '::1'}",
+        "keys: [{name: Zoë 李, key: k}]",
         "server: {host: 0.0.0.0}\nkeys: [{name: a, key: k, routes: [auto, paid]}]",
         "keys: [{name: ci, key: k}]\n" + rule("when: {key: [ci]}, local_only: true", backends="laptop, paid"),
         "database: postgresql://db/stoker",

@@ -134,6 +134,8 @@ def test_every_problem_is_told_once_with_its_line(refusal):
         ("api_key: ${EMPTY}", "no value for EMPTY"),
         ("env: {A: ${B}}", "quote a variable"),
         ("\tcontext: 1", "not tabs"),
+        ("context:\xa01", "no-break space"),
+        ("```", "Markdown fence"),
         ("<<: 1", "merges only mappings"),
     ],
 )
