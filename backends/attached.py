@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -16,8 +16,8 @@ from backends.upstream import Upstream
 
 log = logging.getLogger(__name__)
 
-FIRST_PROBE_SECONDS = 2.5
-"""The longest that a start or a reload waits to hear from an engine."""
+BRIEF_WAIT_SECONDS = 2.0
+"""The longest that a start, a reload or a request waits to hear from an engine."""
 UNREACHABLE_PROBE_INTERVAL_SECONDS = 1.0
 LONGEST_PROBE_INTERVAL_SECONDS = 30.0
 
@@ -45,14 +45,11 @@ class Attached(Upstream):
     async def start(self) -> None:
         for replica in self._replicas:
             self._watch(replica)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(FIRST_PROBE_SECONDS):
-                for replica in self._replicas:
-                    await replica.probed.wait()
+        await _briefly(replica.probed.wait() for replica in self._replicas)
 
     async def hold(self) -> None:
         if self.state == "down":  # it may be back, and what it can do matters to this very request
-            await asyncio.gather(*map(self._probe, self._replicas))
+            await _briefly(map(self._probe, self._replicas))
 
     async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
         replica = self._replicas[request.replica]
@@ -123,6 +120,11 @@ class Attached(Upstream):
         self.state = "ready" if any(each.is_reachable for each in self._replicas) else "down"
         if all(each.is_reachable for each in self._replicas):
             self.last_error = None
+
+
+async def _briefly(waits: Iterable[Awaitable[object]]) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.gather(*waits), BRIEF_WAIT_SECONDS)
 
 
 def _common_to(replicas: list[Abilities]) -> Abilities:

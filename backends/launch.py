@@ -33,6 +33,7 @@ class Life:
 
     def __init__(self, config: BackendConfig, relay: Relay) -> None:
         self.config = config
+        self.abilities = Abilities()
         self.process: EngineProcess | None = None
         self._relay = relay
         self._key = (
@@ -50,7 +51,7 @@ class Life:
         except (ModelError, OSError) as error:
             raise LaunchError(f"could not be launched: {error}") from error
 
-    async def start(self, launch: Launch) -> tuple[Server, Abilities]:
+    async def start(self, launch: Launch) -> Server:
         # Chosen only now: a port that was free before a long download may not be after it.
         port = option(self.config.args, "--port") or _free_port()
         # The user's arguments come last, where they win.
@@ -66,7 +67,8 @@ class Life:
                 told = await self._wait_until_it_tells(server, self.process)
         except TimeoutError:
             raise LaunchError(f"was not ready after {self.config.timeouts.load:g} s (`timeouts.load`).") from None
-        return server, replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
+        self.abilities = replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
+        return server
 
     async def wait_for_crash(self) -> LaunchError:
         assert self.process

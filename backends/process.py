@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from backends.engines.environment import inherited_environment, names_a_secret
 from backends.threads import in_thread
 
 TERM_GRACE_SECONDS = 3.0
@@ -21,22 +21,13 @@ LINE_CHARACTERS = 300
 # lives, the group's id cannot pass to a stranger.
 _GUARD = ("/bin/sh", "-c", "trap '' TERM HUP INT; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0")
 
-_INHERITED = re.compile(
-    r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|CC|CXX|CPATH|\w*LIBRARY_PATH"
-    r"|(LC|XDG|CUDA|NVIDIA|NCCL|HIP|ROCM|ROCR|HSA|ONEAPI|SYCL|ZES|VK|GGML|OMP|MKL|OPENBLAS|TORCH|PYTORCH|TRITON)_\w+"
-)
-_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S|IZER)|SECRET|PASSWORD|CREDENTIAL|(?<!NO_)PROXY", re.IGNORECASE)
 _KNOWN_CAUSES = ("out of memory", "failed to allocate", "CUDA error", "GGML_ASSERT", "DeviceLost", "Watchdog timeout")
 
 
 class EngineProcess:
     def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if _INHERITED.fullmatch(name) and not _SECRET_NAME.search(name)
-        }
-        self._secrets = [value for name, value in env.items() if value and _SECRET_NAME.search(name)]
+        inherited = inherited_environment()
+        self._secrets = [value for name, value in env.items() if value and names_a_secret(name)]
         self._tail = b""
         self.has_seen_prompts = False
         self._guard = subprocess.Popen(
@@ -69,7 +60,8 @@ class EngineProcess:
             await asyncio.wait([self.exited], timeout=TERM_GRACE_SECONDS)
         finally:
             self._kill_group()
-        await asyncio.wait([self.exited, self._log_ended], timeout=TERM_GRACE_SECONDS)
+        await asyncio.wait([self.exited], timeout=TERM_GRACE_SECONDS)
+        await asyncio.wait([self._log_ended], timeout=TERM_GRACE_SECONDS)
 
     def describe_exit(self) -> str:
         code = self.exited.result()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from backends.config import BackendConfig
@@ -9,18 +10,22 @@ from backends.engines import ENGINES
 from backends.interface import Abilities, Outgoing, Response
 from backends.relay import Relay
 
-PROBE_TIMEOUT_SECONDS = 2.0
+PROBE_TIMEOUT_SECONDS = 10.0
 
 
 class Server:
     def __init__(self, url: str, key: str | None, config: BackendConfig, relay: Relay) -> None:
-        self._root = url.rstrip("/").removesuffix("/v1")
+        url = url.rstrip("/")
+        self._root = url.removesuffix("/v1")
+        # Some compatible APIs live under another version, such as /v1beta/openai.
+        self._api = url if re.search(r"[^/]/v\d\w*(/|$)", url) else f"{url}/v1"
         self._engine = ENGINES[config.engine]
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._relay = relay
 
     async def get(self, path: str) -> object | None:
-        return await self._relay.get_json(self._root + path, self._headers, PROBE_TIMEOUT_SECONDS)
+        url = self._api + path.removeprefix("/v1") if path.startswith("/v1/") else self._root + path
+        return await self._relay.get_json(url, self._headers, PROBE_TIMEOUT_SECONDS)
 
     async def probe(self, config: BackendConfig) -> Abilities | None:
         """What it says of itself; `None` if it answers but says nothing. Raises `NotSent` if it is unreachable."""
@@ -30,7 +35,7 @@ class Server:
         self, request: Outgoing, config: BackendConfig, on_close: Callable[[], None], queued_seconds: float
     ) -> Response:
         return await self._relay.post(
-            f"{self._root}/v1/{request.endpoint}",
+            f"{self._api}/{request.endpoint}",
             request.body,
             {**request.headers, **self._headers} if request.headers else self._headers,
             config.timeouts,

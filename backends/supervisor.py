@@ -62,15 +62,10 @@ class Supervisor(Upstream):
         if not launch_alike(config, self.config):
             self.is_untried = True
             self._failures, self._retry_at, self._launch_error = 0, 0.0, None
-            if not self._server:
-                self.learned, self.last_error = Abilities(), None
-                self.state = "loading" if self._is_wanted else "unloaded"
+            self.learned, self.last_error = Abilities(), None
+            self.state = "loading" if self._is_wanted else "unloaded"
         self.config, self._is_retired = config, False
-        if self._server:
-            self.state = "loading" if self._is_outdated() else "ready"
-            if self.state == "ready":
-                self._admit_waiters()
-        self._reconsider()
+        self._open()
 
     async def preload(self) -> None:
         """Load, and wait until that is over. Unlike a request, this does not keep outdated settings loading."""
@@ -191,36 +186,41 @@ class Supervisor(Upstream):
             log_tail = await life.end()
             if failure:
                 self._note_failure(failure, log_tail, had_loaded)
+            else:
+                self._failures = 0
 
     async def _live(self, life: Life) -> None:
         await asyncio.sleep(max(0.0, self._retry_at - time.monotonic()))
         self.restarts += self._failures > 0
         log.info("%s is loading", self.name)
         launch = await life.prepare()
-        if self.learned == Abilities():
+        if self.learned == Abilities() and not self._is_outdated():
             self.learned = Abilities(serves=launch.serves, context=launch.context)
         self._loading_since = started = time.monotonic()
-        self._server, abilities = await life.start(launch)
+        self._server = await life.start(launch)
         self._idle_since = loaded = time.monotonic()
         self._loading_since, self._last_load_seconds = None, loaded - started
         self.loads += 1
-        self.state = "loading" if self._is_outdated() else "ready"
         self.last_error = self._launch_error = None
         log.info("%s is ready after %.1f s", self.name, loaded - started)
-        self._learn(abilities)
-        self._admit_waiters()
-        self._reconsider()
+        self._open()
         crash = await life.wait_for_crash()
         if time.monotonic() - loaded >= STABLE_SECONDS:
             self._failures = 0
         raise crash
 
-    def _admit_waiters(self) -> None:
-        for turn in self._own_waiters():
-            del self._waiters[turn]
-            if not turn.cancelled():
-                self._holders += 1
-                turn.set_result(None)
+    def _open(self) -> None:
+        """Let in those whom a running engine can serve."""
+        if self._server:
+            if not self._is_outdated():
+                self.state = "ready"
+                self._learn(self._life.abilities)
+            for turn in self._own_waiters():
+                del self._waiters[turn]
+                if not turn.cancelled():
+                    self._holders += 1
+                    turn.set_result(None)
+        self._reconsider()
 
     def _refuse_waiters(self, reason: str, turns: list[asyncio.Future[None]]) -> None:
         for turn in turns:
@@ -250,4 +250,4 @@ class Supervisor(Upstream):
 
     def _allow_another_try(self) -> None:
         if self.state == "down" and not self._is_wanted:
-            self.state = "unloaded"
+            self.state, self._retry_at = "unloaded", 0.0

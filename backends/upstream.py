@@ -6,6 +6,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from backends.cloud import Cloud
 from backends.config import BackendConfig
 from backends.interface import Abilities, Outgoing, Response, State
 from backends.relay import Relay
@@ -75,8 +76,6 @@ class Upstream(ABC):
 
 class CloudUpstream(Upstream):
     def __init__(self, name: str, config: BackendConfig, relay: Relay) -> None:
-        from backends.cloud import Cloud  # a gateway with only local engines starts without it
-
         super().__init__(name, config)
         self._cloud = Cloud(config, relay)
         self.learned = self._cloud.abilities

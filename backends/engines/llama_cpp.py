@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import subprocess
 from collections.abc import Collection
@@ -12,11 +11,13 @@ from backends.config import BackendConfig
 from backends.engines.answers import at, count_at, flag_at, model_entry, text_at
 from backends.engines.arguments import option
 from backends.engines.engine import Engine, Get, Launch
+from backends.engines.environment import inherited_environment
 from backends.engines.gguf_model import GgufModel, fetch_model
 from backends.interface import Abilities
 from backends.llama_binary import find_llama_server, supported_flags
 
 MIB = 2**20
+SMALLEST_MARGIN_MIB = 256
 _WHERE_SUPPORTED = (
     "--jinja",
     "--kv-unified",  # the slots share the context, so one request can use all of it
@@ -62,13 +63,18 @@ def placement(config: BackendConfig, model: GgufModel, binary: Path, flags: Coll
     if config.vram is None or not (free_mib := _free_mib(binary, config)):
         return ["--fit", "on"]
     # The engine takes a margin to leave free on each device, not a share to use.
-    unused_share = max(0.0, 1 - config.vram / MIB / sum(free_mib))
-    return ["--fit", "on", "--fit-target", ",".join(str(round(free * unused_share)) for free in free_mib)]
+    unused_share = 1 - config.vram / MIB / sum(free_mib)
+    margins_mib = [max(SMALLEST_MARGIN_MIB, round(free * unused_share)) for free in free_mib]
+    return ["--fit", "on", "--fit-target", ",".join(map(str, margins_mib))]
 
 
 def _free_mib(binary: Path, config: BackendConfig) -> list[int]:
     listing = subprocess.run(
-        [binary, "--list-devices"], env={**os.environ, **config.env}, capture_output=True, text=True, timeout=60
+        [binary, "--list-devices"],
+        env={**inherited_environment(), **config.env},
+        capture_output=True,
+        text=True,
+        timeout=60,
     )
     return [free for free in map(int, re.findall(r"(\d+) MiB free\)", listing.stdout)) if free]
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from backends.config import BackendConfig
-from backends.engines.answers import at, count_at, list_at, model_entry, text_at
+from backends.engines.answers import count_at, list_at, model_entry, text_at
 from backends.engines.engine import Engine, Get
 from backends.interface import Abilities
 
-_CONTEXT_FIELDS = ("max_model_len", "loaded_context_length", "context_length", "context_window")
+_CONTEXT_FIELDS = ("max_model_len", "context_length", "context_window")
 
 
 async def probe(get: Get, config: BackendConfig) -> Abilities | None:
@@ -18,13 +18,13 @@ async def probe(get: Get, config: BackendConfig) -> Abilities | None:
         return None
     if config.model not in (None, name):  # another model's limits say nothing about this one
         return Abilities(model=config.model)
-    is_a_guess = config.model is None and len(list_at(listing, "data")) > 1
-    return Abilities(
-        model=name,
-        context=next(filter(None, (count_at(entry, key) for key in _CONTEXT_FIELDS)), None),
-        serves="embedding" if at(entry, "type") == "embeddings" else None,
-        notes=(f"it serves several models, and the first, {name}, is used. Set `model` to choose",) * is_a_guess,
-    )
+    context = next(filter(None, (count_at(entry, key) for key in _CONTEXT_FIELDS)), None)
+    notes = []
+    if config.model is None and len(list_at(listing, "data")) > 1:
+        notes.append(f"it serves several models, and the first, {name}, is used. Set `model` to choose")
+    if not context and not config.context:
+        notes.append("it does not tell its context size, and some servers cut a long prompt short. Set `context`")
+    return Abilities(model=name, context=context, notes=tuple(notes))
 
 
 ENGINE = Engine(probe)

@@ -61,7 +61,9 @@ async def probe(get: Get, config: BackendConfig) -> Abilities | None:
     model = await get("/model_info") or await get("/get_model_info")
     generates = flag_at(model, "is_generation")
     is_told = isinstance(settings, dict) and generates is not False
-    tools = text_at(settings, "tool_call_parser") not in (None, "auto") if is_told else None
+    # A parser that was detected late shows only among the model's facts.
+    parsers = {text_at(model, "tool_call_parser"), text_at(settings, "tool_call_parser")} - {None, "auto"}
+    tools = bool(parsers) if is_told else None
     lacks_cache_report = is_told and flag_at(settings, "enable_cache_report") is False
     slots = [count_at(each, "effective_max_running_requests_per_dp") for each in list_at(settings, "internal_states")]
     limits = (count_at(entry, "max_model_len"), count_at(settings, "max_total_num_tokens"))

@@ -165,10 +165,20 @@ async def test_a_changed_engine_finishes_its_answers_before_the_new_one_starts(f
     later = asyncio.create_task(ask(backend))
     await asyncio.sleep(0.1)
     assert is_running(engine.starts[0]["pid"]) and not later.done()
+    assert backend.abilities.context is None, "the old engine does not speak for the new one"
 
     assert int(await read_all(response)) != await later
     assert [start["others"] for start in engine.starts] == [[], []]
     assert backend.abilities.context == 2000
+
+
+async def test_an_edit_that_is_undone_while_the_engine_drains_keeps_it(fleet, engine):
+    response = await (await apply(fleet, a=engine.config())).send(request())
+    later = asyncio.create_task(ask(await apply(fleet, a=engine.config(context=5))))
+    await until(lambda: fleet.backends["a"].status().waiting)
+    backend = await apply(fleet, a=engine.config())
+    assert await later == int(await read_all(response))
+    assert (backend.status().state, backend.abilities.context) == ("ready", 1000)
 
 
 async def test_a_removed_engine_drains_and_then_stops(fleet, engine):
