@@ -9,7 +9,7 @@ from pathlib import Path
 
 from backends.config import BackendConfig
 from backends.engines.answers import count_at, flag_at, list_at, model_entry, text_at
-from backends.engines.arguments import service_of
+from backends.engines.arguments import option, service_of
 from backends.engines.engine import Engine, Get, Launch
 from backends.interface import Abilities
 
@@ -41,7 +41,9 @@ def prepare(config: BackendConfig) -> Launch:
     command += ["--enable-cache-report", "--sleep-on-idle"]
     serves = service_of(config)
     if serves in (None, "chat"):
-        command += ["--tool-call-parser", "auto", "--reasoning-parser", "auto"]
+        for parser in ("--tool-call-parser", "--reasoning-parser"):
+            if option(config.args, parser) is None:  # older versions refuse `auto`, even if it is then overridden
+                command += [parser, "auto"]
     else:
         command += ["--is-embedding"]
     if config.context:

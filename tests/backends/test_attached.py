@@ -151,3 +151,12 @@ async def test_a_cooling_replica_shows_in_the_status_but_is_not_refused(fleet, s
     assert (well.unavailable_seconds, well.rate_limited, limited.rate_limited) == (0, False, True)
     assert 0 < limited.unavailable_seconds <= 30
     assert "port" in await ask(backend, replica=1)
+
+
+async def test_a_cloud_backend_takes_a_slot_like_any_other(fleet, serve):
+    url = (await serve({})).url
+    backend = await apply(fleet, a={"engine": "cloud", "model": "openai/gpt-4o", "url": url, "api_key": "k"})
+    response = await backend.send(request())
+    assert (backend.abilities.model, backend.status().replicas[0].in_flight) == ("gpt-4o", 1)
+    assert b"Bearer k" in await read_all(response)
+    assert backend.status().replicas[0].in_flight == 0

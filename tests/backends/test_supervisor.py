@@ -66,9 +66,9 @@ async def test_the_engine_inherits_no_secrets_and_its_key_is_on_no_command_line(
 
 
 async def test_the_users_args_come_last_so_they_win(fleet, engine):
-    await ask(await apply(fleet, a=engine.config("--tool-call-parser", "mine")))
+    await ask(await apply(fleet, a=engine.config("--context-length", 77, context=500)))
     argv = engine.starts[0]["argv"]
-    assert [argv[index + 1] for index, flag in enumerate(argv) if flag == "--tool-call-parser"] == ["auto", "mine"]
+    assert [argv[index + 1] for index, flag in enumerate(argv) if flag == "--context-length"] == ["500", "77"]
 
 
 async def test_idleness_counts_from_the_end_of_the_answer_and_looking_does_not_keep_it_loaded(fleet, engine):
