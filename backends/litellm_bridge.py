@@ -38,6 +38,8 @@ vars(litellm)["REPEATED_STREAMING_CHUNK_LIMIT"] = sys.maxsize  # a model may rig
 logging.getLogger("LiteLLM").disabled = True  # its logs quote prompts
 
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, httpx.ConnectError, httpx.ConnectTimeout)
+_OVERFLOW = "context_length_exceeded"
+_LITELLM_PREFIX = re.compile(r"^(?:[\w.]+(?:Error|Exception)(?::| -) )+")
 
 
 class Bridge:
@@ -72,11 +74,16 @@ class Bridge:
         try:
             body = msgspec.json.decode(request.body, type=Json)
             options = self._options(request, body) | {"model": self._model, "api_base": base_url, "api_key": key}
-            if request.stream and "messages" in options:
-                async with aclosing(self._events(request.endpoint, options)) as events:
+            if request.stream and request.endpoint == "chat/completions":
+                async with aclosing(self._events(options)) as events:
                     async for event in events:
                         has_begun = True
                         yield event
+            elif request.stream and request.endpoint == "completions":
+                # litellm hides how a text stream ended, so the answer is fetched whole and sent as one chunk.
+                answer = await _whole(request.endpoint, options, body)
+                usage = answer.pop("usage", None)
+                yield _ending([answer], usage)
             else:
                 yield msgspec.json.encode(await _whole(request.endpoint, options, body))
         except BackendError:
@@ -103,24 +110,21 @@ class Bridge:
         timeout = httpx.Timeout(longest_seconds, connect=timeouts.connect) if "messages" in options else longest_seconds
         return options | {"drop_params": True, "max_retries": 0, "timeout": timeout}
 
-    async def _events(self, endpoint: Endpoint, options: Json) -> AsyncGenerator[bytes, None]:
-        normalised = replies.completion_chunk if endpoint == "completions" else replies.chat_chunk
+    async def _events(self, options: Json) -> AsyncGenerator[bytes, None]:
         stream: Any = await litellm.acompletion(**options, stream=True, stream_options={"include_usage": True})
         ending: list[Json] = []
         try:
             async for chunk in stream:
-                event = normalised(chunk.model_dump())
+                event = replies.chat_chunk(chunk.model_dump())
                 if any(choice["finish_reason"] for choice in event["choices"]):
                     ending.append(event)
-                elif event["choices"] and getattr(chunk, "usage", None) is None:
+                elif any(choice["delta"] for choice in event["choices"]):
                     yield _event(event)
             # When a stream just stops, litellm makes up a finish reason and estimates the usage. These are what came.
             if not ending or not (stream.received_finish_reason or stream.intermittent_finish_reason):
                 raise BackendError(f"{self._provider} ended its stream before the answer was complete")
             reports = (getattr(chunk, "usage", None) for chunk in stream.chunks)
-            if usage := replies.usage(report.model_dump() for report in reports if report):
-                ending.append(ending[-1] | {"choices": [], "usage": usage})
-            yield b"".join(map(_event, ending)) + b"data: [DONE]\n\n"
+            yield _ending(ending, replies.usage(report.model_dump() for report in reports if report))
         finally:
             await stream.aclose()
 
@@ -148,6 +152,11 @@ def _event(chunk: Json) -> bytes:
     return b"data: %b\n\n" % msgspec.json.encode(chunk)
 
 
+def _ending(chunks: list[Json], usage: Json | None) -> bytes:
+    usage_chunks = [chunks[-1] | {"choices": [], "usage": usage}] if usage else []
+    return b"".join(map(_event, chunks + usage_chunks)) + b"data: [DONE]\n\n"
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     seen = set()
     while error is not None and id(error) not in seen:
@@ -170,12 +179,12 @@ def _refusal(error: Exception, key: str | None) -> tuple[Head, bytes] | None:
         head = Head(error.status_code)
     else:
         return None
-    overflowed = isinstance(error, litellm.exceptions.ContextWindowExceededError)
+    overflowed = isinstance(error, litellm.exceptions.ContextWindowExceededError) or _OVERFLOW in repr(causes)
     details = {
         "message": _message(error, key),
         "type": "invalid_request_error" if head.status < 500 else "api_error",
         "param": None,
-        "code": "context_length_exceeded" if overflowed else None,
+        "code": _OVERFLOW if overflowed else None,
     }
     return head, msgspec.json.encode({"error": details})
 
@@ -184,6 +193,6 @@ def _message(error: Exception, key: str | None) -> str:
     """The provider's own words where litellm quotes them, less the key and any URL."""
     text = str(error)
     quoted = re.search(r'"message":\s*"((?:[^"\\]|\\.)*)"', text)
-    text = quoted[1].replace('\\"', '"') if quoted else text.partition("\n")[0]
+    text = quoted[1].replace('\\"', '"') if quoted else _LITELLM_PREFIX.sub("", text.partition("\n")[0])
     text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
     return re.sub(r"https?://\S+", "[url]", text)[:1000]

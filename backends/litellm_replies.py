@@ -55,16 +55,12 @@ def chat_chunk(chunk: Json) -> Json:
     return _envelope(chunk, "chat.completion.chunk", choices)
 
 
-def completion_chunk(chunk: Json) -> Json:
-    choices = [
-        _choice(choice, text=choice.get("text") or choice.get("delta", choice.get("message", {})).get("content") or "")
-        for choice in chunk["choices"]
-    ]
-    return _envelope(chunk, "text_completion", choices)
-
-
 def completion(reply: Json) -> Json:
-    return completion_chunk(reply) | _with_usage(reply)
+    choices = [
+        _choice(choice, text=choice.get("text") or choice.get("message", {}).get("content") or "")
+        for choice in reply["choices"]
+    ]
+    return _envelope(reply, "text_completion", choices) | _with_usage(reply)
 
 
 def embeddings(reply: Json, *, as_base64: bool) -> Json:
