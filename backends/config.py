@@ -40,7 +40,7 @@ class Timeouts(Section):
     idle: Duration = 120.0
     """Between two pieces of a stream."""
     load: Duration = 900.0
-    """For a launched engine to become ready. Downloads do not count."""
+    """For a launched engine to become ready. A download counts only if the engine itself makes it, as SGLang does."""
 
 
 class BackendConfig(Section):

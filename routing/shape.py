@@ -51,7 +51,8 @@ class Shapes:
         if prompt.is_conversation:
             return None
         lead = _lead(prompt)
-        opening = self._openings[lead] = self._openings.pop(lead, None) or Opening()
+        opening = self._openings.setdefault(lead, Opening())
+        self._openings.move_to_end(lead)
         opening.in_flight += 1
         if opening.in_flight >= BATCH_CONCURRENCY:
             opening.batch_until = now + BATCH_LINGER_SECONDS

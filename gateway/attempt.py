@@ -1,0 +1,134 @@
+"""One try on one backend: send, read the answer, and work out what it cost."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import suppress
+
+import msgspec
+
+from backends.interface import Backend, BackendError, NotSent, Outgoing, QueueFull, Response, TimedOut
+from cache.prompt import BYTES_PER_TOKEN
+from gateway.client import Client
+from gateway.dialects.base import Passage
+from gateway.dialects.upstream_errors import failure_from
+from gateway.failures import Failure, Kind
+from gateway.ledger.budgets import Hold
+from gateway.ledger.record import AttemptRecord
+from routing.decision import Candidate
+from routing.inputs import Profile
+from routing.price import Usage
+from routing.speed import EngineClock, Timing
+
+MAX_ANSWER_BYTES = 256 * 2**20
+LINGER_SECONDS = 0.05
+"""After a stream's last event, the wait for its connection to end cleanly, so that it can be used again."""
+
+_KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "unavailable", TimedOut: "timeout"}
+
+
+def failure_of(error: BackendError) -> Failure:
+    kind: Kind = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), "upstream_error")
+    return Failure(kind, str(error))
+
+
+class Attempt:
+    def __init__(self, backend: Backend, profile: Profile, candidate: Candidate, replica: int, reason: str) -> None:
+        self.backend = backend
+        self.profile = profile
+        self.candidate = candidate
+        self.record = AttemptRecord(profile.name, profile.model, profile.local, replica, reason)
+        self.hold: Hold | None = None
+        self.passage: Passage | None = None
+        self.timing: Timing | None = None
+        self._may_be_billed = False
+        self._engine_seconds = 0.0
+
+    async def send(self, passage: Passage, stream: bool, client: Client, clock: EngineClock) -> bytes:
+        """Returns what the client has yet to be sent: all of a plain answer, the end of a stream."""
+        self.passage, record = passage, self.record
+        sent_at = time.monotonic()
+        mark, response = clock.start(sent_at), None
+        try:
+            self._may_be_billed = True
+            request = Outgoing(passage.endpoint, passage.body, stream, record.replica, passage.headers)
+            response = await self.backend.send(request)
+            sent_at += response.queued_seconds
+            if response.status != 200:
+                self._may_be_billed = False
+                raise failure_from(response.status, await _all_of(response), response.retry_after_seconds)
+            if stream:
+                return await self._relay(passage, response, client, sent_at)
+            return passage.reader.whole(await _all_of(response))
+        except BackendError as error:
+            self._may_be_billed &= not isinstance(error, NotSent)
+            raise failure_of(error) from None
+        finally:
+            if response:
+                response.close()
+            now = time.monotonic()
+            record.seconds, self._engine_seconds = now - sent_at, clock.stop(mark, now)
+
+    def price(self) -> None:
+        """Fill in the record's usage and cost. What a provider may bill but did not report is estimated."""
+        if not (self.passage and self._may_be_billed):
+            return
+        record, reader = self.record, self.passage.reader
+        record.usage = usage = reader.usage
+        if usage.prompt_tokens is None or usage.completion_tokens is None or not reader.finished:
+            record.cost_basis = "estimated"
+            record.usage = usage = self._completed(usage, reader.output_bytes)
+        record.cost_usd = self.profile.price.cost_usd(usage, self._engine_seconds)
+        if reader.finished:
+            uncached = (usage.prompt_tokens or 0) - (usage.cached_tokens or 0)
+            prefill = record.first_token_seconds if reader.prefill_seconds is None else reader.prefill_seconds
+            self.timing = Timing(uncached, usage.completion_tokens or 0, record.seconds, self._engine_seconds, prefill)
+
+    async def _relay(self, passage: Passage, response: Response, client: Client, sent_at: float) -> bytes:
+        reader, unsent = passage.reader, b""
+        while not reader.ended:
+            try:
+                chunk = await response.read()
+            except BackendError:
+                if not reader.finished:
+                    raise
+                break  # only the usage is lost
+            if not chunk:
+                break
+            unsent += reader.feed(chunk)
+            if reader.failure:
+                if client.has_content and unsent:
+                    await client.write(unsent)
+                self._may_be_billed = reader.began or reader.usage.prompt_tokens is not None
+                raise reader.failure
+            if reader.began and self.record.first_token_seconds is None:
+                response.began()
+                self.record.first_token_seconds = time.monotonic() - sent_at
+            if reader.began and unsent and not reader.ended:
+                if not client.has_content:
+                    client.reply_headers["x-stoker-backend"] = self.profile.name
+                await client.write(unsent)
+                unsent = b""
+        if reader.ended:
+            with suppress(TimeoutError, BackendError):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    await response.read()
+        return unsent + reader.finish()
+
+    def _completed(self, usage: Usage, output_bytes: int) -> Usage:
+        seen = -(-output_bytes // BYTES_PER_TOKEN)
+        return msgspec.structs.replace(
+            usage,
+            prompt_tokens=self.candidate.prompt_tokens if usage.prompt_tokens is None else usage.prompt_tokens,
+            completion_tokens=max(usage.completion_tokens or 0, seen),
+        )
+
+
+async def _all_of(response: Response) -> bytes:
+    parts, size = [], 0
+    while part := await response.read():
+        parts.append(part)
+        if (size := size + len(part)) > MAX_ANSWER_BYTES:
+            raise Failure("upstream_error", f"its answer is over {MAX_ANSWER_BYTES >> 20} MiB")
+    return b"".join(parts)

@@ -1,0 +1,64 @@
+"""The `stoker` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.commands.settings import CommandError
+from gateway.config.errors import ConfigError
+
+app = typer.Typer(
+    help="One endpoint for local and cloud models, routed by the cost of an accepted answer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # those show local variables, which may hold keys
+)
+
+ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="The policy file. Default: stoker.yaml.")]
+PortOption = Annotated[int | None, typer.Option(min=0, max=65535, help="In place of the config's port.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def serve(
+    config: ConfigOption = None,
+    model: Annotated[str | None, typer.Option(help="Serve this one model: a path, or hf:ORG/REPO[:QUANT].")] = None,
+    port: PortOption = None,
+) -> None:
+    """Run the gateway."""
+    from gateway.commands.serve import run
+
+    run(config, model, port)
+
+
+@app.command()
+def check(config: ConfigOption = None) -> None:
+    """Validate the config, and show what it sets up."""
+    from gateway.commands.check import run
+
+    run(config)
+
+
+@app.command()
+def explain(
+    request: Annotated[typer.FileBinaryRead, typer.Argument(help="A chat request as JSON, or - for standard input.")],
+    config: ConfigOption = None,
+    port: PortOption = None,
+    task: Annotated[str | None, typer.Option(help="As the x-stoker-task header.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show where a request would go, and why. Nothing is sent to a model."""
+    from gateway.commands.explain import run
+
+    run(request.read(), config, port, task, as_json)
+
+
+def main() -> None:
+    try:
+        app()
+    except (CommandError, ConfigError) as error:
+        typer.echo(error, err=True)
+        raise SystemExit(1) from None

@@ -1,0 +1,121 @@
+"""The client's side of a request: its body in, the answer out, and noticing when it has gone."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+
+import msgspec
+from starlette.types import Receive, Send
+
+from gateway.access import Headers
+from gateway.dialects.base import Dialect
+from gateway.dialects.body import MAX_BODY_BYTES
+from gateway.dialects.sse import KEEP_ALIVE
+from gateway.failures import Failure
+
+QUIET_SECONDS = 10.0
+"""A stream's headers wait this long for a first event, and its line is never silent for much longer."""
+STALL_SECONDS = 120.0
+"""A client that sends or reads nothing for this long has gone."""
+
+_JSON = [(b"content-type", b"application/json")]
+_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+
+
+class Client:
+    def __init__(self, headers: Headers, receive: Receive, send: Send) -> None:
+        self.headers = headers
+        self.reply_headers: dict[str, str] = {}
+        self.has_left = False
+        self.has_content = False
+        """Part of an answer has gone out, so no other backend can take over."""
+        self._receive, self._send = receive, send
+        self._is_open = False
+        self._writes = 0
+        self._is_writing = False
+        self._watcher: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._keep_alive: asyncio.Task[None] | None = None
+
+    async def body(self) -> bytes:
+        declared = int(self.headers.get(b"content-length", 0))
+        if self.headers.get(b"content-encoding", b"identity") != b"identity":
+            raise Failure("invalid_request", "Stoker does not take compressed request bodies.")
+        parts, size = [], 0
+        stalled = asyncio.get_running_loop().call_later(STALL_SECONDS, self._leave, asyncio.current_task())
+        try:
+            while max(declared, size) <= MAX_BODY_BYTES:
+                message = await self._receive()
+                if message["type"] == "http.disconnect":
+                    raise Failure("invalid_request", "The request ended before its body did.")
+                parts.append(message["body"])
+                size += len(parts[-1])
+                if not message["more_body"] and size <= MAX_BODY_BYTES:
+                    return b"".join(parts)
+        finally:
+            stalled.cancel()
+        raise Failure("too_large", f"The body is over the limit of {MAX_BODY_BYTES >> 20} MiB.")
+
+    def watch(self, stream: bool) -> None:
+        """Until `unwatch`: cancel this task if the client goes, and keep a stream's line alive."""
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        self._watcher = loop.create_task(self._await_leaving(task))
+        if stream:
+            self._timer = loop.call_later(QUIET_SECONDS, self._tick, task, 0, 0.0)
+
+    def unwatch(self) -> None:
+        for pending in (self._watcher, self._timer, self._keep_alive):
+            if pending:
+                pending.cancel()
+
+    async def write(self, events: bytes, last: bool = False) -> None:
+        self.has_content = True
+        await self._write(events, last)
+
+    async def answer(self, body: bytes, status: int = 200) -> None:
+        await self._start(status, [*_JSON, (b"content-length", b"%d" % len(body))])
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def refuse(self, failure: Failure, dialect: Dialect) -> None:
+        """The one place where a failure becomes HTTP."""
+        if self._is_open:
+            return await self._write(dialect.error_event(failure), last=True)
+        if failure.retry_after_seconds is not None:
+            self.reply_headers["retry-after"] = str(math.ceil(failure.retry_after_seconds))
+        if failure.kind == "budget_spent":
+            self.reply_headers["x-should-retry"] = "false"
+        return await self.answer(msgspec.json.encode(dialect.error_body(failure)), failure.status)
+
+    async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        ours = [(name.encode(), value.encode()) for name, value in self.reply_headers.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": headers + ours})
+
+    async def _write(self, events: bytes, last: bool = False) -> None:
+        self._writes += 1
+        self._is_writing = True
+        if not self._is_open:
+            self._is_open = True
+            await self._start(200, _STREAM)
+        await self._send({"type": "http.response.body", "body": events, "more_body": not last})
+        self._is_writing = False
+
+    async def _await_leaving(self, task: asyncio.Task[None] | None) -> None:
+        await self._receive()  # after the body, the only message is the disconnect
+        self._leave(task)
+
+    def _leave(self, task: asyncio.Task[None] | None) -> None:
+        if task and not self.has_left:
+            self.has_left = True
+            task.cancel()
+
+    def _tick(self, task: asyncio.Task[None] | None, writes_then: int, blocked_seconds: float) -> None:
+        loop = asyncio.get_running_loop()
+        is_quiet = self._writes == writes_then
+        blocked_seconds = blocked_seconds + QUIET_SECONDS / 2 if is_quiet and self._is_writing else 0.0
+        if blocked_seconds >= STALL_SECONDS:
+            return self._leave(task)
+        if is_quiet and not self._is_writing:
+            self._keep_alive = loop.create_task(self._write(KEEP_ALIVE))
+        self._timer = loop.call_later(QUIET_SECONDS / 2, self._tick, task, self._writes, blocked_seconds)
+        return None

@@ -1,0 +1,28 @@
+"""`stoker check`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from gateway.commands.settings import DEFAULT_PATH, load
+from gateway.policy import Policy
+from routing.price import DEFAULT_PER_HOUR, Price
+
+
+def run(given: Path | None) -> None:
+    policy = Policy(load(given or DEFAULT_PATH))
+    print("The config is valid.")
+    for profile in policy.profiles.values():
+        place = "local" if profile.local else "remote"
+        print(f"  backend {profile.name}: {profile.model} on {profile.engine}, {place}, {_price(profile.price)}")
+    for name, destination in policy.routes.items():
+        print(f"  route {name}: {', '.join(destination.route.backends)}; strategy {destination.route.strategy}")
+    for cap in policy.caps_seen_by(None):
+        print(f"  {cap}{', by default' if cap.key is None and policy.has_default_budget else ''}")
+
+
+def _price(price: Price) -> str:
+    if not price.tiers:
+        return f"${DEFAULT_PER_HOUR if price.per_hour is None else price.per_hour:g} an hour"
+    rates = price.tiers[0]
+    return f"${rates.input:g} in, ${rates.cache_read:g} cached, ${rates.output:g} out per million tokens"

@@ -1,0 +1,61 @@
+"""`stoker explain`."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from pathlib import Path
+
+import msgspec
+
+from gateway.commands.remote import NotRunning, post
+from gateway.commands.settings import CommandError, config_path, load
+from gateway.commands.tables import print_table
+from gateway.config.model import Config
+from gateway.explanation import Explanation
+from gateway.failures import Failure
+from gateway.ledger.database import DatabaseError
+from gateway.stoker import running
+
+
+def run(request: bytes, given: Path | None, port: int | None, task: str | None, as_json: bool) -> None:
+    body = request.removeprefix(b"\xef\xbb\xbf")
+    explanation = asyncio.run(_explain(load(config_path(given), port), body, {"x-stoker-task": task} if task else {}))
+    if as_json:
+        print(msgspec.json.format(msgspec.json.encode(explanation)).decode())
+        return
+    print(f"Route {explanation.route}, shape {explanation.shape}, about {explanation.prompt_tokens:,} prompt tokens.")
+    if explanation.backend:
+        print(f"It goes to {explanation.backend}: {explanation.reason}.")
+        print(f"A rejected answer is taken to cost ${explanation.rejection_cost_usd:.6f}.\n")
+        print_table(
+            ["backend", "expected $", "attempt $", "accepted", "first token", "whole answer", "speed"],
+            [
+                [
+                    each.backend,
+                    f"{each.expected_usd:.6f}",
+                    f"{each.cost_usd:.6f}",
+                    f"{each.p_accepted:.0%}",
+                    f"{each.first_token_seconds:.2f} s",
+                    f"{each.seconds:.2f} s",
+                    "measured" if each.measured else "assumed",
+                ]
+                for each in explanation.candidates
+            ],
+        )
+    else:
+        print("No backend can serve it.")
+    for exclusion in explanation.excluded:
+        print(f"Not {exclusion.backend}: {exclusion.reason}.")
+
+
+async def _explain(config: Config, body: bytes, headers: dict[str, str]) -> Explanation:
+    try:
+        return msgspec.json.decode(await post(config, "/stoker/explain", body, headers), type=Explanation)
+    except NotRunning as error:
+        print(f"{error} This is what a fresh start would do.", file=sys.stderr)
+    try:
+        async with running(config) as stoker:
+            return stoker.explain(body, {name.encode(): value.encode() for name, value in headers.items()}, None)
+    except (Failure, DatabaseError) as error:
+        raise CommandError(str(error)) from None

@@ -1,0 +1,36 @@
+"""`stoker serve`."""
+
+from __future__ import annotations
+
+import logging
+from functools import partial
+from pathlib import Path
+
+import uvloop
+
+from gateway.commands.settings import CommandError, config_path, load
+from gateway.config.starter import STARTER_MODEL
+from gateway.ledger.database import DatabaseError
+from gateway.web.server import ListenError, serve
+
+log = logging.getLogger(__name__)
+
+TRIAL_NOTICE = f"""No stoker.yaml here, so this serves {STARTER_MODEL}: a trial model, too small for real work.
+  For a real one:  stoker serve --model hf:unsloth/Qwen3-30B-A3B-Instruct-2507-GGUF:Q4_K_M   (MoE, about 19 GB)
+              or:  stoker serve --model hf:unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M        (about 2.5 GB)"""
+
+
+def run(given: Path | None, model: str | None, port: int | None) -> None:
+    if given and model:
+        raise CommandError("Give --config or --model, not both: a config names its own models.")
+    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%H:%M:%S")
+    for package in ("gateway", "backends"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    path = None if model else config_path(given)
+    read = partial(load, path, port, model)
+    if not path and not model:
+        log.info(TRIAL_NOTICE)
+    try:
+        uvloop.run(serve(path, read))
+    except (DatabaseError, ListenError) as error:
+        raise CommandError(str(error)) from None

@@ -1,0 +1,27 @@
+"""Which config a command means."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from gateway.config.model import Config
+from gateway.config.reader import read_config
+from gateway.config.starter import starter_config
+
+DEFAULT_PATH = Path("stoker.yaml")
+
+
+class CommandError(Exception):
+    """A command cannot do what was asked. Its message is all that the user needs."""
+
+
+def config_path(given: Path | None) -> Path | None:
+    return given or (DEFAULT_PATH if DEFAULT_PATH.exists() else None)
+
+
+def load(path: Path | None, port: int | None = None, model: str | None = None) -> Config:
+    config = read_config(path, os.environ) if path else starter_config(model)
+    if port is None:
+        return config
+    return config.model_copy(update={"server": config.server.model_copy(update={"port": port})})

@@ -1,0 +1,86 @@
+"""Request bodies as JSON: read no deeper than needed, within the limits, and written back as they came."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from gateway.failures import Failure
+
+MAX_BODY_BYTES = 32 * 2**20
+MAX_MESSAGES = 20_000
+MAX_DEPTH = 200
+
+T = TypeVar("T")
+Json = dict[str, Any]
+Fields = Mapping[str, Raw]
+"""A JSON object whose values are still the client's own bytes."""
+
+_FIELDS = msgspec.json.Decoder(dict[str, Raw])
+_ITEMS = msgspec.json.Decoder(list[Raw])
+_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_TOO_DEEP = f"The body is nested more than {MAX_DEPTH} deep."
+
+
+@contextmanager
+def reading(where: str) -> Iterator[None]:
+    """Turn what is wrong with the client's JSON into a refusal that says where."""
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Failure("invalid_request", f"Invalid {where}: {error}") from None
+    except RecursionError:
+        raise Failure("invalid_request", _TOO_DEEP) from None
+
+
+def split(body: bytes, history: str) -> dict[str, Raw]:
+    """A body's fields. The one named `history` is checked item by item, as each is first seen."""
+    with reading("request body"):
+        fields = _FIELDS.decode(body)
+    for name, value in fields.items():
+        if len(value) > MAX_DEPTH and name != history:
+            check_depth(bytes(value), MAX_DEPTH - 1)
+    return fields
+
+
+def options(fields: Fields, decoder: msgspec.json.Decoder[T]) -> T:
+    """The few small fields that a struct names, checked against its types."""
+    names = decoder.type.__struct_fields__  # type: ignore[attr-defined]
+    with reading("request body"):
+        return decoder.decode(msgspec.json.encode({name: fields[name] for name in names if name in fields}))
+
+
+def items(fields: Fields, name: str) -> list[Raw]:
+    if name not in fields:
+        raise Failure("invalid_request", f"`{name}` is required.")
+    with reading(f"`{name}`"):
+        found = _ITEMS.decode(fields[name])
+    if not found:
+        raise Failure("invalid_request", f"`{name}` is empty.")
+    if len(found) > MAX_MESSAGES:
+        raise Failure("invalid_request", f"`{name}` has {len(found):,} items; the limit is {MAX_MESSAGES:,}.")
+    return found
+
+
+def check_depth(document: bytes, limit: int) -> None:
+    """Measure valid JSON's nesting on its brackets alone, since building it could take gigabytes."""
+    if document.count(b"[") + document.count(b"{") <= limit:
+        return
+    marks = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACKETS, _NOT_STRUCTURE)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    for _ in range(limit):
+        brackets = brackets.replace(b"[]", b"")  # each pass takes off the innermost level
+        if not brackets:
+            return
+    raise Failure("invalid_request", _TOO_DEEP)
+
+
+def edited(document: bytes, **changes: object) -> bytes:
+    """A JSON object with some fields replaced, or left out if None. The others keep their bytes and their order."""
+    fields = {**_FIELDS.decode(document), **changes}
+    return msgspec.json.encode({name: value for name, value in fields.items() if value is not None})

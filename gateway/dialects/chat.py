@@ -1,0 +1,136 @@
+"""OpenAI chat completions and plain completions: the requests."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from backends.interface import Endpoint
+from cache.prompt import Prompt, Role, Segment
+from gateway.dialects import body as bodies
+from gateway.dialects.base import Call, Passage, Target
+from gateway.dialects.body import Fields, Json
+from gateway.dialects.chat_answer import ChatReader
+from gateway.dialects.openai import Count, OpenAIDialect
+from gateway.dialects.segments import SegmentMemo, segment
+from gateway.failures import Failure
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_LIMITS = ("max_tokens", "max_completion_tokens")
+Limit = Annotated[int, Meta(ge=-1, le=2**40)]  # llama.cpp takes -1 for no limit
+
+
+class _Options(Struct):
+    model: str | None = None
+    stream: bool | None = None
+    stream_options: Json | None = None
+    max_tokens: Limit | None = None
+    max_completion_tokens: Limit | None = None
+    n: Count | None = None
+    prompt_cache_key: str | None = None
+
+
+class _Message(Struct):
+    role: str
+    content: str | list[Json] | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[Json] | None = None
+    tool_call_id: str | None = None
+
+
+_OPTIONS = msgspec.json.Decoder(_Options)
+_MESSAGE = msgspec.json.Decoder(_Message)
+_TOOLS = msgspec.json.Decoder(list[Json] | None)
+
+
+class Chat(OpenAIDialect):
+    endpoint: ClassVar[Endpoint] = "chat/completions"
+
+    def parse(self, body: bytes, memo: SegmentMemo) -> Call:
+        fields = bodies.split(body, "messages")
+        segments = memo.segments(bodies.items(fields, "messages"), _message_segment, "messages")
+        tools = fields.get("tools") or fields.get("functions")
+        if tools and (listed := memo.segments([tools], _tools_segment, "tools")[0]).size:
+            segments.insert(0, listed)
+        return self._call(fields, Prompt.of(segments))
+
+    def passage(self, call: Call, target: Target) -> Passage:
+        reader = ChatReader(call.wants_usage, hidden=bool(target.abilities.request_fields))
+        return Passage(self.endpoint, outgoing(call.fields, call.stream, target), reader)
+
+    def _call(self, fields: Fields, prompt: Prompt, prompts: int = 1) -> Call:
+        options = bodies.options(fields, _OPTIONS)
+        limits = [limit for limit in (options.max_tokens, options.max_completion_tokens) if limit not in (None, -1)]
+        return Call(
+            self,
+            fields,
+            prompt,
+            options.model,
+            stream=bool(options.stream),
+            max_tokens=max(limits, default=None),
+            choices=(options.n or 1) * prompts,
+            wants_usage=not options.stream or bool((options.stream_options or {}).get("include_usage")),
+            session=options.prompt_cache_key,
+        )
+
+
+class Completions(Chat):
+    endpoint = "completions"
+
+    def parse(self, body: bytes, memo: SegmentMemo) -> Call:
+        fields = bodies.split(body, history="")
+        if "prompt" not in fields:
+            raise Failure("invalid_request", "`prompt` is required.")
+        with bodies.reading("`prompt`"):
+            prompt = msgspec.json.decode(fields["prompt"], type=str | list[Raw])
+        is_several = isinstance(prompt, list) and bool(prompt) and not bytes(prompt[0]).isdigit()
+        text = prompt if isinstance(prompt, str) else bytes(fields["prompt"])
+        return self._call(fields, Prompt.of([segment("user", [text])]), len(prompt) if is_several else 1)
+
+
+def outgoing(fields: Fields | Json, stream: bool, target: Target) -> bytes:
+    """The body for one backend. Whatever Stoker has no reason to change keeps the client's bytes and order."""
+    abilities = target.abilities
+    body: dict[str, Any] = {**fields, **abilities.request_fields}
+    if abilities.model:
+        body["model"] = abilities.model
+    if stream:
+        asked = msgspec.json.decode(body["stream_options"]) if "stream_options" in body else None
+        body["stream_options"] = {**(asked or {}), "include_usage": True}
+    if target.max_tokens is not None:
+        # OpenAI's own reasoning models refuse the older name; some engines know no other.
+        usual = "max_completion_tokens" if "responses" in abilities.native and "messages" in body else "max_tokens"
+        for name in [name for name in _LIMITS if name in body] or [usual]:
+            body[name] = target.max_tokens
+    return msgspec.json.encode(body)
+
+
+def _message_segment(raw: Raw) -> Segment:
+    message = _MESSAGE.decode(raw)
+    texts: list[str | bytes] = [message.reasoning_content] if message.reasoning_content else []
+    media = []
+    if isinstance(message.content, list):
+        for part in message.content:
+            if isinstance(text := part.get("text", part.get("refusal")), str):
+                texts.append(text)
+            else:
+                media.append(part.get(str(part.get("type"))))
+    elif message.content:
+        texts.append(message.content)
+    texts += [msgspec.json.encode([call.get("id"), call.get("function")]) for call in message.tool_calls or ()]
+    return segment(_ROLES.get(message.role, "user"), texts, media)
+
+
+def _tools_segment(raw: Raw) -> Segment:
+    tools = _TOOLS.decode(raw)
+    if not tools:
+        return Segment("tools", digest=0, size=0, lead=0)
+    return segment("tools", [msgspec.json.encode(tool.get("function", tool)) for tool in tools])

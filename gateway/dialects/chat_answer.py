@@ -1,0 +1,137 @@
+"""OpenAI chat completions and plain completions: the answers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.dialects import sse
+from gateway.dialects.body import edited
+from gateway.dialects.openai import ChatUsage, Count
+from gateway.dialects.reader import Reader
+from gateway.dialects.upstream_errors import failure_from
+from gateway.failures import Failure
+
+
+class Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+
+
+class ToolCallDelta(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: Function | None = None
+
+
+class Delta(Struct, gc=False):
+    """A piece of a message, or the whole of one."""
+
+    content: Any = None
+    reasoning_content: str | None = None
+    reasoning: Any = None
+    refusal: str | None = None
+    tool_calls: list[ToolCallDelta] | None = None
+
+
+class Choice(Struct, gc=False):
+    index: int = 0
+    delta: Delta | None = None
+    message: Delta | None = None
+    text: str | None = None
+    finish_reason: str | None = None
+
+
+class Timings(Struct, gc=False):
+    """llama.cpp's own measurements."""
+
+    prompt_ms: float | None = None
+
+
+class SGLangExtras(Struct, gc=False):
+    cached_tokens_details: dict[str, Count | str | None] | None = None
+
+
+class Chunk(Struct, gc=False):
+    """An event of a stream, or a whole answer."""
+
+    id: str | None = None
+    object: str | None = None
+    choices: list[Choice] | None = None
+    usage: ChatUsage | None = None
+    error: Any = None
+    timings: Timings | None = None
+    sglext: SGLangExtras | None = None
+
+
+_CHUNK = msgspec.json.Decoder(Chunk)
+
+
+class ChatReader(Reader):
+    """Relays chat as it came, except for what Stoker asked for and the client did not."""
+
+    def __init__(self, wants_usage: bool, hidden: bool = False) -> None:
+        super().__init__()
+        self._wants_usage = wants_usage
+        self._hides_extras = hidden
+        self._open_choices: set[int] = set()
+
+    def _whole(self, body: bytes) -> bytes:
+        chunk = self._read(body)
+        if not chunk.choices:
+            raise Failure("upstream_error", "its answer has no choices")
+        self.began = self.finished = True
+        return edited(body, sglext=None) if chunk.sglext and self._hides_extras else body
+
+    def _event(self, data: bytes) -> bytes:
+        if data == b"[DONE]":
+            if not self.began:
+                raise Failure("upstream_error", "its stream ended without an answer")
+            self.finished = self.ended = True
+            return b""
+        chunk = self._read(data)
+        if chunk.usage and not self._wants_usage:
+            return sse.frame(edited(data, usage=None)) if chunk.choices else b""
+        if not chunk.choices and not chunk.usage and (self._hides_extras or not chunk.sglext):
+            return b""  # clients that asked for no usage take the first choice unseen
+        return sse.frame(data)
+
+    def _ending(self) -> bytes:
+        return b"data: [DONE]\n\n"
+
+    def _read(self, data: bytes) -> Chunk:
+        chunk = _CHUNK.decode(data)
+        if chunk.error or chunk.object == "error":
+            raise failure_from(None, data)
+        self.answer_id = self.answer_id or chunk.id
+        for choice in chunk.choices or ():
+            self._note(choice)
+        if chunk.usage:
+            counts = chunk.usage.counts()
+            known = self.usage.cached_tokens if counts.cached_tokens is None else counts.cached_tokens
+            self.usage = msgspec.structs.replace(counts, cached_tokens=known)
+        if chunk.sglext and (tiers := chunk.sglext.cached_tokens_details) and self.usage.cached_tokens is None:
+            cached = sum(count for count in tiers.values() if isinstance(count, int))
+            self.usage = msgspec.structs.replace(self.usage, cached_tokens=cached)
+        if chunk.timings and chunk.timings.prompt_ms is not None:
+            self.prefill_seconds = chunk.timings.prompt_ms / 1000
+        return chunk
+
+    def _note(self, choice: Choice) -> None:
+        size = len(choice.text or "")
+        if delta := choice.delta or choice.message:
+            size += len(str(delta.content or delta.refusal or ""))
+            size += len(str(delta.reasoning_content or delta.reasoning or ""))
+            for call in delta.tool_calls or ():
+                size += len(f"{call.function.name or ''}{call.function.arguments or ''}") if call.function else 0
+        self.output_bytes += size
+        if choice.finish_reason:
+            if choice.finish_reason in ("error", "abort"):
+                raise Failure("upstream_error", "it gave up in the middle of the answer")
+            self._open_choices.discard(choice.index)
+            self.began, self.finished = True, not self._open_choices
+        elif size:
+            self._open_choices.add(choice.index)
+            self.began, self.finished = True, False

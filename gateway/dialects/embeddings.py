@@ -1,0 +1,76 @@
+"""Embeddings and reranking."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from backends.config import Service
+from backends.interface import Endpoint
+from cache.prompt import Prompt
+from gateway.dialects import body as bodies
+from gateway.dialects.base import Call, Passage, Target
+from gateway.dialects.openai import ChatUsage, OpenAIDialect
+from gateway.dialects.reader import Reader
+from gateway.dialects.segments import SegmentMemo, segment
+from gateway.dialects.upstream_errors import failure_from
+from gateway.failures import Failure
+from routing.price import Usage
+
+
+class _Options(Struct):
+    model: str | None = None
+
+
+class _Answer(Struct):
+    id: str | None = None
+    data: list[Raw] | None = None
+    results: list[Raw] | None = None
+    usage: ChatUsage | None = None
+    error: Any = None
+
+
+_OPTIONS = msgspec.json.Decoder(_Options)
+_ANSWER = msgspec.json.Decoder(_Answer | list[Raw])  # SGLang reranks into a bare list
+
+
+class Embeddings(OpenAIDialect):
+    endpoint: ClassVar[Endpoint] = "embeddings"
+    service: ClassVar[Service] = "embedding"
+    inputs: ClassVar[tuple[str, ...]] = ("input",)
+
+    def parse(self, body: bytes, memo: SegmentMemo) -> Call:
+        fields = bodies.split(body, history="")
+        for name in self.inputs:
+            if name not in fields:
+                raise Failure("invalid_request", f"`{name}` is required.")
+        prompt = Prompt.of([segment("user", [bytes(fields[name]) for name in self.inputs])])
+        return Call(self, fields, prompt, bodies.options(fields, _OPTIONS).model, max_tokens=0)
+
+    def passage(self, call: Call, target: Target) -> Passage:
+        body = {**call.fields, "model": target.abilities.model or call.model}
+        return Passage(self.endpoint, msgspec.json.encode(body), _VectorReader())
+
+
+class Rerank(Embeddings):
+    endpoint = "rerank"
+    service = "rerank"
+    inputs = ("query", "documents")
+
+
+class _VectorReader(Reader):
+    def _whole(self, body: bytes) -> bytes:
+        answer = _ANSWER.decode(body)
+        if isinstance(answer, _Answer):
+            if answer.error or (answer.data is None and answer.results is None):
+                raise failure_from(None, body)
+            self.answer_id = answer.id
+            if answer.usage and (tokens := answer.usage.prompt_tokens or answer.usage.total_tokens):
+                self.usage = Usage(tokens, completion_tokens=0)
+        self.began = self.finished = True
+        return body
+
+    def _event(self, data: bytes) -> bytes:
+        raise Failure("upstream_error", "it streamed an answer that cannot be streamed")

@@ -1,0 +1,74 @@
+"""Reading an upstream's answer on its way to the client."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+import msgspec
+
+from gateway.dialects.sse import EventSplitter, data_of
+from gateway.dialects.upstream_errors import failure_from
+from gateway.failures import Failure
+from routing.price import Usage
+
+NO_USAGE = Usage()
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class Reader(ABC):
+    """Takes the upstream's bytes and returns the client's, noting what the accounts need.
+
+    Raises Failure when the upstream reports an error or breaks its protocol.
+    """
+
+    def __init__(self) -> None:
+        self.answer_id: str | None = None
+        self.usage = NO_USAGE
+        self.prefill_seconds: float | None = None
+        self.output_bytes = 0
+        self.began = False
+        """Something real has come. Openings such as a lone role do not count: an error often follows them."""
+        self.finished = False
+        """The answer is whole, though its usage may still follow."""
+        self.ended = False
+        """The stream's closing event has come."""
+        self.failure: Failure | None = None
+        self._splitter = EventSplitter()
+
+    def whole(self, body: bytes) -> bytes:
+        try:
+            return self._whole(body)
+        except _UNREADABLE:
+            raise Failure("upstream_error", "its answer is not the JSON that was expected") from None
+
+    def feed(self, chunk: bytes) -> bytes:
+        """A failure is left in `failure`, so that the events before it are not lost with it."""
+        out = []
+        try:
+            for event in self._splitter.feed(chunk):
+                if not self.ended and (data := data_of(event)):
+                    out.append(self._event(data))
+        except _UNREADABLE:
+            self.failure = Failure("upstream_error", "it sent an event that is not the JSON that was expected")
+        except Failure as failure:
+            self.failure = failure
+        return b"".join(out)
+
+    def finish(self) -> bytes:
+        """The upstream has closed: the client's last bytes."""
+        rest = self._splitter.finish()
+        out = self.feed(b"\n\n")
+        if self.finished:
+            return out + self._ending()
+        if not self.began and b'"error"' in rest:
+            raise failure_from(None, data_of(rest) or rest)
+        raise Failure("upstream_error", "its stream ended before the answer did")
+
+    @abstractmethod
+    def _whole(self, body: bytes) -> bytes: ...
+
+    @abstractmethod
+    def _event(self, data: bytes) -> bytes: ...
+
+    def _ending(self) -> bytes:
+        return b""

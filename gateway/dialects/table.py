@@ -1,0 +1,12 @@
+"""The inference endpoints. A new dialect is a new row."""
+
+from __future__ import annotations
+
+from gateway.dialects.base import Dialect
+from gateway.dialects.chat import Chat, Completions
+from gateway.dialects.embeddings import Embeddings, Rerank
+
+CHAT = Chat()
+DIALECTS: dict[str, Dialect] = {
+    f"/v1/{dialect.endpoint}": dialect for dialect in (CHAT, Completions(), Embeddings(), Rerank())
+}

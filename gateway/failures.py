@@ -1,0 +1,77 @@
+"""Everything that can go wrong with a request, and the HTTP status of each."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+Kind = Literal[
+    "invalid_request",
+    "context_overflow",
+    "unauthenticated",
+    "budget_spent",
+    "forbidden",
+    "not_found",
+    "model_not_found",
+    "method_not_allowed",
+    "too_large",
+    "rate_limited",
+    "internal",
+    "upstream_error",
+    "unavailable",
+    "overloaded",
+    "timeout",
+]
+
+STATUS: dict[Kind, int] = {
+    "invalid_request": 400,
+    "context_overflow": 400,
+    "unauthenticated": 401,
+    "budget_spent": 402,
+    "forbidden": 403,
+    "not_found": 404,
+    "model_not_found": 404,
+    "method_not_allowed": 405,
+    "too_large": 413,
+    "rate_limited": 429,
+    "internal": 500,
+    "upstream_error": 502,
+    "unavailable": 503,
+    "overloaded": 503,
+    "timeout": 504,
+}
+
+
+class Failure(Exception):
+    """A request or an attempt that failed. The message is for the client alone: an upstream's may quote the prompt."""
+
+    def __init__(self, kind: Kind, message: str, *, retry_after_seconds: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.message = message
+        self.retry_after_seconds = retry_after_seconds
+
+    @property
+    def status(self) -> int:
+        return STATUS[self.kind]
+
+    @property
+    def is_backends_fault(self) -> bool:
+        return self.kind in ("rate_limited", "upstream_error", "unavailable", "timeout")
+
+    @property
+    def may_succeed_elsewhere(self) -> bool:
+        return self.kind != "invalid_request"
+
+
+class Overflow(Failure):
+    """The prompt, or the prompt and the room asked for its answer, does not fit."""
+
+    def __init__(self, prompt_tokens: int | None, context: int | None) -> None:
+        super().__init__("context_overflow", "The prompt exceeds the context window.")
+        self.prompt_tokens = prompt_tokens
+        self.context = context
+
+    @property
+    def room_tokens(self) -> int:
+        """What is left for an answer, when the upstream gave its exact counts."""
+        return self.context - self.prompt_tokens if self.context and self.prompt_tokens else 0

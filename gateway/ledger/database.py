@@ -1,0 +1,115 @@
+"""The connection to SQLite or PostgreSQL: opened, migrated, and used off the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Engine, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.engine import URL
+from sqlalchemy.exc import SQLAlchemyError
+
+from gateway.config.model import Config
+from gateway.ledger.tables import REVISION
+
+T = TypeVar("T")
+
+_LOCK_ID = int.from_bytes(b"stoker")
+
+
+class DatabaseError(Exception):
+    """The database cannot be reached, read or written."""
+
+
+class Database:
+    def __init__(self, config: Config) -> None:
+        self._engine = _engine(config)
+        self._threads = ThreadPoolExecutor(4, thread_name_prefix="ledger")
+        with self.transaction(exclusive=True) as connection:
+            _migrate(connection)
+
+    @contextmanager
+    def transaction(self, *, exclusive: bool = False) -> Iterator[Connection]:
+        """An exclusive transaction is the only such one on the database, across processes."""
+        try:
+            with self._engine.begin() as connection:
+                if connection.dialect.name == "sqlite":
+                    connection.exec_driver_sql("BEGIN IMMEDIATE" if exclusive else "BEGIN")
+                elif exclusive:
+                    connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _LOCK_ID})
+                yield connection
+        except SQLAlchemyError as error:
+            cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
+            raise DatabaseError(f"the ledger's database failed: {cause}") from error
+
+    def read(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
+        return self._in_thread(work, exclusive=False)
+
+    def write(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
+        return self._in_thread(work, exclusive=True)
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        self._engine.dispose()
+
+    def _in_thread(self, work: Callable[[Connection], T], exclusive: bool) -> asyncio.Future[T]:
+        def run() -> T:
+            with self.transaction(exclusive=exclusive) as connection:
+                return work(connection)
+
+        return asyncio.get_running_loop().run_in_executor(self._threads, run)
+
+
+def add_or_insert(connection: Connection, table: Table, identity: dict[str, Any], amounts: dict[str, Any]) -> None:
+    """Add to a row of running totals, in an exclusive transaction."""
+    row = [table.c[name] == value for name, value in identity.items()]
+    sums = {name: table.c[name] + amount for name, amount in amounts.items()}
+    if not connection.execute(table.update().where(*row).values(sums)).rowcount:
+        connection.execute(table.insert().values(identity | amounts))
+
+
+def _engine(config: Config) -> Engine:
+    try:
+        config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise DatabaseError(f"cannot make state_dir {config.state_dir}: {error.strerror}") from None
+    url = URL.create("sqlite", database=str(config.state_dir / "ledger.sqlite"))
+    if config.database:
+        url = make_url(config.database.get_secret_value())
+    if url.get_backend_name() == "sqlite":
+        engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 10}, hide_parameters=True)
+        event.listen(engine, "connect", _tune_sqlite)
+        return engine
+    try:
+        return create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args={"connect_timeout": 3, "tcp_user_timeout": 10_000},
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise DatabaseError("PostgreSQL needs its driver: install Stoker with the `postgresql` extra") from None
+
+
+def _tune_sqlite(connection: Any, _: object) -> None:
+    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+
+
+def _migrate(connection: Connection) -> None:
+    found = None
+    if inspect(connection).has_table("alembic_version"):
+        found = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if found == REVISION:
+        return
+    from alembic import command, config, util  # slow to import, and seldom needed
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))
+    try:
+        command.upgrade(settings, REVISION)
+    except util.CommandError:
+        raise DatabaseError(f"the ledger has format {found}, from a newer Stoker: upgrade this one") from None

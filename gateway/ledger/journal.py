@@ -1,0 +1,118 @@
+"""Writing behind: requests never wait for the database, and each entry is stored exactly once."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+from sqlalchemy import Connection, select
+
+from gateway.ledger.database import Database, DatabaseError, add_or_insert
+from gateway.ledger.record import Record
+from gateway.ledger.tables import holds, requests, spending, writers
+
+log = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 0.5
+MAX_WAITING_RECORDS = 50_000
+"""While the database is away. Past this the oldest records are dropped; what they spent is still counted."""
+
+
+@dataclass(slots=True)
+class _Batch:
+    number: int
+    records: dict[str, Record] = field(default_factory=dict)
+    spent_usd: dict[tuple[int, str], float] = field(default_factory=dict)
+    released_holds: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return bool(self.records or self.spent_usd or self.released_holds)
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self.dropped_records = 0
+        self.is_failing = False
+        self._database = database
+        self._writer = secrets.token_hex(8)
+        self._open = _Batch(1)
+        self._closed = _Batch(0)
+        """Being written, or waiting to be written again. It does not change, so its number identifies it."""
+        self._flushing = asyncio.Lock()
+
+    @property
+    def waiting_records(self) -> int:
+        return len(self._open.records) + len(self._closed.records)
+
+    def add(self, record: Record) -> None:
+        records = self._open.records
+        records[record.id] = record
+        if len(records) > MAX_WAITING_RECORDS:
+            del records[next(iter(records))]
+            self.dropped_records += 1
+
+    def charge(self, day: int, key: str, usd: float, hold_id: str | None) -> None:
+        """The hold goes and the spending comes in one transaction, so a budget never sees both, or neither."""
+        if usd:
+            self._open.spent_usd[day, key] = self._open.spent_usd.get((day, key), 0.0) + usd
+        if hold_id:
+            self._open.released_holds.append(hold_id)
+
+    async def find(self, request_id: str) -> Record | None:
+        if record := self._open.records.get(request_id) or self._closed.records.get(request_id):
+            return record
+        query = select(requests.c.record).where(requests.c.id == request_id)
+        stored = await self._database.read(lambda connection: connection.scalar(query))
+        return msgspec.json.decode(stored, type=Record) if stored else None
+
+    async def flush(self) -> None:
+        """Store everything added so far, or raise DatabaseError and keep it for the next try."""
+        async with self._flushing:
+            if self._closed:
+                await self._write_closed()
+            if self._open:
+                self._closed, self._open = self._open, _Batch(self._open.number + 1)
+                await self._write_closed()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            with suppress(DatabaseError):
+                await self.flush()
+
+    async def _write_closed(self) -> None:
+        try:
+            await self._database.write(self._storing(self._closed))
+        except DatabaseError as error:
+            if not self.is_failing:
+                log.error("%s. Serving goes on and records wait in memory; budgeted spending stops.", error)
+            self.is_failing = True
+            raise
+        if self.is_failing:
+            log.info("The ledger's database is back.")
+        self._closed, self.is_failing = _Batch(0), False
+
+    def _storing(self, batch: _Batch) -> Callable[[Connection], None]:
+        def store(connection: Connection) -> None:
+            # A commit can succeed and its acknowledgement be lost. The batch's number tells us on the next try.
+            last = connection.scalar(select(writers.c.last_batch).where(writers.c.id == self._writer)) or 0
+            if last >= batch.number:
+                return
+            add_or_insert(connection, writers, {"id": self._writer}, {"last_batch": batch.number - last})
+            if batch.records:
+                connection.execute(requests.insert(), [_row(record) for record in batch.records.values()])
+            for (day, key), usd in batch.spent_usd.items():
+                add_or_insert(connection, spending, {"day": day, "key": key}, {"usd": usd})
+            if batch.released_holds:
+                connection.execute(holds.delete().where(holds.c.id.in_(batch.released_holds)))
+
+        return store
+
+
+def _row(record: Record) -> dict[str, object]:
+    return {"id": record.id, "at": record.at, "key": record.key, "record": msgspec.json.encode(record).decode()}

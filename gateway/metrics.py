@@ -1,0 +1,113 @@
+"""Prometheus metrics. Every label's values are bounded, by the config or by a cap."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from gateway.ledger.record import AttemptRecord, Record
+from gateway.status import BackendView, BudgetView, Overview
+
+MAX_TASK_LABELS = 50
+"""Clients choose tasks freely, so further ones are counted together as `other`. The ledger keeps them apart."""
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+
+
+class Metrics:
+    def __init__(self, overview: Callable[[], Overview]) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._tasks: set[str] = set()
+        registry.register(_OverviewCollector(overview))
+        ProcessCollector(namespace="stoker", registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, namespace="stoker", registry=registry)
+
+        def histogram(name: str, text: str, *labels: str) -> Histogram:
+            return Histogram(name, text, labels, namespace="stoker", registry=registry, buckets=_SECONDS)
+
+        work = ("route", "backend", "shape", "task")
+        self._requests = counter("requests", "Requests, by how they ended.", *work, "status")
+        self._cost = counter("cost_usd", "Spend on all attempts.", *work, "local")
+        self._attempts = counter("attempts", "Attempts, by how they ended.", "backend", "outcome")
+        self._prompt = counter("prompt_tokens", "Prompt tokens, cache reads and writes included.", "backend")
+        self._cached = counter("cached_tokens", "Prompt tokens read from a cache.", "backend")
+        self._written = counter("cache_write_tokens", "Prompt tokens written to a paid cache.", "backend")
+        self._completion = counter("completion_tokens", "Tokens generated.", "backend")
+        self._duration = histogram("attempt_seconds", "Time from sending to the end of a whole answer.", "backend")
+        self._first_token = histogram("first_token_seconds", "Time from sending to a stream's first token.", "backend")
+
+    def count(self, record: Record) -> None:
+        route, shape, task = record.route or "", record.shape or "", self._task_label(record.task)
+        self._requests.labels(route, record.backend or "", shape, task, record.status).inc()
+        for attempt in record.attempts:
+            self._cost.labels(route, attempt.backend, shape, task, str(attempt.local).lower()).inc(attempt.cost_usd)
+            self._count_attempt(attempt)
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def _count_attempt(self, attempt: AttemptRecord) -> None:
+        backend, usage = attempt.backend, attempt.usage
+        self._attempts.labels(backend, attempt.outcome).inc()
+        for counter, tokens in (
+            (self._prompt, usage.prompt_tokens),
+            (self._cached, usage.cached_tokens),
+            (self._written, usage.cache_write_tokens),
+            (self._completion, usage.completion_tokens),
+        ):
+            if tokens is not None:
+                counter.labels(backend).inc(tokens)
+        if attempt.outcome == "ok":
+            self._duration.labels(backend).observe(attempt.seconds)
+        if attempt.first_token_seconds is not None:
+            self._first_token.labels(backend).observe(attempt.first_token_seconds)
+
+    def _task_label(self, task: str | None) -> str:
+        if task and len(self._tasks) < MAX_TASK_LABELS:
+            self._tasks.add(task)
+        return "" if not task else task if task in self._tasks else "other"
+
+
+class _OverviewCollector(Collector):
+    """Levels, read at each scrape from the same overview that `/stoker/status` shows."""
+
+    def __init__(self, overview: Callable[[], Overview]) -> None:
+        self._overview = overview
+
+    def collect(self) -> Iterator[Metric]:
+        overview = self._overview()
+        for kind, name, text, read in _PER_BACKEND:
+            yield _family(kind, name, text, ["backend"], (([b.name], read(b)) for b in overview.backends))
+        for name, text, read_budget in _PER_BUDGET:
+            budgets = (([b.key or "", b.per], read_budget(b)) for b in overview.budgets)
+            yield _family(GaugeMetricFamily, name, text, ["key", "per"], budgets)
+        ledger = overview.ledger
+        yield GaugeMetricFamily("stoker_ledger_waiting_records", "Records not yet stored.", ledger.waiting_records)
+        yield CounterMetricFamily("stoker_ledger_dropped_records", "Records lost in an outage.", ledger.dropped_records)
+
+
+_Family = type[GaugeMetricFamily] | type[CounterMetricFamily]
+_PER_BACKEND: tuple[tuple[_Family, str, str, Callable[[BackendView], float]], ...] = (
+    (GaugeMetricFamily, "backend_up", "1 if it can take requests, now or after loading.", lambda b: b.is_up),
+    (GaugeMetricFamily, "backend_loaded", "1 if its model is loaded.", lambda b: b.state == "ready"),
+    (GaugeMetricFamily, "backend_in_flight", "Requests that it is working on.", lambda b: b.in_flight),
+    (GaugeMetricFamily, "backend_waiting", "Requests waiting for it in Stoker.", lambda b: b.waiting),
+    (CounterMetricFamily, "backend_loads", "Times that its model was loaded.", lambda b: b.loads),
+    (CounterMetricFamily, "backend_restarts", "Restarts after a crash.", lambda b: b.restarts),
+)
+_PER_BUDGET: tuple[tuple[str, str, Callable[[BudgetView], float]], ...] = (
+    ("budget_usd", "A budget. The overall one has an empty key.", lambda b: b.usd),
+    ("budget_spent_usd", "What is spent of it in this period.", lambda b: b.spent_usd),
+)
+
+
+def _family(kind: _Family, name: str, text: str, labels: list[str], rows: Iterable[tuple[list[str], float]]) -> Metric:
+    family = kind(f"stoker_{name}", text, labels=labels)
+    for values, value in rows:
+        family.add_metric(values, value)
+    return family

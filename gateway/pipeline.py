@@ -1,0 +1,94 @@
+"""A request's life. `serve` is the whole of it; everything else in the gateway is a step that it calls."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+from backends.interface import BackendError
+from gateway.accounts import Accounts
+from gateway.attempt import Attempt, failure_of
+from gateway.client import Client
+from gateway.config.model import KeyConfig
+from gateway.dialects.base import Dialect, Target
+from gateway.dialects.segments import SegmentMemo
+from gateway.exchange import Exchange, new_record
+from gateway.failover import note_failure
+from gateway.failures import Failure
+from gateway.limits import reserve
+from gateway.planner import Planner
+
+log = logging.getLogger(__name__)
+
+
+class Pipeline:
+    def __init__(self, planner: Planner, accounts: Accounts) -> None:
+        self.memo = SegmentMemo()
+        self._planner = planner
+        self._accounts = accounts
+
+    async def serve(self, client: Client, dialect: Dialect, key: KeyConfig | None) -> None:
+        """An admitted request: parse and fingerprint, find its shape, get an answer, relay it, settle."""
+        record, exchange = new_record(dialect.endpoint, key), None
+        client.reply_headers["x-stoker-request-id"] = record.id
+        try:
+            call = dialect.parse(await client.body(), self.memo)
+            exchange = self._planner.size_up(key, client.headers, call, record)
+            self._accounts.open(exchange)
+            client.reply_headers["x-stoker-shape"] = exchange.demand.shape
+            client.watch(call.stream)
+
+            answer = await self._answer(exchange, client)
+
+            client.reply_headers["x-stoker-backend"] = record.backend or ""
+            if call.stream:
+                await client.write(answer, last=True)
+            else:
+                client.reply_headers["x-stoker-cost-usd"] = f"{record.cost_usd:.12f}".rstrip("0").rstrip(".")
+                await client.answer(answer)
+            record.status = "ok"
+        except Failure as failure:
+            record.status, record.error = "failed", failure.kind
+            await client.refuse(failure, dialect)
+        except asyncio.CancelledError:
+            if not client.has_left:
+                raise
+        except Exception:  # a fault of ours must still end in an error and a record, never in a clean-looking stream
+            log.exception("Request %s hit a fault in Stoker", record.id)
+            record.status, record.error = "failed", "internal"
+            await client.refuse(Failure("internal", f"Stoker failed on request {record.id}; see its log."), dialect)
+        finally:
+            client.unwatch()
+            self._accounts.settle(record, exchange)
+
+    async def _answer(self, exchange: Exchange, client: Client) -> bytes:
+        """Try the best candidate, and rank again, until one answers or none is left."""
+        call = exchange.call
+        while True:
+            attempt = await self._choose(exchange)
+            try:
+                limit = await reserve(exchange, attempt, self._accounts.budgets, self._planner.router.estimates)
+                passage = call.dialect.passage(call, Target(attempt.backend.abilities, limit))
+                answer = await attempt.send(passage, call.stream, client, self._accounts.clock(attempt))
+                attempt.record.outcome = "ok"
+                return answer
+            except Failure as failure:
+                named = note_failure(exchange, attempt, failure)
+                if client.has_content or not failure.may_succeed_elsewhere:
+                    raise named from None
+            finally:
+                self._accounts.settle_attempt(exchange, attempt)
+
+    async def _choose(self, exchange: Exchange) -> Attempt:
+        """An engine tells what it can do only once it runs, so a choice that had to be started is made again."""
+        started: set[str] = set()
+        while True:
+            attempt = self._planner.next_attempt(exchange)
+            if attempt.backend.name in started or attempt.backend.status().state == "ready":
+                return attempt
+            started.add(attempt.backend.name)
+            try:
+                await attempt.backend.ready()
+            except BackendError as error:
+                note_failure(exchange, attempt, failure_of(error))
+                self._accounts.settle_attempt(exchange, attempt)

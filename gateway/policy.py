@@ -1,0 +1,92 @@
+"""A config made ready for serving: prices found, names resolved, defaults filled in."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from gateway.access import Access
+from gateway.config.model import BudgetConfig, Config, KeyConfig
+from gateway.config.prices import price_of
+from gateway.failures import Failure
+from gateway.ledger.budgets import Cap
+from routing.config import RouteConfig
+from routing.inputs import Profile
+
+DEFAULT_ROUTE = "auto"
+DEFAULT_BUDGET = BudgetConfig(usd=10, per="day")
+MAX_MODEL_NAME_CHARS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """What a model name stands for: a route, or a backend as a route of one."""
+
+    name: str
+    route: RouteConfig
+    profiles: tuple[Profile, ...]
+
+
+class Policy:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.access = Access(config.keys)
+        self.profiles = {
+            name: Profile(
+                name,
+                backend.engine,
+                backend.model or name,
+                backend.is_local,
+                price_of(backend),
+                backend.prior_acceptance,
+            )
+            for name, backend in config.backends.items()
+        }
+        routes: dict[str, RouteConfig] = {**config.routes} or {
+            DEFAULT_ROUTE: RouteConfig(backends=tuple(config.backends), aliases=("*",))
+        }
+        self.routes = {name: self._destination(name, route) for name, route in routes.items()}
+        self._names = self.routes | {
+            name: self._destination(name, RouteConfig(backends=(name,)))
+            for name in config.backends
+            if name not in routes
+        }
+        aliases = [(alias, self.routes[name]) for name, route in routes.items() for alias in route.aliases]
+        aliases.sort(key=lambda pair: "*" in pair[0])  # an exact alias beats a pattern, wherever it stands
+        self._aliases = [(re.compile(re.escape(alias).replace(r"\*", ".*"), re.S), to) for alias, to in aliases]
+
+        self.has_default_budget = config.budget is None and any(map(_mixes_local_and_paid, self.routes.values()))
+        overall = DEFAULT_BUDGET if self.has_default_budget else config.budget
+        self._overall = (Cap(None, overall.usd, overall.per),) if isinstance(overall, BudgetConfig) else ()
+
+    def destinations(self, key: KeyConfig | None) -> list[Destination]:
+        return [to for to in self._names.values() if key is None or key.routes is None or to.name in key.routes]
+
+    def resolve(self, model: str | None, key: KeyConfig | None) -> Destination:
+        name = (model or "")[:MAX_MODEL_NAME_CHARS]
+        found = self._names.get(name) or next((to for alias, to in self._aliases if alias.fullmatch(name)), None)
+        if found and (key is None or key.routes is None or found.name in key.routes):
+            return found
+        choices = ", ".join(destination.name for destination in self.destinations(key))
+        if found:
+            raise Failure("forbidden", f"This key may not use {found.name!r}. It may use: {choices}.")
+        if not model:
+            raise Failure("invalid_request", f"`model` is required. Use one of: {choices}.")
+        raise Failure("model_not_found", f"There is no model {name!r}. Use one of: {choices}.")
+
+    def caps(self, key: KeyConfig | None) -> tuple[Cap, ...]:
+        if key and key.budget:
+            return (Cap(key.name, key.budget.usd, key.budget.per), *self._overall)
+        return self._overall
+
+    def caps_seen_by(self, key: KeyConfig | None) -> list[Cap]:
+        keys = self.config.keys if key is None or key.admin else (key,)
+        return list(dict.fromkeys(cap for each in (None, *keys) for cap in self.caps(each)))
+
+    def _destination(self, name: str, route: RouteConfig) -> Destination:
+        return Destination(name, route, tuple(self.profiles[backend] for backend in route.backends))
+
+
+def _mixes_local_and_paid(destination: Destination) -> bool:
+    profiles = destination.profiles
+    return any(profile.local for profile in profiles) and any(profile.is_billed for profile in profiles)

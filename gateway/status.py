@@ -1,0 +1,70 @@
+"""How things stand right now. This is the JSON of `GET /stoker/status`."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from backends.interface import Backend, ReplicaStatus, State
+
+
+class BackendView(Struct):
+    name: str
+    engine: str
+    model: str | None
+    local: bool
+    state: State
+    is_up: bool
+    context: int | None
+    tools: bool | None
+    images: bool | None
+    in_flight: int
+    waiting: int
+    loads: int
+    restarts: int
+    replicas: tuple[ReplicaStatus, ...]
+    last_error: str | None
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, backend: Backend) -> BackendView:
+        config, abilities, status = backend.config, backend.abilities, backend.status()
+        return cls(
+            backend.name,
+            config.engine,
+            config.model or abilities.model,
+            config.is_local,
+            status.state,
+            status.state != "down" and any(not replica.unavailable_seconds for replica in status.replicas),
+            abilities.context,
+            abilities.tools,
+            abilities.images,
+            sum(replica.in_flight for replica in status.replicas),
+            status.waiting,
+            status.loads,
+            status.restarts,
+            status.replicas,
+            status.last_error,
+            abilities.notes,
+        )
+
+
+class BudgetView(Struct):
+    key: str | None
+    usd: float
+    per: str
+    spent_usd: float
+
+
+class LedgerView(Struct):
+    is_failing: bool
+    waiting_records: int
+    dropped_records: int
+
+
+class Overview(Struct):
+    backends: list[BackendView]
+    routes: dict[str, tuple[str, ...]]
+    budgets: list[BudgetView]
+    ledger: LedgerView
+    config_error: str | None
+    """Why the file as last saved is not the policy in force."""

@@ -1,0 +1,91 @@
+"""The running gateway's parts, put together, and their life from start through reloads to shutdown."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from backends.fleet import Fleet
+from gateway.access import Headers
+from gateway.accounts import Accounts
+from gateway.config.model import Config, KeyConfig
+from gateway.dialects.table import CHAT
+from gateway.exchange import new_record
+from gateway.explanation import Explanation
+from gateway.ledger.budgets import Budgets
+from gateway.ledger.database import Database, DatabaseError
+from gateway.ledger.journal import Journal
+from gateway.metrics import Metrics
+from gateway.pipeline import Pipeline
+from gateway.planner import Planner
+from gateway.policy import DEFAULT_BUDGET, Policy
+from gateway.status import BackendView, BudgetView, LedgerView, Overview
+
+log = logging.getLogger(__name__)
+
+
+class Stoker:
+    def __init__(self, config: Config, database: Database) -> None:
+        self.is_draining = False
+        self.config_error: str | None = None
+        self.fleet = Fleet(config.state_dir)
+        self.journal = Journal(database)
+        self.budgets = Budgets(database, self.journal)
+        self.metrics = Metrics(self.overview)
+        self.planner = Planner(Policy(config), self.fleet, self.budgets)
+        self.accounts = Accounts(self.planner, self.journal, self.budgets, self.metrics)
+        self.pipeline = Pipeline(self.planner, self.accounts)
+
+    @property
+    def policy(self) -> Policy:
+        return self.planner.policy
+
+    async def apply(self, policy: Policy) -> None:
+        await self.fleet.apply(policy.config.backends)
+        self.planner.policy = policy
+        if policy.has_default_budget:
+            log.info(
+                "Paid backends are capped at $%g a day, as no `budget` is set. Set your own, or `budget: none`.",
+                DEFAULT_BUDGET.usd,
+            )
+
+    def explain(self, body: bytes, headers: Headers, key: KeyConfig | None) -> Explanation:
+        call = CHAT.parse(body, self.pipeline.memo)
+        exchange = self.planner.size_up(key, headers, call, new_record(call.dialect.endpoint, key))
+        return Explanation.of(exchange, self.planner.decide(exchange))
+
+    def overview(self, key: KeyConfig | None = None) -> Overview:
+        policy, journal = self.policy, self.journal
+        return Overview(
+            [BackendView.of(backend) for backend in self.fleet.backends.values()],
+            {name: destination.route.backends for name, destination in policy.routes.items()},
+            [
+                BudgetView(cap.key, cap.usd, cap.per, cap.usd - (self.budgets.left_usd([cap]) or 0.0))
+                for cap in policy.caps_seen_by(key)
+            ],
+            LedgerView(journal.is_failing, journal.waiting_records, journal.dropped_records),
+            self.config_error if key is None or key.admin else None,
+        )
+
+
+@asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Stoker]:
+    """A started gateway. Engines load when they are asked for, or on `fleet.preload()`."""
+    database = Database(config)
+    stoker = Stoker(config, database)
+    chores = [asyncio.create_task(stoker.journal.run()), asyncio.create_task(stoker.budgets.run())]
+    try:
+        await stoker.budgets.refresh()
+        await stoker.apply(stoker.policy)
+        yield stoker
+    finally:
+        for chore in chores:
+            chore.cancel()
+        try:
+            await stoker.journal.flush()
+        except DatabaseError as error:
+            log.error("%d records are lost: %s", stoker.journal.waiting_records, error)
+        await stoker.fleet.close()
+        database.close()

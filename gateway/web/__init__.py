@@ -1,0 +1,1 @@
+"""HTTP: the front door, the endpoints beside inference, and the server that runs them."""

@@ -1,0 +1,89 @@
+"""Every endpoint that is not inference. The caller has been admitted."""
+
+from __future__ import annotations
+
+import msgspec
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
+
+from gateway.access import may_see
+from gateway.client import Client
+from gateway.dialects.models import listing, model_card
+from gateway.dialects.table import CHAT
+from gateway.failures import Failure
+from gateway.ledger.database import DatabaseError
+from gateway.stoker import Stoker
+
+
+def endpoints(stoker: Stoker) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+
+    @app.get("/health")
+    async def health() -> Response:
+        return _json({"status": "ok"})
+
+    @app.get("/ready")
+    async def ready() -> Response:
+        if stoker.is_draining:
+            raise Failure("unavailable", "Stoker is shutting down.")
+        return _json({"status": "ready"})
+
+    @app.get("/v1/models")
+    async def models(request: Request) -> Response:
+        destinations = stoker.policy.destinations(request.state.key)
+        return _json(listing([model_card(each.name, stoker.planner.context_of(each)) for each in destinations]))
+
+    @app.get("/v1/models/{name:path}")
+    async def model(request: Request, name: str) -> Response:
+        return _json(model_card(name, stoker.planner.context_of(stoker.policy.resolve(name, request.state.key))))
+
+    @app.post("/stoker/explain")
+    async def explain(request: Request) -> Response:
+        client = request.state.client
+        return _json(stoker.explain(await client.body(), client.headers, request.state.key))
+
+    @app.get("/stoker/requests/{request_id}")
+    async def record(request: Request, request_id: str) -> Response:
+        found = await stoker.journal.find(request_id) if request_id.isprintable() else None
+        if found is None or not may_see(request.state.key, found.key):
+            raise Failure("not_found", "There is no such request.")
+        return _json(found)
+
+    @app.get("/stoker/status")
+    async def status(request: Request) -> Response:
+        return _json(stoker.overview(request.state.key))
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(stoker.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.exception_handler(Failure)
+    @app.exception_handler(DatabaseError)
+    @app.exception_handler(HTTPException)
+    async def refuse(request: Request, error: Exception) -> Response:
+        return _Refusal(request.state.client, _as_failure(request, error))
+
+    return app
+
+
+class _Refusal(Response):
+    def __init__(self, client: Client, failure: Failure) -> None:
+        self._client, self._failure = client, failure
+
+    async def __call__(self, *_: object) -> None:
+        await self._client.refuse(self._failure, CHAT)
+
+
+def _as_failure(request: Request, error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if not isinstance(error, HTTPException):
+        return Failure("unavailable", str(error))
+    if error.status_code == 405:
+        return Failure("method_not_allowed", f"This endpoint does not take {request.method}.")
+    return Failure("not_found", "There is no such endpoint. An OpenAI client's base URL ends in /v1.")
+
+
+def _json(value: object) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json")

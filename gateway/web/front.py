@@ -1,0 +1,33 @@
+"""The front door: admits a request, then hands inference to the pipeline and the rest to FastAPI."""
+
+from __future__ import annotations
+
+from starlette.types import Receive, Scope, Send
+
+from gateway.client import Client
+from gateway.dialects.table import CHAT, DIALECTS
+from gateway.failures import Failure
+from gateway.stoker import Stoker
+from gateway.web.endpoints import endpoints
+
+OPEN_PATHS = ("/health", "/ready")
+
+
+class Front:
+    def __init__(self, stoker: Stoker) -> None:
+        self._stoker = stoker
+        self._endpoints = endpoints(stoker)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        method, path = scope["method"], scope["path"]
+        client, dialect = Client(dict(scope["headers"]), receive, send), DIALECTS.get(path)
+        try:
+            key = self._stoker.policy.access.admit(method, client.headers, needs_key=path not in OPEN_PATHS)
+            if dialect is None:
+                await self._endpoints({**scope, "state": {"key": key, "client": client}}, receive, send)
+            elif method == "POST":
+                await self._stoker.pipeline.serve(client, dialect, key)
+            else:
+                raise Failure("method_not_allowed", f"{path} takes POST.")
+        except Failure as failure:
+            await client.refuse(failure, dialect or CHAT)

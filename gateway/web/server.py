@@ -1,0 +1,152 @@
+"""The process: listening, reloading on a save or SIGHUP, and draining on SIGTERM."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+import socket
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+
+import uvicorn
+
+from gateway.config.errors import ConfigError
+from gateway.config.model import Config, ServerConfig
+from gateway.config.watch import changes
+from gateway.policy import Policy
+from gateway.stoker import Stoker, running
+from gateway.web.front import Front
+
+log = logging.getLogger(__name__)
+
+BACKLOG = 4096
+MAX_OPEN_FILES = 10_240
+IDLE_CONNECTION_SECONDS = 120
+"""Longer than clients keep theirs, so that it is they who close, and no request is sent into a closing connection."""
+
+
+class ListenError(Exception):
+    """The address cannot be listened on, or not safely."""
+
+
+class _Uvicorn(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are ours: the ledger and the engines must be closed after the server
+
+
+async def serve(path: Path | None, read: Callable[[], Config]) -> None:
+    """Serve until told to stop. `read` gives the config as it now stands at `path`."""
+    saves = changes(path) if path else None
+    config = read()
+    _allow_many_sockets()
+    with _listen(config.server) as listener:
+        async with running(config) as stoker:
+            server = http_server(stoker)
+            reloads = Reloads(stoker, read)
+            chores = [asyncio.create_task(reloads.run())]
+            if saves:
+                chores.append(asyncio.create_task(reloads.watch(saves)))
+
+            def stop() -> None:
+                server.force_exit = server.should_exit  # the second time, at once
+                server.should_exit = stoker.is_draining = True
+
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGHUP, reloads.request)
+            loop.add_signal_handler(signal.SIGTERM, stop)
+            loop.add_signal_handler(signal.SIGINT, stop)
+            log.info("Listening on %s/v1", url_of(config.server.host, listener.getsockname()[1]))
+            stoker.fleet.preload()
+            gc.freeze()  # what start-up made is never garbage, so collections need not walk it
+            try:
+                await server.serve([listener])
+            finally:
+                unfinished = [*chores, *server.server_state.tasks]
+                for task in unfinished:
+                    task.cancel()
+                await asyncio.wait(unfinished)  # each request settles as it ends
+
+
+class Reloads:
+    def __init__(self, stoker: Stoker, read: Callable[[], Config]) -> None:
+        self._stoker = stoker
+        self._read = read
+        self._first = stoker.policy.config
+        self._wanted = asyncio.Event()
+
+    def request(self) -> None:
+        self._wanted.set()
+
+    async def watch(self, saves: AsyncIterator[None]) -> None:
+        async for _ in saves:
+            self.request()
+
+    async def run(self) -> None:
+        while await self._wanted.wait():
+            self._wanted.clear()
+            try:
+                await self._reload()
+                self._stoker.config_error = None
+            except (ConfigError, ListenError) as error:
+                self._stoker.config_error = str(error)
+                log.error("The config was not reloaded; the old one stays in force.\n%s", error)
+            except Exception:  # whatever one edit does, the next must still be heard
+                self._stoker.config_error = "The reload failed; see the log."
+                log.exception("The config was not reloaded; the old one stays in force.")
+
+    async def _reload(self) -> None:
+        config, first = await asyncio.to_thread(self._read), self._first
+        if config.server.host != first.server.host and first.keys and not config.keys:
+            raise ListenError(f"Stoker still listens on {first.server.host}: restart it to drop the keys.")
+        await self._stoker.apply(await asyncio.to_thread(Policy, config))
+        self._stoker.fleet.preload()
+        log.info("Config reloaded.")
+        if waiting := [
+            name for name in ("server", "state_dir", "database") if getattr(config, name) != getattr(first, name)
+        ]:
+            log.warning("A change to %s takes effect at the next start.", " and ".join(waiting))
+
+
+def url_of(host: str, port: int) -> str:
+    """Where a client on this machine finds a server that listens there."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _listen(server: ServerConfig) -> socket.socket:
+    family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
+    try:
+        return socket.create_server((server.host, server.port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        raise ListenError(f"Cannot listen on {server.host}:{server.port}: {error.strerror}. Try --port.") from None
+
+
+def _allow_many_sockets() -> None:
+    """A stream takes two, and the usual soft limit is 1,024 or less."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(MAX_OPEN_FILES, hard)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+def http_server(stoker: Stoker) -> uvicorn.Server:
+    settings = uvicorn.Config(
+        Front(stoker),
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=IDLE_CONNECTION_SECONDS,
+        timeout_graceful_shutdown=max(round(stoker.policy.config.server.drain), 1),
+    )
+    return _Uvicorn(settings)

@@ -1,0 +1,58 @@
+"""What one attempt on a backend is expected to cost, in dollars and seconds."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from routing.config import RouteConfig
+from routing.decision import Candidate
+from routing.inputs import Demand, Offer, Profile
+from routing.price import Usage
+from routing.shape import Shape
+from routing.speed import Mean, Speeds, Timing
+
+ASSUMED_OUTPUT_TOKENS = 256
+POOLED_WEIGHT = 5
+"""A backend's own answer lengths count once there are a few; until then it is taken to write like the others."""
+
+
+class Estimates:
+    def __init__(self) -> None:
+        self._speeds = Speeds()
+        self._pooled_lengths: defaultdict[Shape, Mean] = defaultdict(Mean)
+        self._own_lengths: defaultdict[tuple[tuple[str, str], Shape], Mean] = defaultdict(Mean)
+
+    def candidate(self, route: RouteConfig, demand: Demand, offer: Offer) -> Candidate:
+        profile = offer.profile
+        speed = self._speeds.of(profile, demand.shape)
+        output = self.output_tokens(profile, demand)
+        prefill, decode = speed.prefill(offer.prompt_tokens), speed.decode(output)
+        delay = offer.load_seconds + offer.queue_depth * (prefill + decode)
+        engine_seconds = offer.load_seconds + (prefill + decode) * speed.share
+        cost = profile.price.cost_usd(Usage(offer.prompt_tokens, output), engine_seconds)
+        seconds = delay + prefill + decode
+        return Candidate(
+            backend=profile.name,
+            local=profile.local,
+            prompt_tokens=offer.prompt_tokens,
+            output_tokens=output,
+            cost_usd=cost + seconds * route.wait_cost_per_hour / 3600,
+            guessed_usd=cost if profile.price.is_guessed else 0.0,
+            first_token_seconds=delay + prefill,
+            seconds=seconds,
+            measured=speed.measured_at is not None,
+        )
+
+    def add(self, profile: Profile, demand: Demand, timing: Timing, now: float) -> None:
+        self._speeds.add(profile, demand.shape, timing, now)
+        length = timing.output_tokens / demand.choices
+        self._pooled_lengths[demand.shape].add(length)
+        self._own_lengths[profile.identity, demand.shape].add(length)
+
+    def output_tokens(self, profile: Profile, demand: Demand, assumed: int = ASSUMED_OUTPUT_TOKENS) -> int:
+        if demand.service != "chat":
+            return 0
+        pooled, own = self._pooled_lengths[demand.shape], self._own_lengths[profile.identity, demand.shape]
+        usual = pooled.value if pooled.count else assumed
+        length = (own.value * own.count + usual * POOLED_WEIGHT) / (own.count + POOLED_WEIGHT)
+        return round(length if demand.max_tokens is None else min(length, demand.max_tokens)) * demand.choices

@@ -1,0 +1,69 @@
+"""What a decision is made from: one request's demand, and each backend's offer. Neither holds any text."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from routing.decision import Objection
+from routing.price import Price
+from routing.shape import Shape
+
+Service = Literal["chat", "embedding", "rerank"]
+
+
+class Demand(Struct, frozen=True, omit_defaults=True, gc=False):
+    route: str
+    shape: Shape
+    prompt_tokens: int
+    service: Service = "chat"
+    task: str | None = None
+    key: str | None = None
+    tools: bool = False
+    images: bool = False
+    max_tokens: int | None = None
+    choices: int = 1
+    stream: bool = False
+    local_only: bool = False
+    is_conversation: bool = False
+
+
+class Profile(Struct, frozen=True):
+    """What the config says of a backend."""
+
+    name: str
+    engine: str
+    model: str
+    local: bool
+    price: Price
+    prior_acceptance: float = 0.8
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """What evidence is filed under, so that a new model behind an old name starts afresh."""
+        return self.name, self.model
+
+    @property
+    def is_billed(self) -> bool:
+        return bool(self.price.tiers) and not self.local
+
+
+class Offer(Struct, frozen=True):
+    """A backend as it stands now, for one request. `None` means not known, and rules nothing out."""
+
+    profile: Profile
+    prompt_tokens: int
+    """As this backend is expected to count them."""
+    serves: Service | None = None
+    context: int | None = None
+    tools: bool | None = None
+    images: bool | None = None
+    load_seconds: float = 0.0
+    queue_depth: float = 0.0
+    """Requests that would have to finish first, for each slot."""
+    unavailable_seconds: float = 0.0
+    rate_limited: bool = False
+    budget_left_usd: float | None = None
+    objection: Objection | None = None
+    """What only the gateway can know against it: that it lacks the API, or was tried already."""

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.dialects.body import check_depth
+from gateway.dialects.sse import EventSplitter, data_of, frame
+from gateway.dialects.upstream_errors import failure_from
+from gateway.failures import Failure
+from tests.support.properties import in_pieces, seeded
+
+TRICKY = st.text('[]{}"\\ a\n', max_size=8)
+DOCUMENTS = st.recursive(TRICKY, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TRICKY, inner, max_size=3))
+
+
+def depth_of(value):
+    inner = value.values() if isinstance(value, dict) else value
+    return 0 if isinstance(value, str) else 1 + max(map(depth_of, inner), default=0)
+
+
+@seeded
+@given(DOCUMENTS)
+def test_depth_is_measured_exactly_whatever_the_strings_hold(value):
+    document = json.dumps([[value]]).encode()
+    check_depth(document, depth_of(value) + 2)
+    with pytest.raises(Failure):
+        check_depth(document, depth_of(value) + 1)
+
+
+@seeded
+@given(
+    st.lists(st.from_regex(rb"[a-c:]{1,5}(\n[a-c:]{1,5})?", fullmatch=True), max_size=5),
+    st.sampled_from([b"\n", b"\r\n", b"\r"]),
+    st.lists(st.integers(0, 500), max_size=30),
+)
+def test_events_do_not_depend_on_line_ends_or_where_chunks_break(payloads, newline, cuts):
+    stream = b"".join(b": comment\n\nid: 7\n" + frame(data, "name") for data in payloads).replace(b"\n", newline)
+    splitter = EventSplitter()
+    events = [event for piece in in_pieces(stream, cuts) for event in splitter.feed(piece)]
+    assert [data for event in events if (data := data_of(event))] == payloads
+
+
+@seeded
+@given(st.sampled_from([None, 400, 500]), DOCUMENTS.map(lambda e: json.dumps({"error": e}).encode()) | st.binary())
+def test_any_error_body_becomes_a_failure(status, body):
+    assert failure_from(status, body).status >= 400

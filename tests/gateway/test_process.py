@@ -1,0 +1,58 @@
+"""The `stoker` command as a process: reloads, signals, and what it leaves on disk."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.gateways import Gateway, in_order, local, paid, until
+from tests.support.upstreams import Turn
+
+
+def test_a_reload_takes_effect_drops_no_request_and_survives_a_bad_edit(launch, engine, second_engine):
+    gate = threading.Event()
+    engine.script(Turn("Still here.", gate=gate))
+    gateway = launch(backends={"old": local(engine)})
+    with ThreadPoolExecutor() as pool:
+        under_way = pool.submit(gateway.chat)
+        until(lambda: engine.requests)
+        gateway.save({"backends": {"new": local(second_engine)}})
+        until(lambda: gateway.status()["routes"] == {"auto": ["new"]})
+        gate.set()
+        assert b"Still here." in under_way.result().body
+
+    gateway.save({"backends": {"new": local(second_engine, contxt=5)}})
+    assert "Did you mean `context`?" in until(lambda: gateway.status()["config_error"])
+    assert gateway.chat().backend == "new"
+
+    refusals = gateway.log.count("not reloaded")
+    gateway.process.send_signal(signal.SIGHUP)
+    until(lambda: gateway.log.count("not reloaded") > refusals)
+
+
+def test_sigterm_drains_and_no_text_or_secret_is_left_behind(launch, start, engine, openai_api, tmp_path):
+    gate = threading.Event()
+    engine.script(Turn(status=500, error="choked on zebra-prompt"))
+    openai_api.script(Turn("zebra-answer", gate=gate))
+    config = {"backends": {"small": local(engine), "big": paid(openai_api)}, "routes": in_order("small", "big")}
+    gateway = launch(**config)
+    with ThreadPoolExecutor() as pool:
+        under_way = pool.submit(gateway.chat, [{"role": "user", "content": "zebra-prompt"}], stream=True)
+        until(lambda: openai_api.requests)
+        gateway.process.terminate()
+        gate.set()
+        reply = under_way.result()
+
+    assert (b"zebra-answer" in reply.body, gateway.process.wait(20)) == (True, 0)
+    assert "$10 a day" in gateway.log
+    left = gateway.log.encode() + b"".join(path.read_bytes() for path in (tmp_path / "state").iterdir())
+    assert (reply.id.encode() in left, b"zebra" in left, b"sk-up" in left) == (True, False, False)
+    assert start(**config).record(reply.id)["status"] == "ok"
+
+
+def test_check_says_what_a_config_sets_up_or_where_it_is_wrong(tmp_path, engine):
+    gateway = Gateway(tmp_path, {"backends": {"small": local(engine)}})
+    good = gateway.command("check")
+    gateway.save({"backends": {"small": local(engine)}, "routes": in_order("smal")})
+    bad = gateway.command("check")
+    assert (good.returncode, "route auto: small" in good.stdout) == (0, True)
+    assert (bad.returncode, "stoker.yaml:11:" in bad.stderr, "Did you mean `small`?" in bad.stderr) == (1, True, True)

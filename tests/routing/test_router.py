@@ -1,0 +1,86 @@
+import pytest
+
+from cache.prompt import Prompt, Segment
+from routing.config import RouteConfig
+from routing.inputs import Demand, Offer, Profile
+from routing.price import Price, Rates
+from routing.router import Router
+from routing.shape import Shapes
+
+
+def engine(name, kind="llama.cpp", per_hour=None, prior=0.8, **facts):
+    return Offer(Profile(name, kind, name, True, Price(per_hour=per_hour), prior), 1000, **facts)
+
+
+def cloud(name, usd, prior=0.8, **facts):
+    return Offer(Profile(name, "cloud", name, False, Price((Rates(*[usd] * 5),)), prior), 1000, **facts)
+
+
+def order(*offers, shape="chat", task=None, **settings):
+    route = RouteConfig(backends=[offer.profile.name for offer in offers], **settings)
+    decision = Router().decide(route, Demand("auto", shape, 1000, task=task), offers)
+    return [candidate.backend for candidate in decision.candidates]
+
+
+@pytest.mark.parametrize(("shape", "first"), [("chat", "llama"), ("agent", "sglang"), ("batch", "sglang")])
+def test_before_any_measurement_each_engine_gets_the_shapes_it_is_made_for(shape, first):
+    assert order(engine("sglang", "sglang"), engine("llama"), shape=shape)[0] == first
+
+
+def test_the_default_hourly_price_never_sends_a_request_away_but_the_users_own_does():
+    assert order(cloud("tiny", 0.001), engine("laptop"))[0] == "laptop"
+    assert order(cloud("tiny", 0.001), engine("laptop", per_hour=0.05))[0] == "tiny"
+    assert order(cloud("tiny", 0.001), engine("laptop"), wait_cost_per_hour=1)[0] == "tiny"
+
+
+def test_a_cheap_model_that_is_mostly_wrong_loses_to_a_dear_one():
+    assert order(cloud("poor", 0.01, prior=0.3), cloud("good", 10, prior=0.9)) == ["good", "poor"]
+    assert order(cloud("poor", 0.01, prior=0.3), cloud("good", 10, prior=0.9), rejection_cost=0) == ["poor", "good"]
+
+
+def test_loading_is_in_the_price_and_in_the_first_token():
+    assert order(engine("cold", load_seconds=60), engine("warm"))[0] == "warm"
+    assert order(engine("cold", load_seconds=60), cloud("big", 3), max_first_token=30) == ["big", "cold"]
+
+
+def test_the_first_use_rule_narrows_and_any_local_only_rule_binds():
+    rules = [
+        {"when": {"shape": ["agent", "batch"]}, "use": ["big", "b"]},
+        {"when": {"min_prompt_tokens": 1000}, "use": ["a"]},
+        {"when": {"task": "private"}, "local_only": True},
+    ]
+    offers = engine("a"), engine("b"), cloud("big", 3)
+    assert order(*offers, rules=rules, strategy="ordered", shape="agent") == ["big", "b"]
+    assert order(*offers, rules=rules, strategy="ordered", shape="agent", task="private") == ["b"]
+    assert order(*offers, rules=rules) == ["a"]
+
+
+def prompt(*parts):
+    return Prompt.of(
+        [Segment(role, digest=index, size=4 * tokens, lead=1) for index, (role, tokens) in enumerate(parts)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("parts", "shape"),
+    [
+        ([("user", 50)], "chat"),
+        ([("user", 50), ("assistant", 50), ("user", 10)], "chat"),
+        ([("tools", 50), ("user", 10)], "agent"),
+        ([("system", 2000), ("user", 10)], "agent"),
+        ([("user", 2000), ("assistant", 50), ("user", 10)], "agent"),
+        ([("user", 20_000)], "long_context"),
+    ],
+)
+def test_shapes(parts, shape):
+    assert Shapes().of(prompt(*parts), now=0) == shape
+
+
+def test_a_batch_is_concurrent_requests_on_one_prefix_and_then_it_ends():
+    shapes, question = Shapes(), prompt(("system", 100), ("user", 10))
+    for _ in range(10):
+        shapes.leave(shapes.enter(question, now=0))
+    assert shapes.of(question, now=0) == "chat"
+    for opening in [shapes.enter(question, now=0) for _ in range(4)]:
+        shapes.leave(opening)
+    assert [shapes.of(question, now) for now in (1, 60)] == ["batch", "chat"]
