@@ -19,6 +19,7 @@ POOLED_WEIGHT = 5
 class Estimates:
     def __init__(self) -> None:
         self._speeds = Speeds()
+        self._any_length = Mean()
         self._pooled_lengths: defaultdict[Shape, Mean] = defaultdict(Mean)
         self._own_lengths: defaultdict[tuple[tuple[str, str], Shape], Mean] = defaultdict(Mean)
 
@@ -46,6 +47,8 @@ class Estimates:
     def add(self, profile: Profile, demand: Demand, timing: Timing, now: float) -> None:
         self._speeds.add(profile, demand.shape, timing, now)
         length = timing.output_tokens / demand.choices
+        if demand.service == "chat":
+            self._any_length.add(length)
         self._pooled_lengths[demand.shape].add(length)
         self._own_lengths[profile.identity, demand.shape].add(length)
 
@@ -53,6 +56,6 @@ class Estimates:
         if demand.service != "chat":
             return 0
         pooled, own = self._pooled_lengths[demand.shape], self._own_lengths[profile.identity, demand.shape]
-        usual = pooled.value if pooled.count else assumed
+        usual = next((mean.value for mean in (pooled, self._any_length) if mean.count), assumed)
         length = (own.value * own.count + usual * POOLED_WEIGHT) / (own.count + POOLED_WEIGHT)
         return round(length if demand.max_tokens is None else min(length, demand.max_tokens)) * demand.choices

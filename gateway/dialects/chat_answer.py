@@ -64,6 +64,7 @@ class Chunk(Struct, gc=False):
     error: Any = None
     timings: Timings | None = None
     sglext: SGLangExtras | None = None
+    metadata: dict[str, Any] | None = None
 
 
 _CHUNK = msgspec.json.Decoder(Chunk)
@@ -83,6 +84,8 @@ class ChatReader(Reader):
         if not chunk.choices:
             raise Failure("upstream_error", "its answer has no choices")
         self.began = self.finished = True
+        if chunk.metadata and not all(isinstance(value, str) for value in chunk.metadata.values()):
+            body = edited(body, metadata=None)  # SGLang's own use of the field breaks OpenAI's schema
         return edited(body, sglext=None) if chunk.sglext and self._hides_extras else body
 
     def _event(self, data: bytes) -> bytes:
