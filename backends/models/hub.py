@@ -68,7 +68,7 @@ class Repository:
 
 def look_up(name: str) -> Repository:
     with _explained(f"look up {name}"):
-        info = hf.model_info(name, timeout=_LISTING_TIMEOUT_S)
+        info = hf.HfApi().model_info(name, timeout=_LISTING_TIMEOUT_S)
     return Repository(name, info.sha or "main", tuple(file.rfilename for file in info.siblings or ()))
 
 
