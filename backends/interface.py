@@ -41,6 +41,8 @@ class Abilities:
     max_output: int | None = None
     tools: bool | None = None
     images: bool | None = None
+    needs_strict_roles: bool = False
+    """Its chat template refuses, drops or moves a late system message, or demands alternating roles."""
     slots: int | None = None
     """Requests that one replica works on at once."""
     native: frozenset[Endpoint] = frozenset()

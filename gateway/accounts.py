@@ -42,6 +42,8 @@ class Accounts:
             self.budgets.settle(record.key or "", attempt.hold, made.cost_usd)
         if made.outcome == "ok":
             attempt.backend.succeeded(made.replica)
+            if "fold_roles" in attempt.remedies:
+                self._planner.strict_templates.add(attempt.profile.identity)
         elif made.outcome == "failed":
             log.warning("Request %s failed on %s: %s", record.id, made.backend, made.error)
         if attempt.timing:

@@ -13,7 +13,7 @@ from cache.prompt import BYTES_PER_TOKEN
 from gateway.client import Client
 from gateway.dialects.base import Passage
 from gateway.dialects.upstream_errors import failure_from
-from gateway.failures import Failure, Kind
+from gateway.failures import Failure, Kind, Remedy
 from gateway.ledger.budgets import Hold
 from gateway.ledger.record import AttemptRecord
 from routing.decision import Candidate
@@ -39,6 +39,7 @@ class Attempt:
         self.profile = profile
         self.candidate = candidate
         self.record = AttemptRecord(profile.name, profile.model, profile.local, replica, reason)
+        self.remedies: frozenset[Remedy] = frozenset()
         self.hold: Hold | None = None
         self.passage: Passage | None = None
         self.timing: Timing | None = None
@@ -99,7 +100,7 @@ class Attempt:
             unsent += reader.feed(chunk)
             if reader.failure:
                 if client.has_content and unsent:
-                    await client.write(unsent)
+                    await client.write(unsent, reader)
                 self._may_be_billed = reader.began or reader.usage.prompt_tokens is not None
                 raise reader.failure
             if reader.began and self.record.first_token_seconds is None:
@@ -108,7 +109,7 @@ class Attempt:
             if reader.began and unsent and not reader.ended:
                 if not client.has_content:
                     client.reply_headers["x-stoker-backend"] = self.profile.name
-                await client.write(unsent)
+                await client.write(unsent, reader)
                 unsent = b""
         if reader.ended:
             with suppress(TimeoutError, BackendError):

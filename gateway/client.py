@@ -11,7 +11,7 @@ from starlette.types import Receive, Send
 from gateway.access import Headers
 from gateway.dialects.base import Dialect
 from gateway.dialects.body import MAX_BODY_BYTES
-from gateway.dialects.sse import KEEP_ALIVE
+from gateway.dialects.reader import Reader
 from gateway.failures import Failure
 
 QUIET_SECONDS = 10.0
@@ -24,12 +24,12 @@ _STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cach
 
 
 class Client:
-    def __init__(self, headers: Headers, receive: Receive, send: Send) -> None:
+    def __init__(self, headers: Headers, dialect: Dialect, receive: Receive, send: Send) -> None:
         self.headers = headers
         self.reply_headers: dict[str, str] = {}
         self.has_left = False
-        self.has_content = False
-        """Part of an answer has gone out, so no other backend can take over."""
+        self._dialect = dialect
+        self._source: Reader | None = None
         self._receive, self._send = receive, send
         self._is_open = False
         self._writes = 0
@@ -37,6 +37,11 @@ class Client:
         self._watcher: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._keep_alive: asyncio.Task[None] | None = None
+
+    @property
+    def has_content(self) -> bool:
+        """Part of an answer has gone out, so no other backend can take over."""
+        return self._source is not None
 
     async def body(self) -> bytes:
         declared = int(self.headers.get(b"content-length", 0))
@@ -69,18 +74,22 @@ class Client:
             if pending:
                 pending.cancel()
 
-    async def write(self, events: bytes, last: bool = False) -> None:
-        self.has_content = True
-        await self._write(events, last)
+    async def write(self, events: bytes, source: Reader) -> None:
+        self._source = source
+        await self._write(events)
+
+    async def end_stream(self, events: bytes) -> None:
+        await self._write(events, last=True)
 
     async def answer(self, body: bytes, status: int = 200) -> None:
         await self._start(status, [*_JSON, (b"content-length", b"%d" % len(body))])
         await self._send({"type": "http.response.body", "body": body})
 
-    async def refuse(self, failure: Failure, dialect: Dialect) -> None:
+    async def refuse(self, failure: Failure) -> None:
         """The one place where a failure becomes HTTP."""
-        if self._is_open:
-            return await self._write(dialect.error_event(failure), last=True)
+        dialect, is_stream = self._dialect, self._timer is not None
+        if self._is_open or (is_stream and dialect.fails_in_stream(failure, self.headers)):
+            return await self.end_stream(dialect.error_event(failure, self._source))
         if failure.retry_after_seconds is not None:
             self.reply_headers["retry-after"] = str(math.ceil(failure.retry_after_seconds))
         if failure.kind == "budget_spent":
@@ -116,6 +125,6 @@ class Client:
         if blocked_seconds >= STALL_SECONDS:
             return self._leave(task)
         if is_quiet and not self._is_writing:
-            self._keep_alive = loop.create_task(self._write(KEEP_ALIVE))
+            self._keep_alive = loop.create_task(self._write(self._dialect.keep_alive))
         self._timer = loop.call_later(QUIET_SECONDS / 2, self._tick, task, self._writes, blocked_seconds)
         return None

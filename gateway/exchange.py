@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from gateway.access import Headers
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Call
-from gateway.failures import Failure
+from gateway.failures import Failure, Remedy
 from gateway.ledger.record import Record
 from gateway.policy import Destination, Policy
 from routing.decision import Objection
@@ -34,6 +34,7 @@ class Exchange:
     ruled_out: dict[str, Objection] = field(default_factory=dict)
     failed_replicas: set[tuple[str, int]] = field(default_factory=set)
     failures: list[Failure] = field(default_factory=list)
+    remedies: dict[str, frozenset[Remedy]] = field(default_factory=dict)
     exact_room_tokens: dict[str, int] = field(default_factory=dict)
     """Room for the answer, by backend, where an overflow error gave the exact counts."""
 

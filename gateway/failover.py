@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from gateway.attempt import Attempt
 from gateway.exchange import Exchange
-from gateway.failures import Failure, Overflow
+from gateway.failures import Failure, Overflow, Unsuited
 from routing.decision import Decision
 from routing.inputs import Offer
 
+_LASTING = ("context_overflow", "budget_spent", "invalid_request")
 
-def note_failure(exchange: Exchange, attempt: Attempt, failure: Failure) -> Failure:
-    """Rule out what would fail again. Returns the failure as the client should hear it."""
+
+def note_failure(exchange: Exchange, attempt: Attempt, failure: Failure) -> bool:
+    """Rule out what would fail again, and say whether another attempt could do better."""
     backend, replica, name = attempt.backend, attempt.record.replica, attempt.profile.name
     attempt.record.outcome, attempt.record.error = "failed", failure.kind
     exchange.failures.append(failure)
@@ -20,7 +22,13 @@ def note_failure(exchange: Exchange, attempt: Attempt, failure: Failure) -> Fail
             exchange.exact_room_tokens[name] = failure.room_tokens  # the prompt fits: it was the room asked for
         else:
             exchange.ruled_out[name] = ("context", "the prompt exceeds its context")
-        return failure
+        return True
+    if secret := backend.config.api_key:
+        failure.message = failure.message.replace(secret.get_secret_value(), "…")
+    failure.message = f"{name}: {failure.message}"
+    if isinstance(failure, Unsuited) and failure.remedy not in attempt.remedies:
+        exchange.remedies[name] = attempt.remedies | {failure.remedy}
+        return True
 
     if failure.kind == "budget_spent":
         exchange.ruled_out[name] = ("budget", failure.message)
@@ -31,16 +39,13 @@ def note_failure(exchange: Exchange, attempt: Attempt, failure: Failure) -> Fail
     replicas = range(len(backend.status().replicas))
     if failure.kind == "overloaded" or all((name, index) in exchange.failed_replicas for index in replicas):
         exchange.ruled_out.setdefault(name, ("tried", failure.kind.replace("_", " ")))
-    if secret := backend.config.api_key:
-        failure.message = failure.message.replace(secret.get_secret_value(), "…")
-    failure.message = f"{name}: {failure.message}"
-    return failure
+    return failure.kind != "invalid_request"
 
 
 def refusal(exchange: Exchange, decision: Decision, offers: list[Offer]) -> Failure:
     """Why nothing is left, as the failure that the client can best act on."""
     by_name = {offer.profile.name: offer for offer in offers}
-    transient = [each for each in exchange.failures if each.kind not in ("context_overflow", "budget_spent")]
+    transient = [each for each in exchange.failures if each.kind not in _LASTING]
     reasons = [each.message for each in transient]
     reasons += [f"{each.backend}: {each.reason}" for each in decision.excluded if each.ground != "tried"]
     message = f"No backend of {exchange.destination.name!r} can serve this request. {'; '.join(reasons)}"

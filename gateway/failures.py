@@ -58,10 +58,6 @@ class Failure(Exception):
     def is_backends_fault(self) -> bool:
         return self.kind in ("rate_limited", "upstream_error", "unavailable", "timeout")
 
-    @property
-    def may_succeed_elsewhere(self) -> bool:
-        return self.kind != "invalid_request"
-
 
 class Overflow(Failure):
     """The prompt, or the prompt and the room asked for its answer, does not fit."""
@@ -75,3 +71,14 @@ class Overflow(Failure):
     def room_tokens(self) -> int:
         """What is left for an answer, when the upstream gave its exact counts."""
         return self.context - self.prompt_tokens if self.context and self.prompt_tokens else 0
+
+
+Remedy = Literal["fold_roles", "drop_thinking"]
+
+
+class Unsuited(Failure):
+    """The backend refuses the form of the history, and would take it after a remedy."""
+
+    def __init__(self, remedy: Remedy, message: str) -> None:
+        super().__init__("invalid_request", message)
+        self.remedy = remedy

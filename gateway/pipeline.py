@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from urllib.parse import quote
 
 from backends.interface import BackendError
 from gateway.accounts import Accounts
 from gateway.attempt import Attempt, failure_of
 from gateway.client import Client
 from gateway.config.model import KeyConfig
-from gateway.dialects.base import Dialect, Target
+from gateway.dialects.base import Dialect, Passage, Target
 from gateway.dialects.segments import SegmentMemo
 from gateway.exchange import Exchange, new_record
 from gateway.failover import note_failure
@@ -42,21 +43,21 @@ class Pipeline:
 
             client.reply_headers["x-stoker-backend"] = record.backend or ""
             if call.stream:
-                await client.write(answer, last=True)
+                await client.end_stream(answer)
             else:
                 client.reply_headers["x-stoker-cost-usd"] = f"{record.cost_usd:.12f}".rstrip("0").rstrip(".")
                 await client.answer(answer)
             record.status = "ok"
         except Failure as failure:
             record.status, record.error = "failed", failure.kind
-            await client.refuse(failure, dialect)
+            await client.refuse(failure)
         except asyncio.CancelledError:
             if not client.has_left:
                 raise
         except Exception:  # a fault of ours must still end in an error and a record, never in a clean-looking stream
             log.exception("Request %s hit a fault in Stoker", record.id)
             record.status, record.error = "failed", "internal"
-            await client.refuse(Failure("internal", f"Stoker failed on request {record.id}; see its log."), dialect)
+            await client.refuse(Failure("internal", f"Stoker failed on request {record.id}; see its log."))
         finally:
             client.unwatch()
             self._accounts.settle(record, exchange)
@@ -68,14 +69,15 @@ class Pipeline:
             attempt = await self._choose(exchange)
             try:
                 limit = await reserve(exchange, attempt, self._accounts.budgets, self._planner.router.estimates)
-                passage = call.dialect.passage(call, Target(attempt.backend.abilities, limit))
+                target = Target(attempt.backend.abilities, limit, attempt.remedies, client.headers)
+                passage = call.dialect.passage(call, target)
+                _name_left_out(passage, exchange, client)
                 answer = await attempt.send(passage, call.stream, client, self._accounts.clock(attempt))
                 attempt.record.outcome = "ok"
                 return answer
             except Failure as failure:
-                named = note_failure(exchange, attempt, failure)
-                if client.has_content or not failure.may_succeed_elsewhere:
-                    raise named from None
+                if not note_failure(exchange, attempt, failure) or client.has_content:
+                    raise
             finally:
                 self._accounts.settle_attempt(exchange, attempt)
 
@@ -92,3 +94,10 @@ class Pipeline:
             except BackendError as error:
                 note_failure(exchange, attempt, failure_of(error))
                 self._accounts.settle_attempt(exchange, attempt)
+
+
+def _name_left_out(passage: Passage, exchange: Exchange, client: Client) -> None:
+    exchange.record.left_out = names = tuple(quote(name[:64]) for name in passage.left_out[:32])
+    client.reply_headers.pop("x-stoker-left-out", None)
+    if names:
+        client.reply_headers["x-stoker-left-out"] = ", ".join(names)

@@ -26,6 +26,8 @@ class Planner:
         self.policy = policy
         self.router = Router()
         self.shapes = Shapes()
+        self.strict_templates: set[tuple[str, str]] = set()
+        """Backends that refused a history's roles, and then took it folded."""
         self._fleet = fleet
         self._budgets = budgets
 
@@ -79,7 +81,11 @@ class Planner:
             reason = f"{last.backend} {last.outcome} ({last.error}), and {reason}"
         elif not candidate.local and decision.excluded:
             reason += "".join(f"; not {each.backend}: {each.reason}" for each in decision.excluded)
-        return Attempt(backend, exchange.policy.profiles[backend.name], candidate, replica, reason)
+        attempt = Attempt(backend, exchange.policy.profiles[backend.name], candidate, replica, reason)
+        attempt.remedies = exchange.remedies.get(backend.name, frozenset())
+        if backend.abilities.needs_strict_roles or attempt.profile.identity in self.strict_templates:
+            attempt.remedies |= {"fold_roles"}
+        return attempt
 
     def context_of(self, destination: Destination) -> int | None:
         """The longest prompt that a route takes, as far as its backends have told."""

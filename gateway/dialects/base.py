@@ -14,7 +14,7 @@ from cache.prompt import Prompt
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.reader import Reader
 from gateway.dialects.segments import SegmentMemo
-from gateway.failures import Failure
+from gateway.failures import Failure, Remedy
 
 
 class Call(Struct, frozen=True):
@@ -38,6 +38,9 @@ class Target(Struct, frozen=True):
     abilities: Abilities
     max_tokens: int | None = None
     """A limit to put in place of the client's."""
+    remedies: frozenset[Remedy] = frozenset()
+    client_headers: Mapping[bytes, bytes] = {}
+    """For a dialect to pick its own from. The rest, credentials above all, never go upstream."""
 
 
 class Passage(Struct, frozen=True):
@@ -47,11 +50,14 @@ class Passage(Struct, frozen=True):
     body: bytes
     reader: Reader
     headers: Mapping[str, str] = {}
+    left_out: tuple[str, ...] = ()
+    """What the request offered that this backend cannot have, such as a hosted tool."""
 
 
 class Dialect(ABC):
     endpoint: ClassVar[Endpoint]
     service: ClassVar[Service] = "chat"
+    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
     @abstractmethod
     def parse(self, body: bytes, memo: SegmentMemo) -> Call: ...
@@ -63,8 +69,12 @@ class Dialect(ABC):
     def error_body(self, failure: Failure) -> Json: ...
 
     @abstractmethod
-    def error_event(self, failure: Failure) -> bytes:
-        """The end of a stream that failed, in the form that makes this dialect's clients raise."""
+    def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
+        """The end of a failed stream, in the form that makes clients raise. `reader` made what has gone out, if any."""
+
+    def fails_in_stream(self, failure: Failure, client_headers: Mapping[bytes, bytes]) -> bool:
+        """Whether this client acts on this failure only if it comes as an event, rather than as a status."""
+        return False
 
     def obstacle(self, call: Call, abilities: Abilities) -> str | None:
         """Why this call cannot be put to such a backend, if it cannot."""

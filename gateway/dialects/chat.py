@@ -14,6 +14,7 @@ from gateway.dialects.base import Call, Passage, Target
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat_answer import ChatReader
 from gateway.dialects.openai import Count, OpenAIDialect
+from gateway.dialects.roles import folded
 from gateway.dialects.segments import SegmentMemo, segment
 from gateway.failures import Failure
 
@@ -102,6 +103,8 @@ def outgoing(fields: Fields | Json, stream: bool, target: Target) -> bytes:
     body: dict[str, Any] = {**fields, **abilities.request_fields}
     if abilities.model:
         body["model"] = abilities.model
+    if "fold_roles" in target.remedies and "messages" in body:
+        body["messages"] = folded(msgspec.json.decode(msgspec.json.encode(body["messages"])))
     if stream:
         asked = msgspec.json.decode(body["stream_options"]) if "stream_options" in body else None
         body["stream_options"] = {**(asked or {}), "include_usage": True}

@@ -34,6 +34,10 @@ class Delta(Struct, gc=False):
     reasoning: Any = None
     refusal: str | None = None
     tool_calls: list[ToolCallDelta] | None = None
+    thinking_blocks: list[dict[str, Any]] | None = None
+    """Anthropic's signed thinking, as litellm hands it on. In a stream, fragments."""
+    audio: Any = None
+    function_call: Any = None
 
 
 class Choice(Struct, gc=False):
@@ -130,6 +134,8 @@ class ChatReader(Reader):
             for call in delta.tool_calls or ():
                 size += len(f"{call.function.name or ''}{call.function.arguments or ''}") if call.function else 0
         self.output_bytes += size
+        if choice.index == 0:
+            self._transcribe(choice, delta)
         if choice.finish_reason:
             if choice.finish_reason in ("error", "abort"):
                 raise Failure("upstream_error", "it gave up in the middle of the answer")
@@ -138,3 +144,31 @@ class ChatReader(Reader):
         elif size:
             self._open_choices.add(choice.index)
             self.began, self.finished = True, False
+
+    def _transcribe(self, choice: Choice, delta: Delta | None) -> None:
+        transcript = self.transcript
+        transcript.finish_reason = choice.finish_reason or transcript.finish_reason
+        if text := delta.content if delta else choice.text:
+            if isinstance(text, str):
+                transcript.text.append(text)
+            else:
+                transcript.has_other_content = True
+        if delta:
+            transcript.has_other_content |= bool(delta.refusal or delta.audio or delta.function_call)
+            for position, piece in enumerate(delta.tool_calls or ()):
+                called = transcript.call(position if piece.index is None or choice.message else piece.index)
+                called.id = called.id or piece.id or ""
+                if function := piece.function:
+                    called.name = called.name or function.name or ""
+                    called.arguments.append(as_text(function.arguments))
+
+
+def as_text(arguments: Any) -> str:
+    """Some engines send a call's arguments as an object."""
+    return (
+        arguments
+        if isinstance(arguments, str)
+        else ""
+        if arguments is None
+        else msgspec.json.encode(arguments).decode()
+    )

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from gateway.dialects import sse
 from gateway.dialects.base import Dialect
 from gateway.dialects.body import Json
+from gateway.dialects.reader import Reader
 from gateway.failures import Failure, Kind, Overflow
 from routing.price import Usage
 
@@ -62,5 +63,5 @@ class OpenAIDialect(Dialect):
     def error_body(self, failure: Failure) -> Json:
         return error_body(failure)
 
-    def error_event(self, failure: Failure) -> bytes:
+    def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
         return sse.event(error_body(failure))

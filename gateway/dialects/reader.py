@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 import msgspec
 
 from gateway.dialects.sse import EventSplitter, data_of
+from gateway.dialects.transcript import Transcript
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure
 from routing.price import Usage
@@ -23,6 +24,7 @@ class Reader(ABC):
 
     def __init__(self) -> None:
         self.answer_id: str | None = None
+        self.transcript = Transcript()
         self.usage = NO_USAGE
         self.prefill_seconds: float | None = None
         self.output_bytes = 0

@@ -6,7 +6,6 @@ import msgspec
 
 from gateway.failures import Failure
 
-KEEP_ALIVE = b": keep-alive\n\n"
 MAX_EVENT_BYTES = 32 * 2**20
 
 

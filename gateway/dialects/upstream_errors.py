@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.failures import Failure, Kind, Overflow
+from gateway.failures import Failure, Kind, Overflow, Remedy, Unsuited
 
 MAX_MESSAGE_CHARS = 600
 
@@ -24,6 +24,16 @@ _PROMPT_TOKENS = re.compile(
     r"|too long: (\d+)|context limit: (\d+)"  # Anthropic
 )
 _CONTEXT = re.compile(r'"n_ctx": ?(\d+)|(?:context|allowed) length (?:is |of |\()(\d+)|(?:>|\\u003e) (\d+)')
+_REMEDIES: dict[Remedy, re.Pattern[str]] = {
+    "fold_roles": re.compile(
+        r"must alternate|roles should alternate|system (?:message|role|prompt)s?\b.{0,40}(?:beginning|first|start)"
+        r"|(?:one|single) system|unexpected (?:message )?role|only user and assistant roles|raise_exception",
+        re.IGNORECASE,
+    ),
+    "drop_thinking": re.compile(
+        r"`signature` in `thinking`|`(?:redacted_)?thinking`.{0,40}block|Expected `thinking`|invalid_encrypted_content"
+    ),
+}
 _SERVER_PATH = re.compile(r"(?<![\w:/])/(?:home|root|usr|opt|var|tmp|mnt|srv|data|Users|workspace|sgl-workspace)/\S+")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -53,10 +63,11 @@ def failure_from(status: int | None, body: bytes, retry_after_seconds: float | N
     if status in (401, 403):  # not the client's key, and the provider's message may quote ours
         return Failure("upstream_error", f"it refused Stoker's credentials ({status}): check its api_key")
     message = _SERVER_PATH.sub("…", str(error.get("message") or error.get("detail") or "no message"))
-    kind = _KIND_OF_STATUS.get(status, "upstream_error")
-    return Failure(
-        kind, f"it answered {status}: {message[:MAX_MESSAGE_CHARS]}", retry_after_seconds=retry_after_seconds
-    )
+    message = f"it answered {status}: {message[:MAX_MESSAGE_CHARS]}"
+    for remedy, pattern in _REMEDIES.items():
+        if status in (400, 422, 500) and pattern.search(text):
+            return Unsuited(remedy, message)
+    return Failure(_KIND_OF_STATUS.get(status, "upstream_error"), message, retry_after_seconds=retry_after_seconds)
 
 
 def _error_in(text: str) -> dict[str, Any]:

@@ -54,6 +54,8 @@ class Record(Struct):
     usage: Usage = Usage()
     """Of the attempt that answered, or else of the last."""
     seconds: float = 0.0
+    left_out: tuple[str, ...] = ()
+    """What the request offered that its backend could not have, such as a hosted tool."""
     attempts: list[AttemptRecord] = field(default_factory=list)
     demand: Demand | None = None
     decision: Decision | None = None

@@ -10,7 +10,6 @@ from starlette.exceptions import HTTPException
 from gateway.access import may_see
 from gateway.client import Client
 from gateway.dialects.models import listing, model_card
-from gateway.dialects.table import CHAT
 from gateway.failures import Failure
 from gateway.ledger.database import DatabaseError
 from gateway.stoker import Stoker
@@ -72,7 +71,7 @@ class _Refusal(Response):
         self._client, self._failure = client, failure
 
     async def __call__(self, *_: object) -> None:
-        await self._client.refuse(self._failure, CHAT)
+        await self._client.refuse(self._failure)
 
 
 def _as_failure(request: Request, error: Exception) -> Failure:

@@ -20,7 +20,8 @@ class Front:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method, path = scope["method"], scope["path"]
-        client, dialect = Client(dict(scope["headers"]), receive, send), DIALECTS.get(path)
+        dialect = DIALECTS.get(path)
+        client = Client(dict(scope["headers"]), dialect or CHAT, receive, send)
         try:
             key = self._stoker.policy.access.admit(method, client.headers, needs_key=path not in OPEN_PATHS)
             if dialect is None:
@@ -30,4 +31,4 @@ class Front:
             else:
                 raise Failure("method_not_allowed", f"{path} takes POST.")
         except Failure as failure:
-            await client.refuse(failure, dialect or CHAT)
+            await client.refuse(failure)
