@@ -32,6 +32,8 @@ _REMEDIES: dict[Remedy, re.Pattern[str]] = {
     ),
     "drop_thinking": re.compile(
         r"`signature` in `thinking`|`(?:redacted_)?thinking`.{0,40}block|Expected `thinking`|invalid_encrypted_content"
+        r"|chat_template_kwargs|enable_thinking|reasoning_effort|reasoning_content"
+        r"|reasoning_effort|thinking\.budget_tokens|[Tt]hinking (?:is|may not be) enabled"
     ),
 }
 _SERVER_PATH = re.compile(r"(?<![\w:/])/(?:home|root|usr|opt|var|tmp|mnt|srv|data|Users|workspace|sgl-workspace)/\S+")

@@ -1,0 +1,1 @@
+"""Anthropic Messages: relayed to Anthropic, and translated through chat for every other backend."""

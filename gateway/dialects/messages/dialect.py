@@ -1,0 +1,79 @@
+"""`/v1/messages`: reading a request, choosing between relay and translation, and Anthropic's shape of errors."""
+
+from __future__ import annotations
+
+import re
+from typing import ClassVar
+
+from backends.interface import Abilities, Endpoint
+from gateway.dialects import body as bodies
+from gateway.dialects import chat, sse
+from gateway.dialects.base import Call, Dialect, Passage, Target
+from gateway.dialects.body import Json
+from gateway.dialects.messages import native, to_chat
+from gateway.dialects.messages.from_chat import FromChat
+from gateway.dialects.messages.native_answer import NativeReader
+from gateway.dialects.messages.prompt import prompt_of
+from gateway.dialects.messages.request import OPTIONS
+from gateway.dialects.reader import Reader
+from gateway.dialects.segments import SegmentMemo
+from gateway.failures import Failure, Overflow
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+# Claude Code puts its session inside the user id. Anyone else's names a person, who has many conversations.
+_SESSION = re.compile(r'(?:"session_id": ?"|_session_)([0-9a-fA-F-]{36})')
+
+
+class Messages(Dialect):
+    endpoint: ClassVar[Endpoint] = "messages"
+
+    def parse(self, body: bytes, memo: SegmentMemo) -> Call:
+        fields = bodies.split(body, "messages")
+        options = bodies.options(fields, OPTIONS)
+        session = options.metadata and _SESSION.search(options.metadata.user_id or "")
+        return Call(
+            self,
+            fields,
+            prompt_of(fields, memo),
+            options.model,
+            stream=bool(options.stream),
+            max_tokens=options.max_tokens,
+            session=session[1] if session else None,
+        )
+
+    def obstacle(self, call: Call, abilities: Abilities) -> str | None:
+        return None if self.endpoint in abilities.native else to_chat.obstacle(call)
+
+    def passage(self, call: Call, target: Target) -> Passage:
+        if self.endpoint in target.abilities.native:
+            return Passage(self.endpoint, native.outgoing(call, target), NativeReader(), native.headers(target))
+        options = bodies.options(call.fields, OPTIONS)
+        body, left_out = to_chat.chat_request(call, options, target)
+        model = target.abilities.model or call.model or ""
+        reader = FromChat(model, call.prompt.tokens, options.stop_sequences or ())
+        return Passage("chat/completions", chat.outgoing(body, call.stream, target), reader, left_out=left_out)
+
+    def error_body(self, failure: Failure) -> Json:
+        error_type = _ERROR_TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "api_error")
+        message = _too_long(failure) if isinstance(failure, Overflow) else failure.message
+        return {"type": "error", "error": {"type": error_type, "message": message}}
+
+    def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
+        return sse.event(self.error_body(failure), "error")
+
+
+def _too_long(overflow: Overflow) -> str:
+    """Anthropic's own words, on which Claude Code compacts its history."""
+    tokens, context = overflow.prompt_tokens, overflow.context
+    if tokens and context and tokens > context:
+        return f"prompt is too long: {tokens} tokens > {context} maximum"
+    return "prompt is too long: it leaves no room for an answer in the context window"

@@ -1,0 +1,74 @@
+"""Requests for Anthropic's own API: the client's bytes, but for what Anthropic would refuse."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from gateway.dialects import body as bodies
+from gateway.dialects.base import Call, Target
+from gateway.dialects.body import Json
+from gateway.dialects.messages.history import mended
+from gateway.dialects.messages.prompt import message_segments
+from gateway.dialects.messages.request import MESSAGE, OPTIONS, blocks
+from gateway.failures import Failure
+
+LEAST_BUDGET_TOKENS = 1024
+_HEADERS = (b"anthropic-version", b"anthropic-beta")
+
+
+def headers(target: Target) -> dict[str, str]:
+    given = target.client_headers
+    chosen = {name.decode(): given[name].decode("latin-1") for name in _HEADERS if name in given}
+    for name, value in chosen.items():
+        if not (value.isascii() and value.isprintable()):
+            raise Failure("invalid_request", f"The header {name} must be printable ASCII.")
+    return chosen
+
+
+def outgoing(call: Call, target: Target) -> bytes:
+    body: dict[str, Any] = dict(call.fields)
+    drop_thinking = "drop_thinking" in target.remedies
+    if target.abilities.model:
+        body["model"] = target.abilities.model
+    to_mend = [each.needs_mending or (drop_thinking and each.has_thinking) for each in message_segments(call.prompt)]
+    if any(to_mend):
+        messages = zip(bodies.items(call.fields, "messages"), to_mend, strict=True)
+        body["messages"] = list(filter(None, (mended(raw, drop_thinking) if mend else raw for raw, mend in messages)))
+    if target.max_tokens is not None:
+        body["max_tokens"] = target.max_tokens
+    if drop_thinking or target.max_tokens is not None:
+        _fit_thinking(body, call, target)
+    return msgspec.json.encode(body)
+
+
+def _fit_thinking(body: Json, call: Call, target: Target) -> None:
+    """Adaptive thinking fits anywhere. A budget must be below the limit, and wants the open turn to have thought."""
+    thinking, limit = bodies.options(call.fields, OPTIONS).thinking, target.max_tokens
+    if thinking is None or thinking.budget_tokens is None:
+        return
+    lacks_thought = "drop_thinking" in target.remedies and _is_mid_turn(bodies.items(call.fields, "messages"))
+    if lacks_thought or (limit is not None and limit <= LEAST_BUDGET_TOKENS):
+        _stop_thinking(body)
+    elif limit is not None and limit <= thinking.budget_tokens:
+        budget = max(limit // 2, LEAST_BUDGET_TOKENS)  # the answer needs room too
+        body["thinking"] = Raw(bodies.edited(bytes(body["thinking"]), budget_tokens=budget))
+
+
+def _is_mid_turn(messages: list[Raw]) -> bool:
+    last = next((each for each in map(MESSAGE.decode, reversed(messages)) if each.role != "system"), None)
+    return last is not None and (
+        last.role == "assistant" or any(block.type == "tool_result" for block in blocks(last.content))
+    )
+
+
+def _stop_thinking(body: Json) -> None:
+    del body["thinking"]
+    if "context_management" in body:  # clearing thinking is refused where there is none
+        with bodies.reading("`context_management`"):
+            management = msgspec.json.decode(body["context_management"], type=Json | None) or {}
+            edits = msgspec.convert(management.get("edits") or [], list[Json])
+        kept = [edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")]
+        body["context_management"] = {**management, "edits": kept}

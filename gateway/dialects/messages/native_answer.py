@@ -1,0 +1,147 @@
+"""Anthropic's own answers, relayed as they came."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.dialects import sse
+from gateway.dialects.body import Json
+from gateway.dialects.messages.request import THINKING
+from gateway.dialects.reader import Reader
+from gateway.dialects.upstream_errors import failure_from
+from gateway.failures import Failure
+from routing.price import Usage
+
+MESSAGE_STOP = sse.event({"type": "message_stop"}, "message_stop")
+
+_FINISH_REASONS = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+    "refusal": "content_filter",
+}
+
+
+class _Piece(Struct, gc=False):
+    """A block, or any delta."""
+
+    type: str = ""
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    stop_reason: str | None = None
+
+
+class _Event(Struct, gc=False):
+    """An event of a stream, or a whole message."""
+
+    type: str = ""
+    id: str | None = None
+    index: int = 0
+    message: _Event | str | None = None
+    content: list[_Piece] | None = None
+    content_block: _Piece | None = None
+    delta: _Piece | None = None
+    stop_reason: str | None = None
+    usage: Any = None
+    error: Any = None
+
+
+_EVENT = msgspec.json.Decoder(_Event)
+
+
+class NativeReader(Reader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts: dict[str, int] = {}
+        self._call_of_block: dict[int, int] = {}
+
+    def _whole(self, body: bytes) -> bytes:
+        message = _read(body)
+        if message.content is None:
+            raise Failure("upstream_error", "its answer has no content")
+        self.answer_id = message.id
+        self._count(message.usage)
+        for index, block in enumerate(message.content):
+            self._open(index, block)
+        self._stop(message.stop_reason)
+        return body
+
+    def _event(self, data: bytes) -> bytes:
+        event = _read(data)
+        if event.type == "content_block_delta" and event.delta:
+            self._extend(event.index, event.delta)
+        elif event.type == "content_block_start" and event.content_block:
+            self._open(event.index, event.content_block)
+        elif event.type == "message_start" and isinstance(event.message, _Event):
+            self.answer_id = event.message.id
+            self._count(event.message.usage, ignored="output_tokens")  # only a placeholder as yet
+        elif event.type == "message_delta":
+            self._count(event.usage)
+            if event.delta and event.delta.stop_reason:
+                self._stop(event.delta.stop_reason)
+        elif event.type == "message_stop":
+            self.ended = True  # `finish` refuses an end that had no stop reason before it
+            return b""
+        elif not (event.type and event.type.isprintable()):
+            raise Failure("upstream_error", "it sent an event that has no type")
+        return sse.frame(data, event.type)
+
+    def _ending(self) -> bytes:
+        return MESSAGE_STOP
+
+    def _open(self, index: int, block: _Piece) -> None:
+        if block.type == "tool_use":
+            called = self.transcript.call(self._call_of_block.setdefault(index, len(self._call_of_block)))
+            called.id, called.name = block.id or "", block.name or ""
+            block.partial_json = msgspec.json.encode(block.input).decode() if block.input else None
+            self.began = True
+        elif block.type not in ("text", *THINKING):
+            self.transcript.has_other_content = self.began = True
+        self._extend(index, block)
+
+    def _extend(self, index: int, piece: _Piece) -> None:
+        if piece.text:
+            self.transcript.text.append(piece.text)
+        elif piece.partial_json and index in self._call_of_block:
+            self.transcript.call(self._call_of_block[index]).arguments.append(piece.partial_json)
+        if said := piece.text or piece.thinking or piece.partial_json:
+            self.output_bytes += len(said)
+            self.began = True
+
+    def _stop(self, reason: str | None) -> None:
+        self.transcript.finish_reason = _FINISH_REASONS.get(reason or "", "stop")
+        for called in self.transcript.calls.values():
+            called.arguments = called.arguments or ["{}"]
+        self.began = self.finished = True
+
+    def _count(self, usage: Any, ignored: str = "") -> None:
+        """Reports are cumulative: a later count replaces an earlier one."""
+        if not isinstance(usage, dict):
+            return
+        counts = self._counts
+        counts |= _sound_counts(usage)
+        if isinstance(by_lifetime := usage.get("cache_creation"), dict):
+            counts |= _sound_counts(by_lifetime)
+        counts.pop(ignored, None)
+        read, written = counts.get("cache_read_input_tokens"), counts.get("cache_creation_input_tokens")
+        prompt = counts["input_tokens"] + (read or 0) + (written or 0) if "input_tokens" in counts else None
+        for_an_hour = counts.get("ephemeral_1h_input_tokens")
+        self.usage = Usage(prompt or None, counts.get("output_tokens"), read, written, for_an_hour)
+
+
+def _read(data: bytes) -> _Event:
+    event = _EVENT.decode(data)
+    if event.error or event.type == "error":
+        raise failure_from(None, data)
+    return event
+
+
+def _sound_counts(usage: Json) -> dict[str, int]:
+    return {name: count for name, count in usage.items() if type(count) is int and 0 <= count <= 2**40}
