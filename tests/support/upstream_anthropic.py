@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import uuid
 
 from tests.support.upstream_base import Event, Turn, Upstream, halves, words
@@ -61,10 +62,14 @@ def _objections(request):
         if message["role"] == "assistant" and role != "assistant":
             calls = set()
         role = message["role"]
+        if role == "assistant" and not message["content"] and index < len(body["messages"]) - 1:
+            yield f"messages.{index}: all messages must have non-empty content except for the final assistant message"
         for block in _blocks(message["content"]):
             marked.append(block)
             if block["type"] == "tool_use":
                 calls.add(block["id"])
+                if not re.fullmatch(r"[a-zA-Z0-9_-]+", block["id"]):
+                    yield f"messages.{index}: tool_use.id: String should match pattern '^[a-zA-Z0-9_-]+$'"
             if block["type"] == "tool_result":
                 marked += _blocks(block.get("content") or None)
                 if block["tool_use_id"] not in calls:
@@ -73,8 +78,26 @@ def _objections(request):
                 yield f"messages.{index}: Invalid `signature` in `thinking` block"
     if any(block.get("type") == "text" and not block["text"].strip() for block in marked):
         yield "messages: text content blocks must be non-empty"
+    if request.path == "/v1/messages":
+        yield from _budget_objections(body)
     if (breakpoints := sum(bool(block.get("cache_control")) for block in marked)) > 4:
         yield f"A maximum of 4 blocks with cache_control may be provided. Found {breakpoints}."
+
+
+def _budget_objections(body):
+    if (budget := (body.get("thinking") or {}).get("budget_tokens")) is None:
+        return
+    if not 1024 <= budget < body["max_tokens"]:
+        yield "`max_tokens` must be greater than `thinking.budget_tokens`, which must be at least 1024"
+    opening = None  # of the assistant's turn, which tool results do not end
+    for message in body["messages"]:
+        kinds = [block["type"] for block in _blocks(message["content"])]
+        if message["role"] == "assistant":
+            opening = opening or next(iter(kinds), None)
+        elif message["role"] == "user" and "tool_result" not in kinds:
+            opening = None
+    if opening not in (None, "thinking", "redacted_thinking"):
+        yield f"Expected `thinking` or `redacted_thinking`, but found `{opening}`"
 
 
 def _count(request, turn):
