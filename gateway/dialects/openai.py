@@ -29,11 +29,16 @@ class PromptDetails(Struct, gc=False):
     cache_write_1h_tokens: Count | None = None
 
 
+class CompletionDetails(Struct, gc=False):
+    reasoning_tokens: Count | None = None
+
+
 class ChatUsage(Struct, gc=False):
     prompt_tokens: Count | None = None
     completion_tokens: Count | None = None
     total_tokens: Count | None = None
     prompt_tokens_details: PromptDetails | None = None
+    completion_tokens_details: CompletionDetails | None = None
 
     def counts(self) -> Usage:
         details = self.prompt_tokens_details or PromptDetails()

@@ -41,7 +41,8 @@ def responses(request, turn):
 def _items(turn):
     tag = uuid.uuid4().hex[:12]
     if turn.reasoning:
-        yield {"type": "reasoning", "id": f"rs_{tag}", "summary": [{"type": "summary_text", "text": turn.reasoning}]}
+        summary = [{"type": "summary_text", "text": turn.reasoning}]
+        yield {"type": "reasoning", "id": f"rs_{tag}", "summary": summary, "encrypted_content": f"gAAAA{tag}"}
     if turn.text:
         part = {"type": "output_text", "text": turn.text, "annotations": []}
         yield {"type": "message", "id": f"msg_{tag}", "role": "assistant", "status": "completed", "content": [part]}

@@ -1,0 +1,65 @@
+"""`/v1/responses`: which way a request goes to a backend, and how its failures are told."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from collections.abc import Mapping
+from typing import ClassVar
+
+from backends.interface import Abilities, Endpoint
+from gateway.dialects import chat, sse
+from gateway.dialects.base import Call, Passage, Target
+from gateway.dialects.openai import OpenAIDialect, error_body
+from gateway.dialects.reader import Reader
+from gateway.dialects.responses import native
+from gateway.dialects.responses.from_chat import TranslatingReader, envelope
+from gateway.dialects.responses.items import ID_MARK
+from gateway.dialects.responses.request import ResponsesCall, read_call
+from gateway.dialects.responses.to_chat import translated
+from gateway.dialects.segments import SegmentMemo
+from gateway.failures import Failure, Kind
+
+# Codex sends a failed request again unless it knows the code as a lasting one.
+_LASTING_CODES: dict[Kind, str] = {"invalid_request": "invalid_prompt", "budget_spent": "insufficient_quota"}
+
+
+class Responses(OpenAIDialect):
+    endpoint: ClassVar[Endpoint] = "responses"
+
+    def parse(self, body: bytes, memo: SegmentMemo) -> Call:
+        return read_call(self, body, memo)
+
+    def obstacle(self, call: Call, abilities: Abilities) -> str | None:
+        assert isinstance(call, ResponsesCall), "a dialect is asked only about the calls that it parsed"
+        return None if self.endpoint in abilities.native else call.chat_obstacle
+
+    def passage(self, call: Call, target: Target) -> Passage:
+        if self.endpoint in target.abilities.native:
+            beta = target.client_headers.get(b"openai-beta")
+            headers = {"openai-beta": beta.decode("latin-1")} if beta else {}
+            return Passage(self.endpoint, native.outgoing(call.fields, target), native.NativeReader(), headers)
+        translation = translated(call.fields, call.stream, target)
+        echo = envelope(call.fields, target.abilities.model or call.model or "", int(time.time()))
+        reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, call.stream)
+        body = chat.outgoing(translation.body, call.stream, target)
+        return Passage("chat/completions", body, reader, left_out=translation.left_out)
+
+    def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
+        """Codex reads the error inside `response`. The SDK only yields that, but raises at one beside it."""
+        error = error_body(failure)["error"]
+        answer_id, number = f"resp{ID_MARK}", 0
+        if isinstance(reader, TranslatingReader | native.NativeReader):
+            answer_id, number = reader.answer_id or answer_id, reader.sequence_number
+        inner = {"code": _LASTING_CODES.get(failure.kind, error["code"]), "message": error["message"]}
+        response = {"id": answer_id, "object": "response", "status": "failed", "output": [], "error": inner}
+        event = {"type": "response.failed", "sequence_number": number, "response": response, "error": error}
+        return sse.event(event, "response.failed")
+
+    def fails_in_stream(self, failure: Failure, client_headers: Mapping[bytes, bytes]) -> bool:
+        """Codex takes a 400 for a bad request, whatever its code. It compacts only after a failed response."""
+        return failure.kind == "context_overflow" and _is_codex(client_headers)
+
+
+def _is_codex(client_headers: Mapping[bytes, bytes]) -> bool:
+    return client_headers.get(b"originator", b"").lower().startswith(b"codex")

@@ -1,0 +1,174 @@
+"""A chat answer, whole or streamed, as a Responses answer."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+import msgspec
+
+from gateway.dialects import sse
+from gateway.dialects.body import Fields, Json
+from gateway.dialects.chat_answer import ChatReader, Choice, Chunk, Delta
+from gateway.dialects.responses.items import ID_MARK
+from gateway.dialects.responses.output import CustomCall, FunctionCall, Message, Output, Reasoning, Refusal
+from gateway.dialects.responses.tools import Toolbox
+from gateway.failures import Failure
+
+Prose = TypeVar("Prose", Message, Refusal, Reasoning)
+
+_INCOMPLETE: dict[str | None, str] = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_ECHOED: Json = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": None,
+    "parallel_tool_calls": True,
+    "temperature": None,
+    "tool_choice": "auto",
+    "tools": (),
+    "top_p": None,
+}
+
+
+def envelope(fields: Fields, model: str, created_at: int) -> Json:
+    """What a response says of its request."""
+    echoed = {name: fields[name] for name in _ECHOED if name in fields and bytes(fields[name]) != b"null"}
+    return {"object": "response", "created_at": created_at, "model": model, "store": False, **_ECHOED, **echoed}
+
+
+class TranslatingReader(ChatReader):
+    """Text and reasoning take turns. Calls stay open side by side until the end, as their fragments may interleave."""
+
+    def __init__(self, tag: str, envelope: Json, toolbox: Toolbox, stream: bool) -> None:
+        super().__init__(wants_usage=True)
+        self.answer_id = f"resp{ID_MARK}{tag}"
+        self.sequence_number = 0
+        """Of the next event."""
+        self._tag, self._envelope, self._toolbox, self._stream = tag, envelope, toolbox, stream
+        self._outputs: list[Output] = []
+        self._prose: Output | None = None
+        self._calls: dict[int, FunctionCall] = {}
+        self._fragments_taken: dict[int, int] = {}
+        self._reasoning_tokens = 0
+        self._events: list[bytes] = []
+        for name in ("created", "in_progress"):
+            self._emit(name, {"response": self._response("in_progress")})
+
+    def _whole(self, body: bytes) -> bytes:
+        super()._whole(body)
+        return msgspec.json.encode(self._completed())
+
+    def _event(self, data: bytes) -> bytes:
+        if data == b"[DONE]":
+            return super()._event(data)
+        self._read(data)
+        return self._flushed()
+
+    def _ending(self) -> bytes:
+        response = self._completed()
+        self._emit(response["status"], {"response": response})
+        return self._flushed()
+
+    def _read(self, data: bytes) -> Chunk:
+        chunk = super()._read(data)
+        if chunk.usage and (details := chunk.usage.completion_tokens_details):
+            self._reasoning_tokens = details.reasoning_tokens or 0
+        return chunk
+
+    def _note(self, choice: Choice) -> None:
+        super()._note(choice)
+        if choice.index == 0 and (delta := choice.delta or choice.message):
+            self._take_prose(delta)
+            if delta.tool_calls:
+                self._take_calls()
+
+    def _take_prose(self, delta: Delta) -> None:
+        if isinstance(thought := delta.reasoning_content or delta.reasoning, str) and thought:
+            self._grow(self._current(Reasoning), thought)
+        for fragment in delta.thinking_blocks or ():
+            self._current(Reasoning).sign(fragment)
+        if delta.content:
+            if not isinstance(delta.content, str):
+                raise Failure("upstream_error", "its answer's content is not text")
+            self._grow(self._current(Message), delta.content)
+        if delta.refusal:
+            self._grow(self._current(Refusal), delta.refusal)
+
+    def _take_calls(self) -> None:
+        """The transcript has sorted the fragments by call. A call is announced once its name is known."""
+        for index, called in self.transcript.calls.items():
+            if not called.name:
+                continue
+            if index not in self._calls:
+                origin = self._toolbox.origin(called.name)
+                kind = CustomCall if origin.is_custom else FunctionCall
+                self._calls[index] = kind(called.id or f"call_{self._tag}{index}", origin)
+                self._open(self._calls[index])
+            if piece := "".join(called.arguments[self._fragments_taken.get(index, 0) :]):
+                self._grow(self._calls[index], piece)
+            self._fragments_taken[index] = len(called.arguments)
+
+    def _current(self, kind: type[Prose]) -> Prose:
+        prose = self._prose
+        if not (isinstance(prose, kind) and type(prose) is kind):
+            prose = kind()
+            self._open(prose)
+            self._prose = prose
+        return prose
+
+    def _open(self, output: Output) -> None:
+        if self._prose:
+            self._close(self._prose, "completed")
+            self._prose = None
+        output.index = len(self._outputs)
+        output.id = f"{output.id_prefix}{ID_MARK}{self._tag}{output.index}"
+        self._outputs.append(output)
+        self._emit("output_item.added", {"output_index": output.index, "item": output.item()})
+
+    def _grow(self, output: Output, piece: str) -> None:
+        for name, fields in output.growth(piece):
+            self._emit(name, {"item_id": output.id, "output_index": output.index, **fields})
+        output.pieces.append(piece)
+
+    def _close(self, output: Output, status: str) -> None:
+        output.status = status
+        for name, fields in output.ending():
+            self._emit(name, {"item_id": output.id, "output_index": output.index, **fields})
+        self._emit("output_item.done", {"output_index": output.index, "item": output.item()})
+
+    def _completed(self) -> Json:
+        if len(self._calls) < len(self.transcript.calls):
+            raise Failure("upstream_error", "it called a tool without naming it")
+        reason = _INCOMPLETE.get(self.transcript.finish_reason)
+        status = "incomplete" if reason else "completed"
+        for output in self._outputs:
+            if output.status == "in_progress":
+                self._close(output, status)
+        return self._response(status) | {"incomplete_details": reason and {"reason": reason}, "usage": self._usage()}
+
+    def _response(self, status: str) -> Json:
+        output = [each.item() for each in self._outputs]
+        return {"id": self.answer_id, **self._envelope, "status": status, "error": None, "output": output}
+
+    def _usage(self) -> Json | None:
+        """The schema has no way to say that a detail was not reported. The record does."""
+        usage = self.usage
+        if usage.prompt_tokens is None:
+            return None
+        cache = {"cached_tokens": usage.cached_tokens or 0, "cache_write_tokens": usage.cache_write_tokens or 0}
+        return {
+            "input_tokens": usage.prompt_tokens,
+            "input_tokens_details": cache,
+            "output_tokens": usage.completion_tokens or 0,
+            "output_tokens_details": {"reasoning_tokens": self._reasoning_tokens},
+            "total_tokens": usage.prompt_tokens + (usage.completion_tokens or 0),
+        }
+
+    def _emit(self, name: str, fields: Json) -> None:
+        if self._stream:
+            kind = f"response.{name}"
+            self._events.append(sse.event({"type": kind, "sequence_number": self.sequence_number, **fields}, kind))
+            self.sequence_number += 1
+
+    def _flushed(self) -> bytes:
+        events, self._events = self._events, []
+        return b"".join(events)

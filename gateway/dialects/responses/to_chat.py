@@ -1,0 +1,163 @@
+"""A Responses request as a chat request. The same history always gives the same messages, and a longer one adds."""
+
+from __future__ import annotations
+
+from itertools import groupby
+
+import msgspec
+from msgspec import Struct
+
+from gateway.dialects import body as bodies
+from gateway.dialects.base import Target
+from gateway.dialects.body import Fields, Json
+from gateway.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS, Item, raw_items, read_item, unsealed
+from gateway.dialects.responses.tools import Toolbox, ToolChoice, custom_arguments, function_name
+
+# Engines know three levels, and refuse the others.
+_EFFORTS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
+_NOT_FOR_THE_MODEL = (
+    "model", "input", "stream", "stream_options", "store", "include", "metadata", "client_metadata", "user",
+    "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention",
+)  # fmt: skip
+_ASKS_NOTHING = (b"null", b"false", b"0", b"[]", b'"disabled"')
+
+
+class _Text(Struct):
+    format: Json | None = None
+    verbosity: str | None = None
+
+
+class _Reasoning(Struct):
+    effort: str | None = None
+
+
+class _Options(Struct):
+    instructions: str | None = None
+    tools: list[Json] | None = None
+    tool_choice: str | ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    text: _Text | None = None
+    reasoning: _Reasoning | None = None
+
+
+class Translation(Struct, frozen=True):
+    body: Json
+    toolbox: Toolbox
+    left_out: tuple[str, ...]
+
+
+_OPTIONS = msgspec.json.Decoder(_Options)
+_UNDERSTOOD = frozenset({*_Options.__struct_fields__, *_NOT_FOR_THE_MODEL})
+
+
+def translated(fields: Fields, stream: bool, target: Target) -> Translation:
+    options = bodies.options(fields, _OPTIONS)
+    items = [read_item(raw) for raw in raw_items(fields)]
+    toolbox = Toolbox([*(options.tools or ()), *(tool for item in items for tool in item.tools or ())])
+    left_out = [*toolbox.hosted]
+    left_out += [name for name in fields if name not in _UNDERSTOOD and bytes(fields[name]) not in _ASKS_NOTHING]
+
+    may_think = "drop_thinking" not in target.remedies
+    signed = "messages" in target.abilities.native or "claude" in (target.abilities.model or "")
+    kept = [Item("message", role="system", content=options.instructions)] if options.instructions else []
+    for item in items:
+        if item.type == "reasoning" and not (may_think and _is_taken(item, signed)):
+            left_out.append("reasoning")
+        elif item.type in ("message", "reasoning", *CALLS, *OUTPUTS):
+            kept.append(item)
+        elif item.type not in TOOL_LISTS:
+            left_out.append(str(item.type))
+
+    text, effort = options.text or _Text(), options.reasoning.effort if options.reasoning else None
+    level = _EFFORTS.get(effort or "") if may_think else None
+    left_out += ["text.verbosity"] * bool(text.verbosity) + ["reasoning.effort"] * bool(effort and not level)
+    tools = toolbox.chat_fields(options.tool_choice)
+    body = {
+        "model": fields.get("model"),
+        "messages": _messages(kept, signed),
+        **tools,
+        "parallel_tool_calls": options.parallel_tool_calls if tools else None,
+        "response_format": _response_format(text.format or {}),
+        "reasoning_effort": level,
+        "max_tokens": options.max_output_tokens,
+        "temperature": options.temperature,
+        "top_p": options.top_p,
+        "stream": stream or None,
+    }
+    given = {name: value for name, value in body.items() if value is not None}
+    return Translation(given, toolbox, tuple(dict.fromkeys(left_out)))
+
+
+def _is_taken(reasoning: Item, signed: bool) -> bool:
+    """Claude takes back only the thinking that it signed. Other models take any that is plain text."""
+    return bool(unsealed(reasoning.encrypted_content)) if signed else not reasoning.is_providers_reasoning
+
+
+def _messages(items: list[Item], signed: bool) -> list[Json]:
+    messages: list[Json] = []
+    for role, group in groupby(items, _role):
+        run = list(group)
+        if role == "assistant":
+            messages += _assistant_turn(run, signed)
+        elif role == "tool":
+            messages += _tool_results(run)
+        elif role == "system" and not messages and not any(map(_media, run)):
+            messages.append({"role": role, "content": "\n\n".join(item.text for item in run)})
+        else:
+            messages += [{"role": role, "content": _content(item)} for item in run]
+    return messages
+
+
+def _role(item: Item) -> str:
+    return "tool" if item.type in OUTPUTS else "system" if item.role == "developer" else item.role or "assistant"
+
+
+def _media(item: Item) -> list[Json]:
+    return [media for part in item.parts if (media := part.media)]
+
+
+def _content(item: Item) -> str | list[Json]:
+    if not _media(item):
+        return item.text
+    return [part.media or {"type": "text", "text": part.words} for part in item.parts if part.media or part.words]
+
+
+def _assistant_turn(run: list[Item], signed: bool) -> list[Json]:
+    """Text that thinking or a call interrupted is put together as it was written: a signature covers it."""
+    passages = (group for is_text, group in groupby(run, lambda item: item.type == "message") if is_text)
+    text = "".join("\n\n".join(item.text for item in passage) for passage in passages)
+    thoughts = [item for item in run if item.type == "reasoning"]
+    blocks = [block for item in thoughts for block in unsealed(item.encrypted_content)]
+    extras = {
+        "reasoning_content": "".join(item.text for item in thoughts),
+        "thinking_blocks": blocks if signed else None,
+        "tool_calls": [_tool_call(item) for item in run if item.type in CALLS],
+    }
+    return [{"role": "assistant", "content": text, **{name: value for name, value in extras.items() if value}}]
+
+
+def _tool_call(item: Item) -> Json:
+    arguments = custom_arguments(item.input or "") if item.type == "custom_tool_call" else item.arguments or "{}"
+    function = {"name": function_name(item.namespace, item.name or ""), "arguments": arguments}
+    return {"id": item.call_id, "type": "function", "function": function}
+
+
+def _tool_results(run: list[Item]) -> list[Json]:
+    """Chat's tool messages hold only text, and nothing may stand between them: their images follow as the user's."""
+    results: list[Json] = []
+    attached: list[Json] = []
+    for item in run:
+        if media := _media(item):
+            attached += [{"type": "text", "text": f"From the result of {item.call_id}:"}, *media]
+        text = item.text or ("The result is attached." if media else "")
+        results.append({"role": "tool", "tool_call_id": item.call_id, "content": text})
+    return [*results, {"role": "user", "content": attached}] if attached else results
+
+
+def _response_format(given: Json) -> Json | None:
+    if given.get("type") == "json_schema":
+        return {"type": "json_schema", "json_schema": {name: given[name] for name in given if name != "type"}}
+    return None if given.get("type") in (None, "text") else given

@@ -1,0 +1,103 @@
+"""The real Codex, through Stoker, on a scripted local model."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.support.gateways import local
+from tests.support.upstreams import Turn
+
+VERSION = "0.177.4"
+CONFIG = """
+model_provider = "stoker"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features.plugins = false
+features.apps = false
+
+[model_providers.stoker]
+name = "Stoker"
+base_url = "{url}/v1"
+env_key = "STOKER_KEY"
+stream_max_retries = 1
+"""
+
+
+@pytest.fixture(scope="session")
+def program(pytestconfig):
+    folder = pytestconfig.rootpath / ".tools" / "codex"
+    manifest = folder / "node_modules/@openai/codex/package.json"
+    if not (manifest.exists() and f'"{VERSION}"' in manifest.read_text()):
+        options = ["--prefix", folder, "--no-package-lock", "--no-audit", "--no-fund"]
+        subprocess.run(["npm", "install", *options, f"@openai/codex@{VERSION}"], check=True)
+    return folder / "node_modules/.bin/codex"
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def codex(program, project, start, engine, tmp_path):
+    gateway = start(backends={"small": local(engine)})
+    home = tmp_path / "home"
+    (home / ".codex").mkdir(parents=True)
+    (home / ".codex/config.toml").write_text(CONFIG.format(url=gateway.url))
+    env = {"PATH": os.environ["PATH"], "HOME": str(home), "STOKER_KEY": "unused"}
+
+    def run(*arguments, model="auto"):
+        # Its sandbox cannot start in most containers, and the only commands are the script's own.
+        command = [program, "exec", "--skip-git-repo-check", "-s", "danger-full-access", "-m", model, *arguments]
+        return subprocess.run(
+            command, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
+        )
+
+    return run
+
+
+def test_codex_runs_a_command_and_reports_what_it_found(codex, engine, project):
+    (project / "note.txt").write_text("The kettle is on.")
+    engine.script(Turn(None, [("exec_command", {"cmd": "cat note.txt"})], "I should read it."), Turn("Tea is coming."))
+
+    done = codex("What does the note say?")
+
+    assert (done.returncode, done.stdout.strip()) == (0, "Tea is coming."), done.stderr
+    first, second = (request.json for request in engine.requests)
+    *repeated, call, result = second["messages"]
+    assert (repeated, second["tools"]) == (first["messages"], first["tools"])
+    assert call["reasoning_content"] == "I should read it."
+    assert "The kettle is on." in result["content"]
+
+
+def test_codex_edits_a_file_with_its_custom_tool(codex, engine, project):
+    patch = "*** Begin Patch\n*** Add File: new.txt\n+Fresh.\n*** End Patch\n"
+    engine.script(Turn(None, [("apply_patch", {"input": patch})]), Turn("Added."))
+
+    done = codex("Add a file.", model="gpt-5.5")  # it offers this tool only to models that it knows
+
+    assert done.returncode == 0, done.stderr
+    assert (project / "new.txt").read_text() == "Fresh.\n"
+
+
+def test_codex_asks_again_when_a_stream_breaks(codex, engine):
+    engine.script(Turn("One two three four.", fault="close_after_two"), Turn("Whole."))
+
+    done = codex("Count.")
+
+    assert (done.returncode, done.stdout.strip()) == (0, "Whole."), done.stderr
+
+
+def test_codex_compacts_its_history_after_an_overflow(codex, engine):
+    overflow = Turn(status=400, error="The request exceeds the available context size.")
+    engine.script(Turn("First."), overflow, Turn("A short summary."), Turn("Going on."))
+    codex("Begin.")
+
+    assert "ran out of room" in codex("resume", "--last", "More.").stderr
+    done = codex("resume", "--last", "Again.")
+
+    assert done.stdout.strip() == "Going on.", done.stderr
+    assert b"A short summary." in engine.requests[-1].body
