@@ -59,7 +59,8 @@ class Messages(Dialect):
         options = bodies.options(call.fields, OPTIONS)
         body, left_out = to_chat.chat_request(call, options, target)
         model = target.abilities.model or call.model or ""
-        reader = FromChat(model, call.prompt.tokens, options.stop_sequences or ())
+        prefill = body["messages"][-1]["content"] if "continue_final_message" in body else ""
+        reader = FromChat(model, call.prompt.tokens, options.stop_sequences or (), prefill)
         return Passage("chat/completions", chat.outgoing(body, call.stream, target), reader, left_out=left_out)
 
     def error_body(self, failure: Failure) -> Json:

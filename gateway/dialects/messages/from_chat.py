@@ -39,12 +39,15 @@ class _Stops(Struct):
 class FromChat(ChatReader):
     """Text and thinking stream as they come. Tool calls wait for the end: they may interleave, or not be JSON."""
 
-    def __init__(self, model: str, estimated_prompt_tokens: int, stop_sequences: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: str, estimated_prompt_tokens: int, stop_sequences: Sequence[str] = (), prefill: str = ""
+    ) -> None:
         super().__init__(wants_usage=True)
         self.answer_id = f"msg_{uuid.uuid4().hex}"
         self._model = model
         self._estimated_prompt_tokens = estimated_prompt_tokens
         self._stop_sequences = stop_sequences
+        self._prefill = prefill
         self._stop_sequence: str | None = None
         self._has_refused = False
         self._open_kind: str | None = None
@@ -55,7 +58,10 @@ class FromChat(ChatReader):
         if not chunk.choices:
             raise Failure("upstream_error", "its answer has no choices")
         self.began = self.finished = True
-        content = [_block(kind, text, OUR_SIGNATURE) for kind, text in self._said(chunk, body)]
+        said = dict(self._said(chunk, body))
+        if chunk.timings and "text" in said:  # llama.cpp repeats the words it was asked to continue, unless it streams
+            said["text"] = said["text"].removeprefix(self._prefill)
+        content = [_block(kind, text, OUR_SIGNATURE) for kind, text in said.items() if text]
         calls = [call | {"input": Raw(arguments)} for call, arguments in self._calls()]
         return msgspec.json.encode(self._message(content + calls) | self._stop(bool(calls)))
 

@@ -222,3 +222,12 @@ def test_a_stop_sequence_is_named_where_the_engine_names_it():
     message = answer({"content": "x"}, finish_reason="stop", matched_stop="END")
 
     assert (message["stop_reason"], message["stop_sequence"]) == ("stop_sequence", "END")
+
+
+@pytest.mark.parametrize(("extras", "content"), [({"timings": {"prompt_ms": 1}}, "[[1]]"), ({}, "[1]]")])
+def test_only_the_continuation_of_a_prefill_comes_back(extras, content):
+    reader = passage(messages=[*HELLO, {"role": "assistant", "content": "["}]).reader
+
+    body = reader.whole(json.dumps({"choices": [{"message": {"content": content}}]} | extras).encode())
+
+    assert json.loads(body)["content"] == [text("[1]]")]
