@@ -87,8 +87,8 @@ class Client:
 
     async def refuse(self, failure: Failure) -> None:
         """The one place where a failure becomes HTTP."""
-        dialect, is_stream = self._dialect, self._timer is not None
-        if self._is_open or (is_stream and dialect.fails_in_stream(failure, self.headers)):
+        dialect = self._dialect
+        if self._is_open:
             return await self.end_stream(dialect.error_event(failure, self._source))
         if failure.retry_after_seconds is not None:
             self.reply_headers["retry-after"] = str(math.ceil(failure.retry_after_seconds))
@@ -125,6 +125,6 @@ class Client:
         if blocked_seconds >= STALL_SECONDS:
             return self._leave(task)
         if is_quiet and not self._is_writing:
-            self._keep_alive = loop.create_task(self._write(self._dialect.keep_alive))
+            self._keep_alive = loop.create_task(self._write(self._dialect.keep_alive(self.headers)))
         self._timer = loop.call_later(QUIET_SECONDS / 2, self._tick, task, self._writes, blocked_seconds)
         return None

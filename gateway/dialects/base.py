@@ -57,7 +57,6 @@ class Passage(Struct, frozen=True):
 class Dialect(ABC):
     endpoint: ClassVar[Endpoint]
     service: ClassVar[Service] = "chat"
-    keep_alive: ClassVar[bytes] = b": keep-alive\n\n"
 
     @abstractmethod
     def parse(self, body: bytes, memo: SegmentMemo) -> Call: ...
@@ -72,9 +71,9 @@ class Dialect(ABC):
     def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
         """The end of a failed stream, in the form that makes clients raise. `reader` made what has gone out, if any."""
 
-    def fails_in_stream(self, failure: Failure, client_headers: Mapping[bytes, bytes]) -> bool:
-        """Whether this client acts on this failure only if it comes as an event, rather than as a status."""
-        return False
+    def keep_alive(self, client_headers: Mapping[bytes, bytes]) -> bytes:
+        """What holds this client on a silent stream."""
+        return b": keep-alive\n\n"
 
     def obstacle(self, call: Call, abilities: Abilities) -> str | None:
         """Why this call cannot be put to such a backend, if it cannot."""

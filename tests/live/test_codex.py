@@ -5,10 +5,11 @@ import subprocess
 
 import pytest
 
+from tests.support.agents import npm_package
 from tests.support.gateways import local
 from tests.support.upstreams import Turn
 
-VERSION = "0.177.4"
+PACKAGE = "@openai/codex@0.177.4"
 CONFIG = """
 model_provider = "stoker"
 check_for_update_on_startup = false
@@ -25,16 +26,6 @@ stream_max_retries = 1
 """
 
 
-@pytest.fixture(scope="session")
-def program(pytestconfig):
-    folder = pytestconfig.rootpath / ".tools" / "codex"
-    manifest = folder / "node_modules/@openai/codex/package.json"
-    if not (manifest.exists() and f'"{VERSION}"' in manifest.read_text()):
-        options = ["--prefix", folder, "--no-package-lock", "--no-audit", "--no-fund"]
-        subprocess.run(["npm", "install", *options, f"@openai/codex@{VERSION}"], check=True)
-    return folder / "node_modules/.bin/codex"
-
-
 @pytest.fixture
 def project(tmp_path):
     (tmp_path / "project").mkdir()
@@ -42,7 +33,8 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def codex(program, project, start, engine, tmp_path):
+def codex(project, start, engine, tmp_path):
+    program = npm_package("codex", PACKAGE) / "node_modules/.bin/codex"
     gateway = start(backends={"small": local(engine)})
     home = tmp_path / "home"
     (home / ".codex").mkdir(parents=True)
@@ -91,8 +83,19 @@ def test_codex_asks_again_when_a_stream_breaks(codex, engine):
     assert (done.returncode, done.stdout.strip()) == (0, "Whole."), done.stderr
 
 
-def test_codex_compacts_its_history_after_an_overflow(codex, engine):
-    overflow = Turn(status=400, error="The request exceeds the available context size.")
+def test_keep_alives_hold_codex_past_its_idle_limit(codex, engine, monkeypatch):
+    monkeypatch.setattr("gateway.client.QUIET_SECONDS", 0.2)
+    engine.default = Turn("Late.", delay=4)
+
+    done = codex("-c", "model_providers.stoker.stream_idle_timeout_ms=2000", "Take your time.")
+
+    assert (done.stdout.strip(), len(engine.requests)) == ("Late.", 1), done.stderr
+
+
+@pytest.mark.parametrize("delay", [0, 1.5], ids=["as a status", "behind keep-alives"])
+def test_codex_compacts_its_history_after_an_overflow(codex, engine, monkeypatch, delay):
+    monkeypatch.setattr("gateway.client.QUIET_SECONDS", 1)
+    overflow = Turn(status=400, error="The request exceeds the available context size.", delay=delay)
     engine.script(Turn("First."), overflow, Turn("A short summary."), Turn("Going on."))
     codex("Begin.")
 

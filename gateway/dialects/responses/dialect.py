@@ -56,10 +56,8 @@ class Responses(OpenAIDialect):
         event = {"type": "response.failed", "sequence_number": number, "response": response, "error": error}
         return sse.event(event, "response.failed")
 
-    def fails_in_stream(self, failure: Failure, client_headers: Mapping[bytes, bytes]) -> bool:
-        """Codex takes a 400 for a bad request, whatever its code. It compacts only after a failed response."""
-        return failure.kind == "context_overflow" and _is_codex(client_headers)
-
-
-def _is_codex(client_headers: Mapping[bytes, bytes]) -> bool:
-    return client_headers.get(b"originator", b"").lower().startswith(b"codex")
+    def keep_alive(self, client_headers: Mapping[bytes, bytes]) -> bytes:
+        """Only an event resets Codex's idle limit. The SDK's stream helper would refuse one before the opening."""
+        if client_headers.get(b"originator", b"").lower().startswith(b"codex"):
+            return sse.event({"type": "keepalive"}, "keepalive")
+        return super().keep_alive(client_headers)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import msgspec
 from msgspec import Struct
@@ -72,7 +72,7 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
             left_out.append(str(item.type))
 
     text, effort = options.text or _Text(), options.reasoning.effort if options.reasoning else None
-    level = _EFFORTS.get(effort or "") if may_think else None
+    level = _EFFORTS.get(effort or "") if may_think and not (signed and _is_anothers_turn(kept)) else None
     left_out += ["text.verbosity"] * bool(text.verbosity) + ["reasoning.effort"] * bool(effort and not level)
     tools = toolbox.chat_fields(options.tool_choice)
     body = {
@@ -94,6 +94,12 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
 def _is_taken(reasoning: Item, signed: bool) -> bool:
     """Claude takes back only the thinking that it signed. Other models take any that is plain text."""
     return bool(unsealed(reasoning.encrypted_content)) if signed else not reasoning.is_providers_reasoning
+
+
+def _is_anothers_turn(items: list[Item]) -> bool:
+    """Claude refuses to think in a round of tool calls that another model opened. Its own calls' ids say `toolu`."""
+    calls = [item for item in takewhile(lambda item: item.role != "user", reversed(items)) if item.type in CALLS]
+    return bool(calls) and not str(calls[-1].call_id).startswith("toolu")
 
 
 def _messages(items: list[Item], signed: bool) -> list[Json]:

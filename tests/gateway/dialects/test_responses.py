@@ -117,14 +117,13 @@ def test_a_stream_that_fails_before_any_content_is_failed_over(start, engine, se
     assert len(engine.requests) == 1
 
 
-def test_codex_is_told_of_an_overflow_in_a_failed_response(start, engine):
-    engine.script(Turn(status=400, error=OVERFLOW))
+def test_keep_alives_hold_the_sdk_and_failover_goes_on_behind_them(start, engine, second_engine, monkeypatch):
+    monkeypatch.setattr("gateway.client.QUIET_SECONDS", 0.02)
+    engine.script(Turn(status=500, delay=0.15))
+    second_engine.script(Turn("From the second."))
+    gateway = start(backends={"a": local(engine), "b": local(second_engine)}, routes=in_order("a", "b"))
 
-    reply = post(start(backends={"it": local(engine)}), {"originator": "codex_exec"}, stream=True)
-
-    event = json.loads(reply.body.split(b"data: ")[1])
-    assert (reply.status, event["type"]) == (200, "response.failed")
-    assert event["response"]["error"]["code"] == "context_length_exceeded"
+    assert ask(gateway, "helper").output_text == "From the second."
 
 
 def test_a_native_request_changes_only_in_its_model(start, openai_api):
@@ -234,6 +233,17 @@ def test_a_backend_that_refuses_a_reasoning_effort_is_asked_without_it(start, en
 
     assert [request.json.get("reasoning_effort") for request in engine.requests] == ["high", None]
     assert (reply.status, reply.headers["x-stoker-left-out"]) == (200, "reasoning.effort")
+
+
+def test_claude_thinks_through_its_own_round_of_calls(start, anthropic_api):
+    anthropic_api.script(Turn(None, [("weather", {"city": "Oslo"})], "Look it up."))
+    gateway, fields = start(backends={"it": claude(anthropic_api)}), {"tools": [TOOL], "reasoning": {"effort": "low"}}
+    thought, call = post(gateway, **fields).json["output"]
+    result = {"type": "function_call_output", "call_id": call["call_id"], "output": "Snow."}
+
+    assert post(gateway, input=[QUESTION, thought, call, result], **fields).status == 200
+
+    assert ["thinking" in request.json for request in anthropic_api.requests] == [True, True]
 
 
 def test_reasoning_that_openai_cannot_decrypt_is_dropped_with_the_ids_that_refer_to_it(start, openai_api):
