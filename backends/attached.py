@@ -51,10 +51,10 @@ class Attached(Upstream):
         if self.state == "down":  # it may be back, and what it can do matters to this very request
             await _briefly(map(self._probe, self._replicas))
 
-    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
         replica = self._replicas[request.replica]
         try:
-            response = await replica.server.post(request, self.config, on_close, queued_seconds)
+            response = await replica.server.post(request, self.config, on_close)
         except NotSent:
             self._watch(replica)
             raise

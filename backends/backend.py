@@ -8,7 +8,7 @@ from dataclasses import replace
 from backends.config import BackendConfig
 from backends.engines.arguments import service_of
 from backends.health import Health
-from backends.interface import Abilities, Outgoing, QueueFull, ReplicaStatus, Response, Status
+from backends.interface import Abilities, Outgoing, QueueFull, RateLimited, ReplicaStatus, Response, Status
 from backends.slots import Slots
 from backends.upstream import Upstream
 
@@ -63,22 +63,27 @@ class QueuedBackend:
         self.upstream.release()
 
     async def send(self, request: Outgoing) -> Response:
-        arrived = time.monotonic()
         upstream, slots = self.upstream, self._slots[request.replica]
         await self._hold()
         try:
-            if slots.is_full and self._waiting() >= self.config.max_queue:
+            if not slots.has_room(request.context_tokens) and self._waiting() >= self.config.max_queue:
                 raise self._queue_full()
-            await slots.acquire()
+            await slots.acquire(request.context_tokens)
         except BaseException:
             upstream.release()
             raise
 
         def finish() -> None:
-            slots.release()
+            slots.release(request.context_tokens)
             upstream.release()
 
-        return await upstream.post(request, on_close=finish, queued_seconds=time.monotonic() - arrived)
+        health, now = self._health[request.replica], time.monotonic()
+        if health.is_rate_limited(now):
+            finish()
+            raise RateLimited(health.unavailable_seconds(now))
+        if request.on_sent:
+            request.on_sent()
+        return await upstream.post(request, on_close=finish)
 
     def succeeded(self, replica: int) -> None:
         self._health[replica].succeeded()
@@ -127,4 +132,5 @@ class QueuedBackend:
             slots=min(filter(None, (config.max_concurrent, learned.slots)), default=None),
         )
         for slots in self._slots:
-            slots.resize(config.max_concurrent or learned.slots or SLOTS_WHEN_UNKNOWN)
+            shared_tokens = learned.context if learned.slots_share_context else None
+            slots.resize(config.max_concurrent or learned.slots or SLOTS_WHEN_UNKNOWN, shared_tokens)

@@ -87,7 +87,7 @@ class Cloud:
         if self._api is None or self._api.needs_litellm:
             await self._warm_bridge()
 
-    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
         """Send, and wait for the answer's status. `on_close` is called once, however the exchange ends."""
         api, url, key = self._api, self._urls[request.replica], self._keys[request.replica]
         if api and key is None:
@@ -103,7 +103,6 @@ class Cloud:
                 reuse_connection=True,
                 stream=request.stream,
                 on_close=on_close,
-                queued_seconds=queued_seconds,
             )
         try:
             bridge = self._bridge or await self._warm_bridge()
@@ -111,7 +110,7 @@ class Cloud:
             on_close()
             raise
         base_url = url.removesuffix("/v1") if api and url else url
-        return await bridge.post(request, base_url, key, on_close=on_close, queued_seconds=queued_seconds)
+        return await bridge.post(request, base_url, key, on_close=on_close)
 
     def _key_for(self, url: str | None) -> str | None:
         """The environment's key is for the provider's own host alone. `None` leaves it to litellm to find."""

@@ -26,7 +26,7 @@ class Health:
     def succeeded(self) -> None:
         self._failures = 0
         self._next_cool_down_seconds = FIRST_COOL_DOWN_SECONDS
-        self._cooling_until = self._limited_until = 0.0
+        self._cooling_until = 0.0  # a Retry-After stands: this answer may have been asked for before it
 
     def failed(self, now: float, retry_after_seconds: float | None) -> None:
         if retry_after_seconds is not None and retry_after_seconds > 0:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -26,6 +26,14 @@ class QueueFull(NotSent):
     """Too many requests are waiting already. The backend itself is well."""
 
 
+class RateLimited(NotSent):
+    """The upstream asked for a pause while this request was waiting its turn."""
+
+    def __init__(self, retry_after_seconds: float) -> None:
+        super().__init__("it asked for a pause")
+        self.retry_after_seconds = retry_after_seconds
+
+
 class TimedOut(BackendError):
     """The upstream took longer than its `timeouts` allow."""
 
@@ -45,6 +53,7 @@ class Abilities:
     """Its chat template refuses, drops or moves a late system message, or demands alternating roles."""
     slots: int | None = None
     """Requests that one replica works on at once."""
+    slots_share_context: bool = False
     native: frozenset[Endpoint] = frozenset()
     """Endpoints that are relayed byte for byte to a cloud provider's own API."""
     request_fields: Mapping[str, object] = field(default_factory=dict)
@@ -83,6 +92,10 @@ class Outgoing:
     stream: bool = False
     replica: int = 0
     headers: Mapping[str, str] = field(default_factory=dict)
+    context_tokens: int = 0
+    """How much of the context it is expected to fill, for an engine whose slots share one."""
+    on_sent: Callable[[], None] | None = None
+    """Called when its wait for the engine and a slot is over."""
 
 
 class Response(Protocol):
@@ -93,10 +106,6 @@ class Response(Protocol):
 
     @property
     def retry_after_seconds(self) -> float | None: ...
-
-    @property
-    def queued_seconds(self) -> float:
-        """Time spent waiting for a slot before the request was sent."""
 
     async def read(self) -> bytes:
         """The next bytes that have arrived, or none at the end."""

@@ -63,9 +63,8 @@ class Bridge:
         key: str | None,
         *,
         on_close: Callable[[], None],
-        queued_seconds: float,
     ) -> Response:
-        response = Produced(self._answer(request, base_url, key), self._config.timeouts, on_close, queued_seconds)
+        response = Produced(self._answer(request, base_url, key), self._config.timeouts, on_close)
         await response.open()
         return response
 

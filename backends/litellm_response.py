@@ -24,10 +24,9 @@ Pieces = AsyncGenerator[Head | bytes, None]
 
 
 class Produced:
-    def __init__(self, pieces: Pieces, timeouts: Timeouts, on_close: Callable[[], None], queued_seconds: float) -> None:
+    def __init__(self, pieces: Pieces, timeouts: Timeouts, on_close: Callable[[], None]) -> None:
         self.status = 200
         self.retry_after_seconds: float | None = None
-        self.queued_seconds = queued_seconds
         self._loop = asyncio.get_running_loop()
         self._idle_seconds = timeouts.idle
         self._deadline: float | None = self._loop.time() + timeouts.first_token

@@ -93,6 +93,12 @@ def listing(model: str) -> Listing | None:
     )
 
 
+def providers() -> set[str]:
+    """Those that have models in the table. litellm knows a few more."""
+    names = msgspec.json.decode(_table_path().read_bytes(), type=dict[str, msgspec.Raw])
+    return {"anthropic", "openai", *(name.partition("/")[0] for name in names if "/" in name)}
+
+
 def _table_path() -> Path:
     spec = find_spec("litellm")
     assert spec is not None and spec.origin is not None, "litellm is a dependency"

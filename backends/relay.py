@@ -119,7 +119,6 @@ class Relay:
         reuse_connection: bool,
         stream: bool,
         on_close: Callable[[], None],
-        queued_seconds: float,
     ) -> Response:
         """Send JSON and wait for the answer's headers. `on_close` is called once, however the exchange ends."""
         deadline = self._loop.time() + timeouts.first_token
@@ -135,15 +134,18 @@ class Relay:
             on_close()
             raise
         idle_seconds = timeouts.idle if stream else None
-        return _Relayed(answer, target.host, deadline, idle_seconds, on_close, queued_seconds)
+        return _Relayed(answer, target.host, deadline, idle_seconds, on_close)
 
-    async def get_json(self, url: str, headers: Mapping[str, str], timeout_seconds: float) -> object | None:
-        """What the upstream says at this address, or `None` if that is not a 200 with JSON."""
+    async def get_json(
+        self, url: str, headers: Mapping[str, str], timeout_seconds: float, question: object = None
+    ) -> object | None:
+        """What the upstream says at this address, or `None` if that is not a 200 with JSON. A question is posted."""
         target = self._target(url)
+        ask = self._one_shot.get if question is None else self._one_shot.post
         try:
             async with (
                 asyncio.timeout(timeout_seconds),
-                self._one_shot.get(target.url, headers=headers, proxy=target.proxy, allow_redirects=False) as answer,
+                ask(target.url, json=question, headers=headers, proxy=target.proxy, allow_redirects=False) as answer,
             ):
                 document: object = msgspec.json.decode(await answer.read()) if answer.status == 200 else None
         except (msgspec.DecodeError, UnicodeDecodeError):
@@ -192,10 +194,8 @@ class _Relayed:
         deadline: float,
         idle_seconds: float | None,
         on_close: Callable[[], None],
-        queued_seconds: float,
     ) -> None:
         self.status = answer.status
-        self.queued_seconds = queued_seconds
         self._answer = answer
         self._content = answer.content
         self._host = host

@@ -23,17 +23,15 @@ class Server:
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._relay = relay
 
-    async def get(self, path: str) -> object | None:
+    async def get(self, path: str, question: object = None) -> object | None:
         url = self._api + path.removeprefix("/v1") if path.startswith("/v1/") else self._root + path
-        return await self._relay.get_json(url, self._headers, PROBE_TIMEOUT_SECONDS)
+        return await self._relay.get_json(url, self._headers, PROBE_TIMEOUT_SECONDS, question)
 
     async def probe(self, config: BackendConfig) -> Abilities | None:
         """What it says of itself; `None` if it answers but says nothing. Raises `NotSent` if it is unreachable."""
         return await self._engine.probe(self.get, config)
 
-    async def post(
-        self, request: Outgoing, config: BackendConfig, on_close: Callable[[], None], queued_seconds: float
-    ) -> Response:
+    async def post(self, request: Outgoing, config: BackendConfig, on_close: Callable[[], None]) -> Response:
         return await self._relay.post(
             f"{self._api}/{request.endpoint}",
             request.body,
@@ -42,5 +40,4 @@ class Server:
             reuse_connection=self._engine.reuses_connection_after_stream or not request.stream,
             stream=request.stream,
             on_close=on_close,
-            queued_seconds=queued_seconds,
         )

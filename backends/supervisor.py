@@ -100,12 +100,12 @@ class Supervisor(Upstream):
             self._idle_since = time.monotonic()
             self._reconsider()
 
-    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
         if not self._server or not self._life.process:
             on_close()
             raise NotSent(f"{self.name} stopped while this request was waiting for it")
         self._life.process.has_seen_prompts = True
-        return await self._server.post(request, self.config, on_close, queued_seconds)
+        return await self._server.post(request, self.config, on_close)
 
     def retire(self) -> None:
         self._is_retired = True

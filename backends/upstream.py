@@ -36,7 +36,7 @@ class Upstream(ABC):
         self.config = config
 
     @abstractmethod
-    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
         """Send a request, between `hold` and `release`. `on_close` is called exactly once, whatever happens."""
 
     async def start(self) -> None:
@@ -87,5 +87,5 @@ class CloudUpstream(Upstream):
         await self._cloud.warm()
         self._learn(self._cloud.abilities)
 
-    async def post(self, request: Outgoing, *, on_close: Callable[[], None], queued_seconds: float) -> Response:
-        return await self._cloud.post(request, on_close=on_close, queued_seconds=queued_seconds)
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
+        return await self._cloud.post(request, on_close=on_close)

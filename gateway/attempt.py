@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from backends.interface import Backend, BackendError, NotSent, Outgoing, QueueFull, Response, TimedOut
+from backends.interface import Backend, BackendError, NotSent, Outgoing, QueueFull, RateLimited, Response, TimedOut
 from cache.prompt import BYTES_PER_TOKEN
 from gateway.client import Client
 from gateway.dialects.base import Passage
@@ -16,6 +16,7 @@ from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure, Kind, Remedy
 from gateway.ledger.budgets import Hold
 from gateway.ledger.record import AttemptRecord
+from routing.allowance import PROMPT_MARGIN
 from routing.decision import Candidate
 from routing.inputs import Profile
 from routing.price import Usage
@@ -29,6 +30,8 @@ _KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "una
 
 
 def failure_of(error: BackendError) -> Failure:
+    if isinstance(error, RateLimited):
+        return Failure("rate_limited", str(error), retry_after_seconds=error.retry_after_seconds)
     kind: Kind = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), "upstream_error")
     return Failure(kind, str(error))
 
@@ -44,32 +47,37 @@ class Attempt:
         self.passage: Passage | None = None
         self.timing: Timing | None = None
         self._may_be_billed = False
-        self._engine_seconds = 0.0
+        self._sent_at = self._clock_mark = self._engine_seconds = 0.0
 
     async def send(self, passage: Passage, stream: bool, client: Client, clock: EngineClock) -> bytes:
         """Returns what the client has yet to be sent: all of a plain answer, the end of a stream."""
-        self.passage, record = passage, self.record
-        sent_at = time.monotonic()
-        mark, response = clock.start(sent_at), None
+        self.passage, self._clock, response = passage, clock, None
+        request = Outgoing(
+            passage.endpoint,
+            passage.body,
+            stream,
+            self.record.replica,
+            passage.headers,
+            self._context_tokens,
+            self._sent,
+        )
         try:
-            self._may_be_billed = True
-            request = Outgoing(passage.endpoint, passage.body, stream, record.replica, passage.headers)
             response = await self.backend.send(request)
-            sent_at += response.queued_seconds
             if response.status != 200:
                 self._may_be_billed = False
-                raise failure_from(response.status, await _all_of(response), response.retry_after_seconds)
+                raise failure_from(response.status, await all_of(response), response.retry_after_seconds)
             if stream:
-                return await self._relay(passage, response, client, sent_at)
-            return passage.reader.whole(await _all_of(response))
+                return await self._relay(passage, response, client)
+            return passage.reader.whole(await all_of(response))
         except BackendError as error:
             self._may_be_billed &= not isinstance(error, NotSent)
             raise failure_of(error) from None
         finally:
             if response:
                 response.close()
-            now = time.monotonic()
-            record.seconds, self._engine_seconds = now - sent_at, clock.stop(mark, now)
+            if self._sent_at:
+                now = time.monotonic()
+                self.record.seconds, self._engine_seconds = now - self._sent_at, clock.stop(self._clock_mark, now)
 
     def price(self) -> None:
         """Fill in the record's usage and cost. What a provider may bill but did not report is estimated."""
@@ -86,7 +94,17 @@ class Attempt:
             prefill = record.first_token_seconds if reader.prefill_seconds is None else reader.prefill_seconds
             self.timing = Timing(uncached, usage.completion_tokens or 0, record.seconds, self._engine_seconds, prefill)
 
-    async def _relay(self, passage: Passage, response: Response, client: Client, sent_at: float) -> bytes:
+    @property
+    def _context_tokens(self) -> int:
+        if "run_alone" in self.remedies:
+            return self.backend.abilities.context or 0
+        return round(self.candidate.prompt_tokens * PROMPT_MARGIN) + 2 * self.candidate.output_tokens
+
+    def _sent(self) -> None:
+        self._may_be_billed, self._sent_at = True, time.monotonic()
+        self._clock_mark = self._clock.start(self._sent_at)
+
+    async def _relay(self, passage: Passage, response: Response, client: Client) -> bytes:
         reader, unsent = passage.reader, b""
         while not reader.ended:
             try:
@@ -105,7 +123,7 @@ class Attempt:
                 raise reader.failure
             if reader.began and self.record.first_token_seconds is None:
                 response.began()
-                self.record.first_token_seconds = time.monotonic() - sent_at
+                self.record.first_token_seconds = time.monotonic() - self._sent_at
             if reader.began and unsent and not reader.ended:
                 if not client.has_content:
                     client.reply_headers["x-stoker-backend"] = self.profile.name
@@ -126,7 +144,7 @@ class Attempt:
         )
 
 
-async def _all_of(response: Response) -> bytes:
+async def all_of(response: Response) -> bytes:
     parts, size = [], 0
     while part := await response.read():
         parts.append(part)

@@ -6,6 +6,8 @@ import random
 import time
 from dataclasses import dataclass, field
 
+import msgspec
+
 from gateway.access import Headers
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Call
@@ -37,6 +39,18 @@ class Exchange:
     remedies: dict[str, frozenset[Remedy]] = field(default_factory=dict)
     exact_room_tokens: dict[str, int] = field(default_factory=dict)
     """Room for the answer, by backend, where an overflow error gave the exact counts."""
+
+    def follow(self, policy: Policy) -> None:
+        """After a reload, the attempts yet to be made are bound by the new policy."""
+        self.key = key = policy.access.admit("POST", self.headers)
+        self.policy, self.destination = policy, policy.resolve(self.call.model, key)
+        if key and key.local_only:
+            self.demand = msgspec.structs.replace(self.demand, local_only=True)
+
+    @property
+    def attempts_used(self) -> int:
+        """One that only taught Stoker how to put the request to a backend does not count."""
+        return len(self.record.attempts) - len(self.remedies) - len(self.exact_room_tokens)
 
 
 def new_record(endpoint: str, key: KeyConfig | None) -> Record:

@@ -25,7 +25,7 @@ def note_failure(exchange: Exchange, attempt: Attempt, failure: Failure) -> bool
         return True
     if secret := backend.config.api_key:
         failure.message = failure.message.replace(secret.get_secret_value(), "…")
-    failure.message = f"{name}: {failure.message}"
+    failure.message = f"{name}: {failure.message.removeprefix(f'{name} ')}"
     if isinstance(failure, Unsuited) and failure.remedy not in attempt.remedies:
         exchange.remedies[name] = attempt.remedies | {failure.remedy}
         return True

@@ -73,11 +73,11 @@ class Overflow(Failure):
         return self.context - self.prompt_tokens if self.context and self.prompt_tokens else 0
 
 
-Remedy = Literal["fold_roles", "drop_thinking"]
+Remedy = Literal["fold_roles", "drop_thinking", "run_alone"]
 
 
 class Unsuited(Failure):
-    """The backend refuses the form of the history, and would take it after a remedy."""
+    """The backend refuses the request as it was put, and would take it after a remedy."""
 
     def __init__(self, remedy: Remedy, message: str) -> None:
         super().__init__("invalid_request", message)

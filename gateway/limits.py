@@ -39,7 +39,11 @@ async def reserve(exchange: Exchange, attempt: Attempt, budgets: Budgets, estima
 def _room_tokens(exchange: Exchange, attempt: Attempt) -> int | None:
     abilities = attempt.backend.abilities
     room = exchange.exact_room_tokens.get(attempt.profile.name)
-    if room is None and abilities.context:
-        # When the estimate leaves next to nothing, ask for a little anyway: a refusal comes with the exact counts.
-        room = max(abilities.context - attempt.candidate.prompt_tokens, abilities.context // 16, 1)
+    if room is None and (context := abilities.context):
+        # The estimate may be too high. Where that could cut an answer short, ask for what would fit a prompt of half
+        # the size: the engine then stops by itself, or refuses with the exact counts.
+        prompt = attempt.candidate.prompt_tokens
+        room, generous = context - prompt, max(context - prompt // 2, 1)
+        if room < context // 4 or (exchange.call.max_tokens or 0) <= generous:
+            room = generous
     return min((each for each in (room, abilities.max_output) if each), default=None)

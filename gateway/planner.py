@@ -57,9 +57,8 @@ class Planner:
 
     def decide(self, exchange: Exchange) -> Decision:
         """Rank what is left. Asked again after each attempt, so that it sees what that attempt taught."""
-        if exchange.policy is not self.policy:  # a reload came in between, and the fleet has moved on with it
-            exchange.policy = self.policy
-            exchange.destination = self.policy.resolve(exchange.call.model, exchange.key)
+        if exchange.policy is not self.policy:
+            exchange.follow(self.policy)
         return self.router.decide(exchange.destination.route, exchange.demand, self._offers(exchange))
 
     def next_attempt(self, exchange: Exchange) -> Attempt:
@@ -69,7 +68,7 @@ class Planner:
             if record.decision is None:
                 self.router.commit(exchange.demand, decision)
             record.decision = decision
-        if not decision.candidates or len(record.attempts) >= exchange.destination.route.max_attempts:
+        if not decision.candidates or exchange.attempts_used >= exchange.destination.route.max_attempts:
             raise refusal(exchange, decision, self._offers(exchange))
         candidate = decision.candidates[0]
         backend = self._fleet.backends[candidate.backend]

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from backends.config import BackendConfig, Service
 from backends.interface import Abilities
 
-Get = Callable[[str], Awaitable[object | None]]
-"""Fetches a path from the engine: its JSON, or `None` if it has none there."""
+
+class Get(Protocol):
+    async def __call__(self, path: str, question: object = None) -> object | None:
+        """Fetch a path from the engine, posting the question if there is one: its JSON, or `None` if it has none."""
 
 
 class LaunchError(Exception):

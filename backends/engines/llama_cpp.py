@@ -95,8 +95,19 @@ async def probe(get: Get, config: BackendConfig) -> Abilities | None:
         context=count_at(props, "default_generation_settings", "n_ctx"),
         tools=tools,
         images=flag_at(props, "modalities", "vision"),
+        needs_strict_roles="system" in (text_at(props, "chat_template") or "") and not await _keeps_order(get),
         slots=count_at(props, "total_slots"),
+        slots_share_context=config.is_launched and option(config.args, "--no-kv-unified", "-no-kvu") is None,
     )
+
+
+async def _keeps_order(get: Get) -> bool:
+    """Some templates refuse an agent's late system message, and others silently drop it or move it to the top."""
+    roles = ("system", "system", "user", "assistant", "user", "system", "user", "user")
+    words = [f"word{index}" for index in range(len(roles))]
+    messages = [{"role": role, "content": word} for role, word in zip(roles, words, strict=True)]
+    prompt = text_at(await get("/apply-template", {"messages": messages}), "prompt")
+    return re.findall(r"word\d", prompt or "") == words
 
 
 # It closes a connection after a stream without saying so, and the next request on it is lost.

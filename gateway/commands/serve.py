@@ -23,6 +23,9 @@ TRIAL_NOTICE = f"""No stoker.yaml here, so this serves {STARTER_MODEL}: a trial 
 def run(given: Path | None, model: str | None, port: int | None) -> None:
     if given and model:
         raise CommandError("Give --config or --model, not both: a config names its own models.")
+    is_path = model and not model.startswith("hf:") and (model.endswith(".gguf") or model.startswith(("/", ".")))
+    if model and is_path and not Path(model).expanduser().exists():
+        raise CommandError(f"{model} does not exist.")
     logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%H:%M:%S")
     for package in ("gateway", "backends"):
         logging.getLogger(package).setLevel(logging.INFO)

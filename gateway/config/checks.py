@@ -6,8 +6,10 @@ import ipaddress
 import os.path
 import re
 from collections.abc import Callable, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 
+from backends.price_table import providers
 from gateway.config.errors import Where, suggestion
 from gateway.config.model import Config
 from gateway.config.prices import NoPriceError, price_of
@@ -100,6 +102,13 @@ def _launching(config: Config, quote: Quote) -> Findings:
 
 def _prices(config: Config) -> Findings:
     for name, backend in config.backends.items():
+        provider, slash, _ = (backend.model or "").partition("/")
+        meant = (
+            get_close_matches(provider, providers(), n=1, cutoff=0.85) if slash and backend.engine == "cloud" else []
+        )
+        if meant and meant != [provider]:
+            yield ("backends", name, "model"), f"there is no such provider. Did you mean `{meant[0]}`?"
+            continue
         try:
             price_of(backend)
         except NoPriceError as error:

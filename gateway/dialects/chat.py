@@ -64,7 +64,7 @@ class Chat(OpenAIDialect):
         return self._call(fields, Prompt.of(segments))
 
     def passage(self, call: Call, target: Target) -> Passage:
-        reader = ChatReader(call.wants_usage, hidden=bool(target.abilities.request_fields))
+        reader = ChatReader(call.wants_usage, bool(target.abilities.request_fields), call.choices)
         return Passage(self.endpoint, outgoing(call.fields, call.stream, target), reader)
 
     def _call(self, fields: Fields, prompt: Prompt, prompts: int = 1) -> Call:

@@ -77,11 +77,12 @@ _CHUNK = msgspec.json.Decoder(Chunk)
 class ChatReader(Reader):
     """Relays chat as it came, except for what Stoker asked for and the client did not."""
 
-    def __init__(self, wants_usage: bool, hidden: bool = False) -> None:
+    def __init__(self, wants_usage: bool, hidden: bool = False, choices: int = 1) -> None:
         super().__init__()
         self._wants_usage = wants_usage
         self._hides_extras = hidden
-        self._open_choices: set[int] = set()
+        self._choices = choices
+        self._finished_choices: set[int] = set()
 
     def _whole(self, body: bytes) -> bytes:
         chunk = self._read(body)
@@ -139,11 +140,10 @@ class ChatReader(Reader):
         if choice.finish_reason:
             if choice.finish_reason in ("error", "abort"):
                 raise Failure("upstream_error", "it gave up in the middle of the answer")
-            self._open_choices.discard(choice.index)
-            self.began, self.finished = True, not self._open_choices
+            self._finished_choices.add(choice.index)
+            self.began, self.finished = True, len(self._finished_choices) >= self._choices
         elif size:
-            self._open_choices.add(choice.index)
-            self.began, self.finished = True, False
+            self.began = True
 
     def _transcribe(self, choice: Choice, delta: Delta | None) -> None:
         transcript = self.transcript

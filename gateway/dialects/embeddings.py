@@ -44,8 +44,8 @@ class Embeddings(OpenAIDialect):
     def parse(self, body: bytes, memo: SegmentMemo) -> Call:
         fields = bodies.split(body, history="")
         for name in self.inputs:
-            if name not in fields:
-                raise Failure("invalid_request", f"`{name}` is required.")
+            if name not in fields or bytes(fields[name]) in (b"[]", b'""', b"null"):
+                raise Failure("invalid_request", f"`{name}` is required, and cannot be empty.")
         prompt = Prompt.of([segment("user", [bytes(fields[name]) for name in self.inputs])])
         return Call(self, fields, prompt, bodies.options(fields, _OPTIONS).model, max_tokens=0)
 

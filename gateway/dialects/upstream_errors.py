@@ -14,7 +14,7 @@ MAX_MESSAGE_CHARS = 600
 _OVERFLOW = re.compile(
     r"exceed_context_size_error|context_length_exceeded|maximum context length|exceeds? the (?:available )?context"
     r"|exceeds the maximum allowed length|longer than the model's context|prompt is too long|exceed context (?:limit|w)"
-    r"|input token count.{0,40}exceeds",
+    r"|input token count.{0,40}exceeds|too large to process|larger than the max context",
     re.IGNORECASE,
 )
 _PROMPT_TOKENS = re.compile(
@@ -30,12 +30,15 @@ _REMEDIES: dict[Remedy, re.Pattern[str]] = {
         r"|(?:one|single) system|unexpected (?:message )?role|only user and assistant roles|raise_exception",
         re.IGNORECASE,
     ),
+    "run_alone": re.compile(r"Context size has been exceeded"),  # llama.cpp, when requests together fill its context
     "drop_thinking": re.compile(
         r"`signature` in `thinking`|`(?:redacted_)?thinking`.{0,40}block|Expected `thinking`|invalid_encrypted_content"
         r"|chat_template_kwargs|enable_thinking|reasoning_effort|reasoning_content"
-        r"|reasoning_effort|thinking\.budget_tokens|[Tt]hinking (?:is|may not be) enabled"
+        r"|thinking\.budget_tokens|[Tt]hinking (?:is|may not be) enabled"
     ),
 }
+_NOT_THE_CLIENTS_FAULT = re.compile(r"credit balance|usage limits|API key not valid|LLM Provider NOT|n_cmpl cannot")
+"""Told with a 400, though another backend would take the same request."""
 _SERVER_PATH = re.compile(r"(?<![\w:/])/(?:home|root|usr|opt|var|tmp|mnt|srv|data|Users|workspace|sgl-workspace)/\S+")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -69,7 +72,8 @@ def failure_from(status: int | None, body: bytes, retry_after_seconds: float | N
     for remedy, pattern in _REMEDIES.items():
         if status in (400, 422, 500) and pattern.search(text):
             return Unsuited(remedy, message)
-    return Failure(_KIND_OF_STATUS.get(status, "upstream_error"), message, retry_after_seconds=retry_after_seconds)
+    kind = "upstream_error" if _NOT_THE_CLIENTS_FAULT.search(text) else _KIND_OF_STATUS.get(status, "upstream_error")
+    return Failure(kind, message, retry_after_seconds=retry_after_seconds)
 
 
 def _error_in(text: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from backends.interface import Abilities, NotSent, QueueFull
+from backends.interface import Abilities, NotSent, QueueFull, RateLimited
 from tests.support.fleets import apply, ask, open_fleet, read_all, request, until
 
 MODELS = {"data": [{"id": "own", "max_model_len": 4096}]}
@@ -144,13 +144,17 @@ async def test_the_queue_is_bounded_and_a_waiter_that_leaves_frees_its_place(fle
     assert (backend.status().waiting, backend.status().replicas[0].in_flight) == (0, 0)
 
 
-async def test_a_cooling_replica_shows_in_the_status_but_is_not_refused(fleet, serve):
+async def test_a_cooling_replica_shows_in_the_status_but_only_a_rate_limited_one_is_refused(fleet, serve):
     backend = await apply(fleet, a={"engine": "sglang", "url": [(await serve({})).url] * 2})
+    for _ in range(3):
+        backend.failed(0, "500")
     backend.failed(1, "429", retry_after_seconds=30)
-    well, limited = backend.status().replicas
-    assert (well.unavailable_seconds, well.rate_limited, limited.rate_limited) == (0, False, True)
+    cooling, limited = backend.status().replicas
+    assert (cooling.unavailable_seconds > 0, cooling.rate_limited, limited.rate_limited) == (True, False, True)
     assert 0 < limited.unavailable_seconds <= 30
-    assert "port" in await ask(backend, replica=1)
+    assert "port" in await ask(backend, replica=0)
+    with pytest.raises(RateLimited):
+        await ask(backend, replica=1)
 
 
 async def test_a_cloud_backend_takes_a_slot_like_any_other(fleet, serve):

@@ -34,7 +34,7 @@ class Rig:
         cloud = Cloud(BackendConfig(engine="cloud", model=self.model, **self.config), self.relay)
         body = json.dumps({"model": cloud.abilities.model, "messages": QUESTION, "stream": stream} | body).encode()
         request = Outgoing(endpoint, body, stream, headers=headers or {})
-        return await cloud.post(request, on_close=self._closed, queued_seconds=0)
+        return await cloud.post(request, on_close=self._closed)
 
     async def ask(self, endpoint="chat/completions", *, stream=False, status=200, **body):
         """The answer's JSON, or a list of its chunks."""

@@ -35,7 +35,6 @@ class Caller:
             reuse_connection=reuse,
             stream=stream,
             on_close=self._closed,
-            queued_seconds=0.5,
         )
 
 
@@ -86,7 +85,7 @@ async def drain(response):
 async def test_bytes_pass_untouched_and_the_slot_is_returned_once(caller, upstream):
     response = await caller.post(upstream.url, headers={"Authorization": "Bearer k"})
     assert b"Hello." in await drain(response)
-    assert (response.status, response.queued_seconds, caller.closes) == (200, 0.5, 0)
+    assert (response.status, caller.closes) == (200, 0)
     response.close()
     response.close()
     assert caller.closes == 1

@@ -1,6 +1,7 @@
 """Upstreams that fail, stall and overflow, and clients that leave."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -185,3 +186,23 @@ def test_a_client_that_stops_reading_is_let_go(start, engine, monkeypatch):
     with gateway.begin({"stream": True}):
         until(lambda: gateway.metric("stoker_requests_total", status="cancelled"))
     assert gateway.backend("small")["in_flight"] == 0
+
+
+def test_retry_after_binds_the_requests_already_queued(start, engine):
+    engine.default = Turn(status=429, headers={"retry-after": "30"}, delay=0.2)
+    gateway = start(backends={"small": local(engine, max_concurrent=1)})
+    with ThreadPoolExecutor(5) as pool:
+        assert [reply.status for reply in pool.map(lambda _: gateway.chat(), range(5))] == [429] * 5
+    assert len(engine.requests) == 1
+
+
+def test_a_provider_without_credit_is_passed_over_though_it_says_400(pair, engine):
+    engine.script(Turn(status=400, error="Your credit balance is too low to access the API."))
+    assert pair.chat().backend == "second"
+
+
+def test_an_estimate_alone_never_cuts_a_limit_that_may_fit(start, engine):
+    start(backends={"small": local(engine, context=1024)}).chat(
+        [{"role": "user", "content": "x" * 4000}], max_tokens=200
+    )
+    assert engine.requests[0].json["max_tokens"] == 200

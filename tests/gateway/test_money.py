@@ -122,3 +122,14 @@ def test_a_ledger_from_a_newer_release_is_refused_and_left_alone(start, engine, 
         database.execute("UPDATE alembic_version SET version_num = '99'")
     with pytest.raises(Exception, match="format 99, from a newer Stoker"):
         start(backends={"small": local(engine)})
+
+
+def test_a_request_that_is_left_while_queued_costs_nothing(start, openai_api):
+    openai_api.script(Turn(gate=threading.Event()))
+    gateway = start(backends={"big": paid(openai_api, max_concurrent=1)})
+    with gateway.begin({}):
+        until(lambda: openai_api.requests)
+        with gateway.begin({}):
+            until(lambda: gateway.backend("big")["waiting"])
+        until(lambda: gateway.metric("stoker_requests_total", status="cancelled"))
+        assert gateway.metric("stoker_cost_usd_total") == 0

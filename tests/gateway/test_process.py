@@ -56,3 +56,18 @@ def test_check_says_what_a_config_sets_up_or_where_it_is_wrong(tmp_path, engine)
     bad = gateway.command("check")
     assert (good.returncode, "route auto: small" in good.stdout) == (0, True)
     assert (bad.returncode, "stoker.yaml:11:" in bad.stderr, "Did you mean `small`?" in bad.stderr) == (1, True, True)
+
+
+def test_a_key_made_local_only_binds_its_requests_under_way(launch, engine, openai_api):
+    gate = threading.Event()
+    engine.script(Turn(status=500, gate=gate))
+    key = {"name": "me", "key": "secret-me", "admin": True}
+    backends = {"small": local(engine), "big": paid(openai_api)}
+    gateway = launch(backends=backends, routes=in_order("small", "big"), keys=[key])
+    with ThreadPoolExecutor() as pool:
+        under_way = pool.submit(gateway.chat)
+        until(lambda: engine.requests)
+        gateway.save(gateway.config | {"keys": [key | {"local_only": True}]})
+        until(lambda: "Config reloaded" in gateway.log)
+        gate.set()
+        assert (under_way.result().status, openai_api.requests) == (502, [])
