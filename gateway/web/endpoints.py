@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from gateway.access import may_see
 from gateway.client import Client
+from gateway.counting import count_tokens
 from gateway.dialects.models import listing, model_card
 from gateway.failures import Failure
 from gateway.ledger.database import DatabaseError
@@ -36,6 +37,11 @@ def endpoints(stoker: Stoker) -> FastAPI:
     @app.get("/v1/models/{name:path}")
     async def model(request: Request, name: str) -> Response:
         return _json(model_card(name, stoker.planner.context_of(stoker.policy.resolve(name, request.state.key))))
+
+    @app.post("/v1/messages/count_tokens")
+    async def count(request: Request) -> Response:
+        client = request.state.client
+        return _json({"input_tokens": await count_tokens(stoker, client, request.state.key)}, client.reply_headers)
 
     @app.post("/stoker/explain")
     async def explain(request: Request) -> Response:
@@ -84,5 +90,5 @@ def _as_failure(request: Request, error: Exception) -> Failure:
     return Failure("not_found", "There is no such endpoint. An OpenAI client's base URL ends in /v1.")
 
 
-def _json(value: object) -> Response:
-    return Response(msgspec.json.encode(value), media_type="application/json")
+def _json(value: object, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), headers=headers, media_type="application/json")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from starlette.types import Receive, Scope, Send
 
 from gateway.client import Client
-from gateway.dialects.table import CHAT, DIALECTS
+from gateway.dialects.table import CHAT, DIALECTS, MESSAGES
 from gateway.failures import Failure
 from gateway.stoker import Stoker
 from gateway.web.endpoints import endpoints
@@ -20,8 +20,11 @@ class Front:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method, path = scope["method"], scope["path"]
-        dialect = DIALECTS.get(path)
-        client = Client(dict(scope["headers"]), dialect or CHAT, receive, send)
+        headers, dialect = dict(scope["headers"]), DIALECTS.get(path)
+        errors_in = dialect or (
+            MESSAGES if b"anthropic-version" in headers or path.startswith("/v1/messages") else CHAT
+        )
+        client = Client(headers, errors_in, receive, send)
         try:
             key = self._stoker.policy.access.admit(method, client.headers, needs_key=path not in OPEN_PATHS)
             if dialect is None:

@@ -1,0 +1,56 @@
+"""Counting a prompt's tokens, as the backend that would answer it counts them."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import msgspec
+
+from backends.interface import Backend, BackendError, Outgoing
+from gateway.attempt import all_of
+from gateway.client import Client
+from gateway.config.model import KeyConfig
+from gateway.dialects.base import Target
+from gateway.dialects.table import MESSAGES
+from gateway.exchange import Exchange, new_record
+from gateway.failures import Failure
+from gateway.stoker import Stoker
+
+ENDPOINT = "messages/count_tokens"
+
+
+class _Count(msgspec.Struct):
+    input_tokens: int
+
+
+async def count_tokens(stoker: Stoker, client: Client, key: KeyConfig | None) -> int:
+    """Exact where the request would go to Anthropic, and else the estimate that routing uses. No model is loaded."""
+    record = new_record(ENDPOINT, key)
+    record.status = "failed"
+    client.reply_headers["x-stoker-request-id"] = record.id
+    try:
+        call = MESSAGES.parse(await client.body(), stoker.pipeline.memo)
+        exchange = stoker.planner.size_up(key, client.headers, call, record)
+        record.decision = decision = stoker.planner.decide(exchange)
+        tokens = exchange.demand.prompt_tokens
+        if decision.candidates:
+            best = decision.candidates[0]
+            record.backend = client.reply_headers["x-stoker-backend"] = best.backend
+            tokens = await _ask(stoker.fleet.backends[best.backend], exchange) or best.prompt_tokens
+        record.status = "ok"
+        return tokens
+    finally:
+        stoker.accounts.settle(record, None)
+
+
+async def _ask(backend: Backend, exchange: Exchange) -> int | None:
+    if ENDPOINT not in backend.abilities.native:
+        return None
+    passage = MESSAGES.passage(exchange.call, Target(backend.abilities, client_headers=exchange.headers))
+    with suppress(BackendError, Failure, msgspec.DecodeError):
+        response = await backend.send(Outgoing("messages/count_tokens", passage.body, headers=passage.headers))
+        try:
+            return msgspec.json.decode(await all_of(response), type=_Count).input_tokens
+        finally:
+            response.close()
+    return None

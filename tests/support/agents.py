@@ -1,0 +1,40 @@
+"""Real agent clients: installed under .tools at pinned versions, and run cut off from the user's own settings."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+TOOLS = Path(__file__).parents[2] / ".tools"
+
+
+def npm_package(name, package):
+    folder = TOOLS / name
+    return _once(folder, package, ["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", package])
+
+
+def python_package(name, requirement):
+    folder = TOOLS / name
+    make_venv = [sys.executable, "-m", "venv", folder]
+    return _once(folder, requirement, make_venv, [folder / "bin" / "pip", "install", "--quiet", requirement])
+
+
+def _once(folder, version, *commands):
+    marker = folder / "installed"
+    if not marker.exists() or marker.read_text() != version:
+        for command in commands:
+            subprocess.run(command, check=True)
+        marker.write_text(version)
+    return folder
+
+
+def run_agent(command, folder, **env):
+    """Its standard output. It works in `folder`, with a home of its own beside that."""
+    home = folder.with_name("home")
+    home.mkdir(exist_ok=True)
+    env = {"PATH": os.environ["PATH"], "HOME": str(home), "PWD": str(folder), "DO_NOT_TRACK": "1", **env}
+    done = subprocess.run(
+        command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=180
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
