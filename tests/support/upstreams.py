@@ -7,7 +7,18 @@ with OpenAIUpstream() as upstream:
 """
 
 from tests.support.upstream_anthropic import AnthropicUpstream, signature
+from tests.support.upstream_anthropic_cache import CachingAnthropic
 from tests.support.upstream_base import NO_USAGE, Request, Tokens, Turn, eventually
 from tests.support.upstream_openai import OpenAIUpstream
 
-__all__ = ["NO_USAGE", "AnthropicUpstream", "OpenAIUpstream", "Request", "Tokens", "Turn", "eventually", "signature"]
+__all__ = [
+    "NO_USAGE",
+    "AnthropicUpstream",
+    "CachingAnthropic",
+    "OpenAIUpstream",
+    "Request",
+    "Tokens",
+    "Turn",
+    "eventually",
+    "signature",
+]
