@@ -27,7 +27,8 @@ import openai
 from backends import litellm_replies as replies
 from backends.config import BackendConfig
 from backends.interface import BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
-from backends.litellm_requests import Json, Refused, arguments
+from backends.litellm_claude import mended_history, with_fitted_thinking
+from backends.litellm_requests import Json, Refused, arguments, pick
 from backends.litellm_response import Head, Pieces, Produced
 from backends.retry_after import retry_after_seconds
 
@@ -51,6 +52,8 @@ class Bridge:
         self._provider, _, name = model.partition("/")
         supported = litellm.get_supported_openai_params(name, self._provider)
         self._knows_tools = supported is None or "tools" in supported
+        self._knows_n = supported is None or "n" in supported
+        self._is_claude = self._provider == "anthropic" or "claude" in name
         self._takes_cache_control = "cache_control" in (supported or ())
         # Much of litellm loads on first use. This rehearsal sends nothing.
         question = [{"role": "user", "content": "Ready?"}]
@@ -102,12 +105,26 @@ class Bridge:
             if not self._config.tools:
                 raise Refused(f"litellm knows no tool support in {self._model}: if it has, set `tools: true` on it")
             options["allowed_openai_params"] = [name for name in ("tools", "tool_choice") if name in options]
+        if options.get("n", 1) > 1 and not self._knows_n:
+            raise Refused(f"{self._model} gives one answer to a request: leave `n` out")
+        if self._is_claude and "messages" in options:
+            options["messages"] = mended_history(options["messages"])
+            if budget_tokens := self._thinking_budget_tokens(options):
+                options = with_fitted_thinking(options, budget_tokens)
         if request.endpoint == "completions":
             options["text_completion"] = True
         timeouts = self._config.timeouts
         longest_seconds = max(timeouts.first_token, timeouts.idle) + 1  # `Produced` keeps the real limits
         timeout = httpx.Timeout(longest_seconds, connect=timeouts.connect) if "messages" in options else longest_seconds
         return options | {"drop_params": True, "max_retries": 0, "timeout": timeout}
+
+    def _thinking_budget_tokens(self, options: Json) -> int | None:
+        """litellm turns an effort into a budget for the models that have no adaptive thinking."""
+        if not (asked := pick(options, ("thinking", "reasoning_effort"))):
+            return None
+        name = self._model.partition("/")[2]
+        mapped = litellm.utils.get_optional_params(name, custom_llm_provider=self._provider, drop_params=True, **asked)
+        return (mapped.get("thinking") or {}).get("budget_tokens")
 
     async def _events(self, options: Json) -> AsyncGenerator[bytes, None]:
         stream: Any = await litellm.acompletion(**options, stream=True, stream_options={"include_usage": True})

@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from backends.interface import Endpoint
 
@@ -35,7 +36,6 @@ _MESSAGE_FIELDS = (
 )  # fmt: skip
 _PART_FIELDS = {
     "text": ("text",),
-    "refusal": ("refusal",),
     "thinking": ("thinking", "signature"),
     "redacted_thinking": ("data",),
     "image_url": ("image_url",),
@@ -50,11 +50,62 @@ class Refused(Exception):
     """The request cannot go through litellm as it stands. The message tells the client why."""
 
 
+class _Function(Struct):
+    name: str
+    parameters: Json | None = None
+    arguments: str | None = None
+
+
+class _Tool(Struct):
+    function: _Function
+
+
+class _Call(_Tool):
+    id: str
+
+
+class _Thought(Struct):
+    thinking: str | None = None
+
+
+class _Message(Struct):
+    role: str
+    tool_calls: list[_Call] | None = None
+    thinking_blocks: list[_Thought] | None = None
+
+
+class _Schema(Struct):
+    schema: Json
+
+
+class _Format(Struct):
+    type: str
+    json_schema: _Schema | None = None
+
+
+class _Thinking(Struct):
+    budget_tokens: int | None = None
+
+
+class _Shape(Struct):
+    """What litellm reads unchecked. Its crash would count as the provider's failure."""
+
+    messages: list[_Message] = []
+    tools: list[_Tool] = []
+    stop: str | list[str] = ""
+    response_format: _Format | None = None
+    reasoning_effort: str | Json = ""
+    thinking: _Thinking | None = None
+
+
 def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
     """The keyword arguments for litellm that come from the client."""
     if endpoint not in _FIELDS:
         raise Refused(f"{provider} does not serve /v1/{endpoint}")
     allowed = pick(body, _FIELDS[endpoint])
+    for name in ("max_tokens", "max_completion_tokens"):
+        if allowed.get(name) == -1:  # llama.cpp's word for no limit
+            del allowed[name]
     try:
         if endpoint == "chat/completions":
             if body.get("functions") or any(tool["type"] != "function" for tool in _objects(body.get("tools") or [])):
@@ -68,6 +119,7 @@ def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
             allowed["query"] = msgspec.convert(body["query"], str)
             documents = msgspec.convert(body["documents"], list[str | dict[str, str]])
             allowed["documents"] = [item if isinstance(item, str) else item["text"] for item in documents]
+        msgspec.convert(allowed, _Shape)
     except KeyError as missing:
         raise Refused(f"the request lacks a field {missing}") from None
     except msgspec.ValidationError as error:
@@ -85,6 +137,7 @@ def _objects(value: object) -> list[Json]:
 
 def _message(message: Json, provider: str) -> Json:
     allowed = {"content": None} | pick(message, _MESSAGE_FIELDS)
+    allowed["content"] = allowed["content"] or message.get("refusal") or allowed["content"]
     if not isinstance(allowed["content"], str | None):
         allowed["content"] = [_part(part, provider) for part in _objects(allowed["content"])]
     return allowed
@@ -92,6 +145,8 @@ def _message(message: Json, provider: str) -> Json:
 
 def _part(part: Json, provider: str) -> Json:
     kind = msgspec.convert(part["type"], str)
+    if kind == "refusal":  # other providers have no such part, and litellm would drop it
+        return {"type": "text", "text": part["refusal"]}
     if kind not in _PART_FIELDS:
         raise Refused(f"content of type {kind[:40]!r} cannot be sent to {provider}")
     allowed = pick(part, ("type", "cache_control", *_PART_FIELDS[kind]))

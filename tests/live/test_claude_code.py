@@ -1,28 +1,20 @@
 """Real Claude Code, unchanged, through Stoker to scripted models."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
+from tests.support.agents import npm_package, run_agent
 from tests.support.gateways import claude, local
 from tests.support.upstreams import Turn, signature
 
-VERSION = "2.1.358"
+PACKAGE = "@anthropic-ai/claude-code@2.1.358"
 PASSWORD = "heliotrope-4471"
 
 
 @pytest.fixture(scope="session")
-def program(pytestconfig):
-    prefix = pytestconfig.rootpath / ".tools" / "claude-code"
-    package = prefix / "node_modules" / "@anthropic-ai" / "claude-code"
-    manifest = package / "package.json"
-    if not (manifest.exists() and json.loads(manifest.read_text())["version"] == VERSION):
-        quiet = ["--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts"]
-        install = ["npm", "install", "--prefix", prefix, *quiet, f"@anthropic-ai/claude-code@{VERSION}"]
-        subprocess.run(install, check=True, timeout=600)
-    return next(package.parent.glob("claude-code-*/claude"))  # this platform's own package
+def program():
+    return npm_package("claude-code", PACKAGE) / "node_modules" / ".bin" / "claude"
 
 
 @pytest.fixture
@@ -36,11 +28,8 @@ def note(tmp_path):
 @pytest.fixture
 def ask(program, note, tmp_path):
     def ask(gateway, question, *arguments):
-        (home := tmp_path / "home").mkdir(exist_ok=True)
         env = {
-            "PATH": os.defpath,
-            "HOME": home,
-            "TMPDIR": home,
+            "TMPDIR": str(tmp_path),
             "ANTHROPIC_BASE_URL": gateway.url,
             "ANTHROPIC_API_KEY": "unused",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
@@ -48,11 +37,7 @@ def ask(program, note, tmp_path):
             "DISABLE_AUTOUPDATER": "1",
         }
         command = [program, "-p", question, "--output-format", "json", "--allowedTools", "Read", *arguments]
-        done = subprocess.run(
-            command, cwd=note.parent, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=180
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return json.loads(done.stdout)["result"]
+        return json.loads(run_agent(command, note.parent, **env))["result"]
 
     return ask
 

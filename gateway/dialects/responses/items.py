@@ -102,6 +102,7 @@ class _Head(Struct, gc=False):
 
 
 _HEAD = msgspec.json.Decoder(_Head)
+_ARGUMENTS = msgspec.json.Decoder(dict[str, Raw])
 _ITEM = msgspec.json.Decoder(Item)
 
 
@@ -117,7 +118,18 @@ def read_item(raw: Raw) -> Item:
         raise msgspec.ValidationError("a message needs a `role`")
     if kind in CALLS and not (item.call_id and item.name):
         raise msgspec.ValidationError("a call needs a `call_id` and a `name`")
+    if item.arguments:
+        item.arguments = _as_object(item.arguments)
     return item
+
+
+def _as_object(arguments: str) -> str:
+    """Clients bring back a call that was cut off or garbled, and llama.cpp would fail on it in every later turn."""
+    try:
+        _ARGUMENTS.decode(arguments)
+    except (msgspec.DecodeError, RecursionError):
+        return msgspec.json.encode({"invalid_arguments": arguments}).decode()
+    return arguments
 
 
 def raw_items(fields: Fields) -> list[Raw]:

@@ -215,3 +215,8 @@ def test_a_native_response_that_fails_after_its_opening_has_not_begun():
     reader.feed(f"data: {json.dumps(failed)}\n\n".encode())
 
     assert (reader.began, reader.failure.kind) == (False, "context_overflow")
+
+
+def test_a_garbled_call_in_the_history_is_sent_as_an_object():
+    messages = sent(input=[call("a") | {"arguments": '{"ci'}, result("a", "Not JSON.")])["messages"]
+    assert json.loads(messages[0]["tool_calls"][0]["function"]["arguments"]) == {"invalid_arguments": '{"ci'}

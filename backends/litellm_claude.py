@@ -1,0 +1,92 @@
+"""Making a chat request acceptable to Claude, whichever models wrote its history.
+
+A message is mended by what stands before it alone, so a longer conversation still extends a shorter one.
+"""
+
+from __future__ import annotations
+
+import re
+from itertools import takewhile
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from backends.litellm_requests import Json, Refused, pick
+
+LEAST_BUDGET_TOKENS = 1024
+_TOOL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_LIMITS = ("max_completion_tokens", "max_tokens")
+
+
+def mended_history(messages: list[Json]) -> list[Json]:
+    taken: set[str] = set()
+    latest_ids: dict[str, str] = {}
+    mended = []
+    for position, given in enumerate(messages):
+        _check_parts(given)
+        message = given | {"thinking_blocks": _signed(given.get("thinking_blocks", []))}
+        calls: list[Json] = []
+        for call in given.get("tool_calls", ()):
+            call_id = call["id"]
+            if call_id in taken or not _TOOL_ID.fullmatch(call_id):
+                call_id = f"call_{xxh3_64_hexdigest(f'{position} {len(calls)} {call_id}'.encode())}"
+            taken.add(call_id)
+            latest_ids[call["id"]] = call_id
+            arguments = _as_object(call["function"].get("arguments") or "{}")
+            calls.append(call | {"id": call_id, "function": call["function"] | {"arguments": arguments}})
+        if given.get("tool_call_id") in latest_ids:
+            message["tool_call_id"] = latest_ids[given["tool_call_id"]]
+        message["tool_calls"] = calls or None
+        mended.append({"content": None} | pick(message, tuple(message)))
+    return mended
+
+
+def with_fitted_thinking(options: Json, budget_tokens: int) -> Json:
+    """A budget must be below the limit, and wants the open turn to have begun with Claude's own thinking."""
+    limit = next((options[name] for name in _LIMITS if name in options), None)
+    others = {name: value for name, value in options.items() if name not in ("thinking", "reasoning_effort")}
+    if _opened_without_thought(options["messages"]) or (limit is not None and limit <= LEAST_BUDGET_TOKENS):
+        return others
+    if limit is not None and limit <= budget_tokens:  # the answer needs room too
+        return others | {"thinking": {"type": "enabled", "budget_tokens": max(limit // 2, LEAST_BUDGET_TOKENS)}}
+    return options
+
+
+def _opened_without_thought(messages: list[Json]) -> bool:
+    # A user's words straight after tool results join them in one message, which does not end the turn.
+    roles = [message["role"] for message in messages]
+    turn = takewhile(lambda at: roles[at] != "user" or "tool" in roles[at - 1 : at], reversed(range(len(roles))))
+    own = [messages[at] for at in turn if roles[at] == "assistant"]
+    if not own or own[-1].get("thinking_blocks"):
+        return False
+    return not (isinstance(parts := own[-1]["content"], list) and any("thinking" in part["type"] for part in parts))
+
+
+def _check_parts(message: Json) -> None:
+    """litellm would drop or garble these without a word."""
+    for part in message["content"] if isinstance(message["content"], list) else ():
+        if part["type"] == "input_audio" or (message["role"] in ("system", "developer") and part["type"] != "text"):
+            raise Refused(f"Claude takes no `{part['type']}` in a {message['role']} message")
+
+
+def _signed(fragments: list[Json]) -> list[Json] | None:
+    """Clients bring a stream's fragments back as they came. A block ends with its signature."""
+    blocks: list[Json] = []
+    begun: Json = {}
+    for fragment in fragments:
+        if fragment.get("data"):
+            blocks.append(fragment)
+            continue
+        begun = begun | fragment | {"thinking": begun.get("thinking", "") + (fragment.get("thinking") or "")}
+        if begun.get("signature"):
+            blocks.append(begun)
+            begun = {}
+    return blocks or None
+
+
+def _as_object(arguments: str) -> str:
+    try:
+        msgspec.json.decode(arguments, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError):
+        return msgspec.json.encode({"invalid_arguments": arguments}).decode()
+    return arguments
