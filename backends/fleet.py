@@ -13,6 +13,7 @@ from backends.config import BackendConfig
 from backends.interface import Backend
 from backends.launch import launch_alike
 from backends.relay import Relay
+from backends.state_files import StateFiles
 from backends.supervisor import Supervisor
 from backends.upstream import CloudUpstream, Upstream
 
@@ -20,6 +21,7 @@ from backends.upstream import CloudUpstream, Upstream
 class Fleet:
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
+        self._state_files = StateFiles(state_dir / "kv-state")
         self._relay: Relay | None = None
         self._backends: dict[str, QueuedBackend] = {}
         self._draining: list[Supervisor] = []
@@ -32,12 +34,17 @@ class Fleet:
         """A snapshot: `apply` replaces it and leaves this one as it is."""
         return self._backends
 
-    async def apply(self, configs: Mapping[str, BackendConfig]) -> None:
-        """Take on a config, at start or on a reload. Launched engines are not waited for."""
+    async def apply(self, configs: Mapping[str, BackendConfig], persist_bytes: int | None = None) -> None:
+        """Take on a config, at start or on a reload. Launched engines are not waited for.
+
+        `persist_bytes` caps the KV state that engines save. With `None` they save none, and what was saved is deleted.
+        """
         async with self._applying:
             self._relay = relay = self._relay or Relay()
             fresh = await self._start_remote(configs, relay)
-            # Nothing below waits, so a request sees the old fleet or the new one, never a mixture.
+            # Nothing waits until the swap is over, so a request sees the old fleet or the new one, never a mixture.
+            saving = [name for name, config in configs.items() if config.is_launched and config.engine == "llama.cpp"]
+            self._state_files.configure(saving, persist_bytes)
             leaving = [
                 backend.upstream
                 for name, backend in self._backends.items()
@@ -60,6 +67,7 @@ class Fleet:
             self._to_preload = deque(
                 upstream for upstream in staying if isinstance(upstream, Supervisor) and upstream.is_untried
             )
+            await self._state_files.tidy()
 
     def preload(self) -> None:
         """Load new engines in the background, in turn, so that each sees what memory the others left."""
@@ -96,7 +104,7 @@ class Fleet:
                 self._draining.remove(supervisor)
                 supervisor.name = name
                 return supervisor
-        return Supervisor(name, config, relay)
+        return Supervisor(name, config, relay, self._state_files)
 
     async def _load_in_turn(self) -> None:
         while self._to_preload:

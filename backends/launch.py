@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import secrets
 import socket
 from contextlib import suppress
@@ -11,13 +12,17 @@ from dataclasses import replace
 from backends.config import BackendConfig
 from backends.engines import ENGINES
 from backends.engines.arguments import option
-from backends.engines.engine import Launch, LaunchError
+from backends.engines.engine import Launch, LaunchError, Savable
 from backends.interface import Abilities, BackendError
 from backends.models.errors import ModelError
+from backends.persist import SavedSlots
 from backends.process import EngineProcess
 from backends.relay import Relay
 from backends.server import Server
+from backends.state_files import StateFiles
 from backends.threads import in_thread
+
+log = logging.getLogger(__name__)
 
 _LAUNCH_SETTINGS = (
     "engine", "model", "serves", "context", "vram", "chat_template", "args", "env", "binary", "python", "api_key",
@@ -31,11 +36,13 @@ def launch_alike(one: BackendConfig, other: BackendConfig) -> bool:
 class Life:
     """Every failure is a `LaunchError`. Whatever happened, `end` must follow."""
 
-    def __init__(self, config: BackendConfig, relay: Relay) -> None:
+    def __init__(self, config: BackendConfig, relay: Relay, files: StateFiles) -> None:
         self.config = config
         self.abilities = Abilities()
         self.process: EngineProcess | None = None
         self._relay = relay
+        self._files = files
+        self._slots: SavedSlots | None = None
         self._key = (
             option(config.args, "--api-key", "--api_key")
             or (config.api_key and config.api_key.get_secret_value())
@@ -51,14 +58,16 @@ class Life:
         except (ModelError, OSError) as error:
             raise LaunchError(f"could not be launched: {error}") from error
 
-    async def start(self, launch: Launch) -> Server:
+    async def start(self, launch: Launch, name: str) -> Server:
         # Chosen only now: a port that was free before a long download may not be after it.
         port = option(self.config.args, "--port") or _free_port()
+        savable = self._savable(launch, name)
+        saving = [*savable.flags, str(self._files.folder)] if savable else []
         # The user's arguments come last, where they win.
-        command = [*launch.command, "--host", "127.0.0.1", "--port", port, *self.config.args]
+        command = [*launch.command, *saving, "--host", "127.0.0.1", "--port", port, *self.config.args]
         env = {**launch.env, **self.config.env, launch.key_variable: self._key}
         try:
-            self.process = EngineProcess(command, env)
+            self.process = EngineProcess(command, env, writes_prompts=savable is not None)
         except (OSError, ValueError) as error:
             raise LaunchError(f"could not be launched: {error}. Check its `binary` or `python`.") from error
         server = Server(f"http://127.0.0.1:{port}", self._key, self.config, self._relay)
@@ -68,6 +77,10 @@ class Life:
         except TimeoutError:
             raise LaunchError(f"was not ready after {self.config.timeouts.load:g} s (`timeouts.load`).") from None
         self.abilities = replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
+        if savable:
+            slots = SavedSlots(self._files, savable.identity, server.get)
+            await slots.restore(name, self.abilities.slots or 1)
+            self._slots = slots
         return server
 
     async def wait_for_crash(self) -> LaunchError:
@@ -75,12 +88,28 @@ class Life:
         await asyncio.wait([self.process.exited])
         return LaunchError(f"{self.process.describe_exit()}.")
 
-    async def end(self) -> str:
-        """Stop the whole process group, and return what can safely be told of its log."""
+    async def end(self, name: str) -> str:
+        """Save what is to persist, stop the whole process group, and return what can safely be told of its log."""
         if not self.process:
             return ""
-        await self.process.stop()
+        try:
+            if self._slots and not self.process.exited.done():
+                await self._slots.save(name)
+        finally:
+            await self.process.stop()
+        if self._slots:
+            self._slots.discard_draft(name)
         return self.process.describe_log()
+
+    def _savable(self, launch: Launch, name: str) -> Savable | None:
+        if not (launch.savable and self._files.keeps(name)):
+            return None
+        try:
+            self._files.make_folder()
+        except OSError as error:
+            log.warning("%s runs without `cache.persist`: %s", name, error)
+            return None
+        return launch.savable
 
     async def _wait_until_it_tells(self, server: Server, process: EngineProcess) -> Abilities:
         is_ready = ENGINES[self.config.engine].is_ready

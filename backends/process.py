@@ -25,7 +25,7 @@ _KNOWN_CAUSES = ("out of memory", "failed to allocate", "CUDA error", "GGML_ASSE
 
 
 class EngineProcess:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+    def __init__(self, command: Sequence[str], env: Mapping[str, str], *, writes_prompts: bool = False) -> None:
         inherited = inherited_environment()
         self._secrets = [value for name, value in env.items() if value and names_a_secret(name)]
         self._tail = b""
@@ -46,6 +46,7 @@ class EngineProcess:
                 stderr=subprocess.STDOUT,
                 env={**inherited, **env},
                 process_group=self._guard.pid,
+                umask=0o077 if writes_prompts else -1,
             )
         except (OSError, ValueError):
             self._kill_group()

@@ -13,6 +13,7 @@ from backends.interface import Abilities, NotSent, Outgoing, Response
 from backends.launch import Life, launch_alike
 from backends.relay import Relay
 from backends.server import Server
+from backends.state_files import StateFiles
 from backends.upstream import Upstream
 
 log = logging.getLogger(__name__)
@@ -29,15 +30,16 @@ ASSUMED_LOAD_SECONDS = 10.0
 class Supervisor(Upstream):
     """One task runs the engine's lives one after another, so there are never two processes."""
 
-    def __init__(self, name: str, config: BackendConfig, relay: Relay) -> None:
+    def __init__(self, name: str, config: BackendConfig, relay: Relay, files: StateFiles) -> None:
         super().__init__(name, config)
         self.state = "unloaded"
         self.is_untried = True
         """These launch settings have never been loaded."""
         self._is_retired = False
         self._relay = relay
+        self._files = files
         self._runner: asyncio.Task[None] | None = None
-        self._life = Life(config, relay)
+        self._life = Life(config, relay, files)
         self._living: asyncio.Task[None] | None = None
         self._server: Server | None = None
         self._is_wanted = False
@@ -176,14 +178,14 @@ class Supervisor(Upstream):
     async def _run(self) -> None:
         while self._is_wanted:
             self.is_untried = False
-            self._life = life = Life(self.config, self._relay)
+            self._life = life = Life(self.config, self._relay, self._files)
             self._living = living = asyncio.create_task(self._live(life))
             await asyncio.wait([living])
             had_loaded, self._server, self._loading_since = self._server is not None, None, None
             failure = None if living.cancelled() else living.exception()
             if failure:
                 self.state = "down"
-            log_tail = await life.end()
+            log_tail = await life.end(self.name)
             if failure:
                 self._note_failure(failure, log_tail, had_loaded)
             else:
@@ -197,7 +199,7 @@ class Supervisor(Upstream):
         if self.learned == Abilities() and not self._is_outdated():
             self.learned = Abilities(serves=launch.serves, context=launch.context)
         self._loading_since = started = time.monotonic()
-        self._server = await life.start(launch)
+        self._server = await life.start(launch, self.name)
         self._idle_since = loaded = time.monotonic()
         self._loading_since, self._last_load_seconds = None, loaded - started
         self.loads += 1

@@ -20,6 +20,14 @@ class LaunchError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class Savable:
+    identity: str
+    """Launches with the same one can read each other's KV state."""
+    flags: Sequence[str]
+    """They turn saving on. The folder follows the last."""
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     command: Sequence[str]
     """`--host`, `--port` and the user's `args` are added to this."""
@@ -28,6 +36,7 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict)
     serves: Service | None = None
     context: int | None = None
+    savable: Savable | None = None
 
 
 async def lists_models(get: Get) -> bool:

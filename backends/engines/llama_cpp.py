@@ -13,6 +13,7 @@ from backends.engines.arguments import option
 from backends.engines.engine import Engine, Get, Launch
 from backends.engines.environment import inherited_environment
 from backends.engines.gguf_model import GgufModel, fetch_model
+from backends.engines.llama_state import savable
 from backends.interface import Abilities
 from backends.llama_binary import find_llama_server, supported_flags
 
@@ -42,7 +43,8 @@ def prepare(config: BackendConfig) -> Launch:
     elif model.projector:
         command += ["--mmproj", str(model.projector)]
     command += placement(config, model, binary, flags)
-    return Launch(command, "LLAMA_API_KEY", serves=model.serves, context=model.context)
+    state = savable(config, model, binary, flags)
+    return Launch(command, "LLAMA_API_KEY", serves=model.serves, context=model.context, savable=state)
 
 
 def _pooling(model: GgufModel) -> list[str]:

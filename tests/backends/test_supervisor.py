@@ -224,11 +224,12 @@ async def test_engines_preload_one_after_another(fleet, engine):
 
 OWNER = """
 import asyncio, json, sys
+from pathlib import Path
 from backends.config import BackendConfig
 from backends.fleet import Fleet
 
 async def main():
-    fleet = Fleet(None)
+    fleet = Fleet(Path(sys.argv[2]))
     await fleet.apply({"a": BackendConfig(**json.loads(sys.argv[1]))})
     fleet.preload()
     await asyncio.sleep(60)
@@ -240,7 +241,8 @@ asyncio.run(main())
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
 async def test_a_forked_engine_dies_with_stoker(engine, ending, pytestconfig):
     config = json.dumps(engine.config("--fork"))
-    stoker = await asyncio.create_subprocess_exec(sys.executable, "-c", OWNER, config, cwd=pytestconfig.rootpath)
+    command = [sys.executable, "-c", OWNER, config, engine.folder]
+    stoker = await asyncio.create_subprocess_exec(*command, cwd=pytestconfig.rootpath)
     try:
         await until(lambda: engine.starts)
         pids = [engine.starts[0]["pid"], engine.starts[0]["child"]]
