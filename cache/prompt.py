@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
 from typing import Literal
 
 from msgspec import Struct
@@ -16,21 +17,35 @@ class Segment(Struct, frozen=True, gc=False):
     """One message, or the tool list, with everything that does not reach the model left out."""
 
     role: Role
-    digest: int
-    size: int
+    digest: int = 0
+    size: int = 0
     """In bytes of text. An image counts as the text that would cost as much."""
-    lead: int
-    """A digest of the first few hundred bytes, which the prompts of a batch have in common."""
+    text: bytes = b""
+    """Kept in memory for a while, to tell how a later prompt differs. Tools have a line each."""
     has_media: bool = False
+    mark_seconds: int = 0
+    """The lifetime that the client's own cache breakpoint here asks for."""
 
 
 class Prompt(Struct, frozen=True):
     segments: tuple[Segment, ...]
-    size: int
+    ends: list[int]
+    """The size of the first 0, 1, 2, … segments."""
+    preamble: int
+    """How many segments, of tools and instructions, stand before the first turn."""
+    opening: int
+    """How many stand before the first answer. They are the same in every request of a conversation."""
 
     @classmethod
     def of(cls, segments: list[Segment]) -> Prompt:
-        return cls(tuple(segments), sum([segment.size for segment in segments]))
+        count = len(segments)
+        preamble = next((at for at, each in enumerate(segments) if each.role not in ("tools", "system")), count)
+        opening = next((at for at, each in enumerate(segments) if each.role == "assistant"), count)
+        return cls(tuple(segments), list(accumulate([each.size for each in segments], initial=0)), preamble, opening)
+
+    @property
+    def size(self) -> int:
+        return self.ends[-1]
 
     @property
     def tokens(self) -> int:
@@ -41,19 +56,17 @@ class Prompt(Struct, frozen=True):
         return bool(self.segments) and self.segments[0].role == "tools"
 
     @property
+    def tools_size(self) -> int:
+        return self.ends[1] if self.has_tools else 0
+
+    @property
     def has_media(self) -> bool:
         return True in [segment.has_media for segment in self.segments]
 
     @property
     def is_conversation(self) -> bool:
-        return any(segment.role == "assistant" for segment in self.segments)
+        return self.opening < len(self.segments)
 
     @property
     def preamble_tokens(self) -> int:
-        """The tools and instructions that stand before the first turn."""
-        size = 0
-        for segment in self.segments:
-            if segment.role not in ("tools", "system"):
-                break
-            size += segment.size
-        return size // BYTES_PER_TOKEN
+        return self.ends[self.preamble] // BYTES_PER_TOKEN

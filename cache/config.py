@@ -1,0 +1,22 @@
+"""The `cache` section of the config."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)
+
+
+class CacheConfig(Section):
+    """What Stoker may do to keep prefix caches warm."""
+
+    repair: bool = True
+    """Restore the order of shuffled tools, and place cache breakpoints and keys where the client set none."""
+    move_volatile: bool = False
+    """Move a line of the instructions that changes each time, such as a clock, to the end of the prompt."""
+    keep_warm: bool = False
+    """Pay to refresh a provider's cache before it expires, while that is expected to be cheaper than a rewrite."""
+    persist: bool = False
+    """Keep llama.cpp's cache on disk across unloads and restarts. It holds the prompts."""

@@ -1,0 +1,60 @@
+"""Which replica of which backend holds which prefix, and until when. It knows prefixes only by their hashes."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from cache.recent import Recent
+from cache.rules import Rules
+
+PREFIXES_PER_REPLICA = 32_768
+
+
+class Site(Struct, frozen=True, gc=False):
+    """One cache."""
+
+    backend: tuple[str, str]
+    """Its name and its model."""
+    replica: int
+    epoch: int
+    """Rises whenever the cache is known to have been emptied."""
+    rules: Rules
+
+
+class Holding(Struct, frozen=True, gc=False):
+    """The latest request to have left a prefix in a cache."""
+
+    at: float
+    lifetime_seconds: float | None
+    epoch: int
+    settings: int
+    segments: int
+    tokens: int
+    """Of that whole request."""
+    scale: float
+    """Its true count over the estimate, which carries over to its prefixes."""
+
+    def has_expired(self, now: float) -> bool:
+        return self.lifetime_seconds is not None and now > self.at + self.lifetime_seconds
+
+
+class Shelf:
+    """One replica's part of the index."""
+
+    def __init__(self) -> None:
+        self._holdings: Recent[int, Holding] = Recent(PREFIXES_PER_REPLICA)
+        self.get = self._holdings.get
+
+    def put(self, prefixes: Iterable[int], holding: Holding) -> None:
+        self._holdings.put_all(prefixes, holding)
+
+    def holds(self, prefix: int, site: Site, now: float) -> bool:
+        holding = self.get(prefix)
+        return holding is not None and holding.epoch == site.epoch and not holding.has_expired(now)
+
+    def longest(self, chain: Sequence[int], site: Site, now: float) -> int:
+        """In segments, for a cache that keeps every prefix of what it holds."""
+        return bisect_left(range(1, len(chain)), True, key=lambda length: not self.holds(chain[length], site, now))

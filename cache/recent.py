@@ -1,0 +1,36 @@
+"""A bounded map for the hot path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Recent(Generic[K, V]):
+    """Keeps at least the latest `limit` keys written, and at most twice that.
+
+    It has two generations, and drops the older when the newer is full: far cheaper than keeping an exact order.
+    """
+
+    __slots__ = ("_limit", "_new", "_old")
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._new: dict[K, V] = {}
+        self._old: dict[K, V] = {}
+
+    def get(self, key: K) -> V | None:
+        found = self._new.get(key)
+        return self._old.get(key) if found is None else found
+
+    def put(self, key: K, value: V) -> V:
+        self.put_all((key,), value)
+        return value
+
+    def put_all(self, keys: Iterable[K], value: V) -> None:
+        if len(self._new) >= self._limit:
+            self._old, self._new = self._new, {}
+        self._new.update(dict.fromkeys(keys, value))

@@ -1,0 +1,74 @@
+"""Text that changes by itself: clocks, ids and counters."""
+
+from __future__ import annotations
+
+import re
+
+from xxhash import xxh3_64_intdigest as digest
+
+from cache.prompt import Prompt
+from cache.recent import Recent
+
+MAX_LINE_BYTES = 200
+"""A longer line is prose that mentions a number, and moving it could change what the prompt means."""
+CHANGES_BEFORE_MOVING = 2
+
+_WORD = re.compile(rb"[A-Za-z0-9]+")
+_CALENDAR = re.compile(
+    rb"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|[ap]m|jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?"
+    rb"|apr(?:il)?|may|june?|july?|aug(?:ust)?|(?:sept?|nov|dec)(?:ember)?|oct(?:ober)?|[a-f]{4,}",
+    re.IGNORECASE,
+)
+_STAMP = re.compile(rb"\d:\d\d|\d{4}-\d\d-\d\d|\d/\d\d?/\d\d|[0-9a-f]{8}-[0-9a-f]{4}-|\d{9}")
+
+
+def masked(text: bytes) -> bytes:
+    """With every word that could be part of a time, an id or a counter made the same."""
+    return _WORD.sub(lambda word: word[0] if word[0].isalpha() and not _CALENDAR.fullmatch(word[0]) else b"0", text)
+
+
+def changed_by_itself(before: bytes, after: bytes, has_recurred: bool) -> bool:
+    """Given the parts of two texts that differ, with a few words around."""
+    if masked(before) != masked(after):
+        shorter, longer = sorted((before, after), key=len)
+        return len(longer) - len(shorter) <= 80 and _is_stamp_added(shorter, longer)
+    if has_recurred or _STAMP.search(after):
+        return True
+    # A price or a limit that someone edited once looks the same, but for the size of the step.
+    changes = [pair for pair in zip(_WORD.findall(before), _WORD.findall(after), strict=True) if pair[0] != pair[1]]
+    return not all(map(_is_edited_number, changes))
+
+
+def _is_stamp_added(shorter: bytes, longer: bytes) -> bool:
+    is_added = len(_STAMP.findall(longer)) > len(_STAMP.findall(shorter))
+    return is_added and set(_WORD.findall(shorter)) <= set(_WORD.findall(longer))
+
+
+def _is_edited_number(pair: tuple[bytes, bytes]) -> bool:
+    return all(word.isdigit() and len(word) < 5 for word in pair) and not 0 < int(pair[1]) - int(pair[0]) <= 3
+
+
+class VolatileLines:
+    """The lines of each owner's instructions that have been seen to change again and again."""
+
+    def __init__(self) -> None:
+        self._changes: Recent[tuple[int, int], int] = Recent(1024)
+
+    def note(self, owner: int, before: bytes, after: bytes) -> None:
+        for old, new in zip(before.split(b"\n"), after.split(b"\n"), strict=False):
+            if old != new and len(new) <= MAX_LINE_BYTES and masked(old) == masked(new):
+                key = owner, digest(masked(new))
+                self._changes.put(key, (self._changes.get(key) or 0) + 1)
+
+    def found_in(self, owner: int, prompt: Prompt) -> list[bytes]:
+        """A line is left alone if another looks like it, as in a list: its place may be its meaning."""
+        texts = (each.text for each in prompt.segments[: prompt.preamble] if each.role == "system")
+        by_pattern: dict[int, list[bytes]] = {}
+        for line in b"\n".join(texts).split(b"\n"):
+            if len(line) <= MAX_LINE_BYTES and line.translate(None, b"0123456789") != line:
+                by_pattern.setdefault(digest(masked(line)), []).append(line)
+        return [
+            lines[0]
+            for pattern, lines in by_pattern.items()
+            if len(lines) == 1 and (self._changes.get((owner, pattern)) or 0) >= CHANGES_BEFORE_MOVING
+        ]
