@@ -58,3 +58,9 @@ routes:
       - {when: {shape: [agent, batch]}, use: [agents, haiku, sonnet]}
       # A `local_only` that matches always applies. `task` is the x-stoker-task header.
       - {when: {task: private}, local_only: true}
+
+cache:
+  repair: true                   # put shuffled tools back in order; place Anthropic's breakpoints
+  move_volatile: false           # move a clock or an id from the system prompt to the end
+  keep_warm: false               # pay to refresh a cloud cache while that is cheaper than a rewrite
+  persist: false                 # keep llama.cpp's cache, and so your prompts, on disk across restarts

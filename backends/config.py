@@ -67,6 +67,8 @@ class BackendConfig(Section):
     max_concurrent: Annotated[int, Field(gt=0)] | None = None
     """Requests sent to each replica at once; the rest wait in Stoker."""
     max_queue: Annotated[int, Field(ge=0)] = 1024
+    cache_lifetime: Duration | None = None
+    """How long its prefix cache keeps an unused entry. Default: what its provider documents."""
     idle_unload: Duration | None = None
     vram: Size | None = None
     """This backend's share of GPU memory. Default: what is free."""

@@ -35,8 +35,9 @@ class Access:
         return None
 
 
-def may_see(key: KeyConfig | None, owner: str | None) -> bool:
-    return key is None or key.admin or key.name == owner
+def confined_to(key: KeyConfig | None) -> str | None:
+    """The name of the only key whose requests this caller may see and judge, or None if it may see all."""
+    return None if key is None or key.admin else key.name
 
 
 def _refuse_web_pages(headers: Headers) -> None:

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 
 from gateway.attempt import Attempt
+from gateway.caching import Caching
 from gateway.exchange import Exchange
 from gateway.ledger.budgets import Budgets
 from gateway.ledger.journal import Journal
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 class Accounts:
     def __init__(self, planner: Planner, journal: Journal, budgets: Budgets, metrics: Metrics) -> None:
         self.budgets = budgets
+        self.caching = Caching(planner.monitor, planner.router.estimates)
         self._planner = planner
         self._journal = journal
         self._metrics = metrics
@@ -46,11 +48,13 @@ class Accounts:
                 self._planner.strict_templates.add(attempt.profile.identity)
         elif made.outcome == "failed":
             log.warning("Request %s failed on %s: %s", record.id, made.backend, made.error)
-        if attempt.timing:
+        if attempt.timing and not record.is_refresh:
             self._planner.router.estimates.add(attempt.profile, exchange.demand, attempt.timing, time.monotonic())
+        self.caching.settle(exchange, attempt)
 
         record.attempts.append(made)
         record.backend, record.usage = made.backend, made.usage
+        record.cache = made.cache or record.cache
         record.answer_id = attempt.passage.reader.answer_id if attempt.passage else None
         record.cost_usd += made.cost_usd
         if made.cost_basis == "estimated":

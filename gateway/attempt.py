@@ -9,6 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from backends.interface import Backend, BackendError, NotSent, Outgoing, QueueFull, RateLimited, Response, TimedOut
+from cache.forecast import Outlook
 from cache.prompt import BYTES_PER_TOKEN
 from gateway.client import Client
 from gateway.dialects.base import Passage
@@ -37,25 +38,29 @@ def failure_of(error: BackendError) -> Failure:
 
 
 class Attempt:
-    def __init__(self, backend: Backend, profile: Profile, candidate: Candidate, replica: int, reason: str) -> None:
+    def __init__(self, backend: Backend, profile: Profile, candidate: Candidate, outlook: Outlook, reason: str) -> None:
         self.backend = backend
         self.profile = profile
         self.candidate = candidate
-        self.record = AttemptRecord(profile.name, profile.model, profile.local, replica, reason)
+        self.outlook = outlook
+        self.record = AttemptRecord(profile.name, profile.model, profile.local, outlook.site.replica, reason)
+        self.repairs: list[str] = []
+        self.has_begun = asyncio.Event()
+        """Its answer has begun, or never will."""
         self.remedies: frozenset[Remedy] = frozenset()
         self.hold: Hold | None = None
         self.passage: Passage | None = None
         self.timing: Timing | None = None
         self._may_be_billed = False
-        self._sent_at = self._clock_mark = self._engine_seconds = 0.0
+        self.sent_at = self._clock_mark = self._engine_seconds = 0.0
 
-    async def send(self, passage: Passage, stream: bool, client: Client, clock: EngineClock) -> bytes:
+    async def send(self, passage: Passage, clock: EngineClock, stream_to: Client | None) -> bytes:
         """Returns what the client has yet to be sent: all of a plain answer, the end of a stream."""
         self.passage, self._clock, response = passage, clock, None
         request = Outgoing(
             passage.endpoint,
             passage.body,
-            stream,
+            stream_to is not None,
             self.record.replica,
             passage.headers,
             self._context_tokens,
@@ -66,8 +71,8 @@ class Attempt:
             if response.status != 200:
                 self._may_be_billed = False
                 raise failure_from(response.status, await all_of(response), response.retry_after_seconds)
-            if stream:
-                return await self._relay(passage, response, client)
+            if stream_to:
+                return await self._relay(passage, response, stream_to)
             return passage.reader.whole(await all_of(response))
         except BackendError as error:
             self._may_be_billed &= not isinstance(error, NotSent)
@@ -75,9 +80,9 @@ class Attempt:
         finally:
             if response:
                 response.close()
-            if self._sent_at:
+            if self.sent_at:
                 now = time.monotonic()
-                self.record.seconds, self._engine_seconds = now - self._sent_at, clock.stop(self._clock_mark, now)
+                self.record.seconds, self._engine_seconds = now - self.sent_at, clock.stop(self._clock_mark, now)
 
     def price(self) -> None:
         """Fill in the record's usage and cost. What a provider may bill but did not report is estimated."""
@@ -101,8 +106,8 @@ class Attempt:
         return round(self.candidate.prompt_tokens * PROMPT_MARGIN) + 2 * self.candidate.output_tokens
 
     def _sent(self) -> None:
-        self._may_be_billed, self._sent_at = True, time.monotonic()
-        self._clock_mark = self._clock.start(self._sent_at)
+        self._may_be_billed, self.sent_at = True, time.monotonic()
+        self._clock_mark = self._clock.start(self.sent_at)
 
     async def _relay(self, passage: Passage, response: Response, client: Client) -> bytes:
         reader, unsent = passage.reader, b""
@@ -123,7 +128,8 @@ class Attempt:
                 raise reader.failure
             if reader.began and self.record.first_token_seconds is None:
                 response.began()
-                self.record.first_token_seconds = time.monotonic() - self._sent_at
+                self.has_begun.set()
+                self.record.first_token_seconds = time.monotonic() - self.sent_at
             if reader.began and unsent and not reader.ended:
                 if not client.has_content:
                     client.reply_headers["x-stoker-backend"] = self.profile.name

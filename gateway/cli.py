@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.commands.settings import CommandError
-from gateway.config.errors import ConfigError
+from gateway.errors import UserError
 
 app = typer.Typer(
     help="One endpoint for local and cloud models, routed by the cost of an accepted answer.",
@@ -19,6 +18,7 @@ app = typer.Typer(
 
 ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="The policy file. Default: stoker.yaml.")]
 PortOption = Annotated[int | None, typer.Option(min=0, max=65535, help="In place of the config's port.")]
+DaysOption = Annotated[float | None, typer.Option(min=0, max=36500, help="Only the last so many days.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -56,9 +56,17 @@ def explain(
     run(request.read(), config, port, task, as_json)
 
 
+@app.command()
+def report(config: ConfigOption = None, days: DaysOption = None, as_json: JsonOption = False) -> None:
+    """Show spend, cache hits, and the dearest misses with their fixes."""
+    from gateway.commands.report import run
+
+    run(config, days, as_json)
+
+
 def main() -> None:
     try:
         app()
-    except (CommandError, ConfigError) as error:
+    except UserError as error:
         typer.echo(error, err=True)
         raise SystemExit(1) from None

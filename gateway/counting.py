@@ -14,9 +14,8 @@ from gateway.dialects.base import Target
 from gateway.dialects.table import MESSAGES
 from gateway.exchange import Exchange, new_record
 from gateway.failures import Failure
+from gateway.ledger.record import COUNTING
 from gateway.stoker import Stoker
-
-ENDPOINT = "messages/count_tokens"
 
 
 class _Count(msgspec.Struct):
@@ -25,12 +24,11 @@ class _Count(msgspec.Struct):
 
 async def count_tokens(stoker: Stoker, client: Client, key: KeyConfig | None) -> int:
     """Exact where the request would go to Anthropic, and else the estimate that routing uses. No model is loaded."""
-    record = new_record(ENDPOINT, key)
+    record = new_record(COUNTING, key)
     record.status = "failed"
     client.reply_headers["x-stoker-request-id"] = record.id
     try:
-        call = MESSAGES.parse(await client.body(), stoker.pipeline.memo)
-        exchange = stoker.planner.size_up(key, client.headers, call, record)
+        exchange = stoker.planner.size_up(MESSAGES, await client.body(), client.headers, key, record, is_trial=True)
         record.decision = decision = stoker.planner.decide(exchange)
         tokens = exchange.demand.prompt_tokens
         if decision.candidates:
@@ -44,7 +42,7 @@ async def count_tokens(stoker: Stoker, client: Client, key: KeyConfig | None) ->
 
 
 async def _ask(backend: Backend, exchange: Exchange) -> int | None:
-    if ENDPOINT not in backend.abilities.native:
+    if COUNTING not in backend.abilities.native:
         return None
     passage = MESSAGES.passage(exchange.call, Target(backend.abilities, client_headers=exchange.headers))
     with suppress(BackendError, Failure, msgspec.DecodeError):

@@ -6,8 +6,10 @@ import random
 import time
 from dataclasses import dataclass, field
 
-import msgspec
+from msgspec.structs import replace
 
+from cache.forecast import Outlook
+from cache.history import Sighting
 from gateway.access import Headers
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Call
@@ -15,7 +17,7 @@ from gateway.failures import Failure, Remedy
 from gateway.ledger.record import Record
 from gateway.policy import Destination, Policy
 from routing.decision import Objection
-from routing.inputs import Demand
+from routing.inputs import Demand, Offer
 from routing.shape import Opening
 
 MAX_LABEL_CHARS = 200
@@ -29,9 +31,14 @@ class Exchange:
     key: KeyConfig | None
     headers: Headers
     call: Call
+    sighting: Sighting
     destination: Destination
     demand: Demand
     record: Record
+    repairs: list[str]
+    """Those made before routing, which hold for every backend."""
+    offers: list[Offer] = field(default_factory=list)
+    outlooks: dict[str, Outlook] = field(default_factory=dict)
     opening: Opening | None = None
     ruled_out: dict[str, Objection] = field(default_factory=dict)
     failed_replicas: set[tuple[str, int]] = field(default_factory=set)
@@ -40,12 +47,21 @@ class Exchange:
     exact_room_tokens: dict[str, int] = field(default_factory=dict)
     """Room for the answer, by backend, where an overflow error gave the exact counts."""
 
+    def again(self, endpoint: str) -> Exchange:
+        """The same prompt as a new request, which asks for next to no answer."""
+        was, record = self.record, new_record(endpoint, self.key)
+        record.route, record.shape, record.task = was.route, was.shape, was.task
+        record.session, record.conversation = was.session, was.conversation
+        call, demand = replace(self.call, max_tokens=1), replace(self.demand, max_tokens=1)
+        sighting = Sighting(self.sighting.turn, None, self.sighting.turn, True, len(self.sighting.turn.prompt.segments))
+        return Exchange(self.policy, self.key, self.headers, call, sighting, self.destination, demand, record, [])
+
     def follow(self, policy: Policy) -> None:
         """After a reload, the attempts yet to be made are bound by the new policy."""
         self.key = key = policy.access.admit("POST", self.headers)
         self.policy, self.destination = policy, policy.resolve(self.call.model, key)
         if key and key.local_only:
-            self.demand = msgspec.structs.replace(self.demand, local_only=True)
+            self.demand = replace(self.demand, local_only=True)
 
     @property
     def attempts_used(self) -> int:

@@ -42,9 +42,9 @@ def note_failure(exchange: Exchange, attempt: Attempt, failure: Failure) -> bool
     return failure.kind != "invalid_request"
 
 
-def refusal(exchange: Exchange, decision: Decision, offers: list[Offer]) -> Failure:
+def refusal(exchange: Exchange, decision: Decision) -> Failure:
     """Why nothing is left, as the failure that the client can best act on."""
-    by_name = {offer.profile.name: offer for offer in offers}
+    by_name = {offer.profile.name: offer for offer in exchange.offers}
     transient = [each for each in exchange.failures if each.kind not in _LASTING]
     reasons = [each.message for each in transient]
     reasons += [f"{each.backend}: {each.reason}" for each in decision.excluded if each.ground != "tried"]

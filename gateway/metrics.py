@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from gateway.ledger.record import AttemptRecord, Record
+from gateway.ledger.record import AttemptRecord, CacheRecord, Record
 from gateway.status import BackendView, BudgetView, Overview
 
 MAX_TASK_LABELS = 50
@@ -38,6 +38,15 @@ class Metrics:
         self._cached = counter("cached_tokens", "Prompt tokens read from a cache.", "backend")
         self._written = counter("cache_write_tokens", "Prompt tokens written to a paid cache.", "backend")
         self._completion = counter("completion_tokens", "Tokens generated.", "backend")
+        self._reported = counter("cache_reported_tokens", "Prompt tokens whose cached part was reported.", "backend")
+        self._predicted = counter("cache_predicted_tokens", "Of those, the ones predicted to be cached.", "backend")
+        self._saved = Gauge(
+            "stoker_cache_saved_usd", "Saved against no cache, less writes.", ["backend"], registry=registry
+        )
+        self._misses = counter("cache_misses", "Misses, by cause.", "backend", "cause")
+        self._lost_tokens = counter("cache_lost_tokens", "Tokens that misses cost.", "backend", "cause")
+        self._lost_usd = counter("cache_lost_usd", "Dollars that misses cost.", "backend", "cause")
+        self._repairs = counter("cache_repairs", "Repairs made.", "backend", "repair")
         self._duration = histogram("attempt_seconds", "Time from sending to the end of a whole answer.", "backend")
         self._first_token = histogram("first_token_seconds", "Time from sending to a stream's first token.", "backend")
 
@@ -62,10 +71,25 @@ class Metrics:
         ):
             if tokens is not None:
                 counter.labels(backend).inc(tokens)
+        if attempt.cache:
+            self._count_cache(attempt, attempt.cache)
         if attempt.outcome == "ok":
             self._duration.labels(backend).observe(attempt.seconds)
         if attempt.first_token_seconds is not None:
             self._first_token.labels(backend).observe(attempt.first_token_seconds)
+
+    def _count_cache(self, attempt: AttemptRecord, cache: CacheRecord) -> None:
+        backend = attempt.backend
+        if attempt.usage.cached_tokens is not None:
+            self._reported.labels(backend).inc(attempt.usage.prompt_tokens or 0)
+            self._predicted.labels(backend).inc(cache.predicted_tokens or 0)
+            self._saved.labels(backend).inc(cache.saved_usd)
+        if cause := cache.miss_cause:
+            self._misses.labels(backend, cause).inc()
+            self._lost_tokens.labels(backend, cause).inc(cache.lost_tokens)
+            self._lost_usd.labels(backend, cause).inc(cache.lost_usd)
+        for repair in cache.repairs:
+            self._repairs.labels(backend, repair).inc()
 
     def _task_label(self, task: str | None) -> str:
         if task and len(self._tasks) < MAX_TASK_LABELS:

@@ -12,10 +12,12 @@ from gateway.attempt import Attempt, failure_of
 from gateway.client import Client
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Dialect, Passage, Target
-from gateway.dialects.segments import SegmentMemo
+from gateway.dialects.refresh import refresh_of
 from gateway.exchange import Exchange, new_record
 from gateway.failover import note_failure
 from gateway.failures import Failure
+from gateway.keep_warm import KeepWarm
+from gateway.ledger.record import REFRESH
 from gateway.limits import reserve
 from gateway.planner import Planner
 
@@ -24,7 +26,7 @@ log = logging.getLogger(__name__)
 
 class Pipeline:
     def __init__(self, planner: Planner, accounts: Accounts) -> None:
-        self.memo = SegmentMemo()
+        self.keep_warm = KeepWarm(self._refresh)
         self._planner = planner
         self._accounts = accounts
 
@@ -33,16 +35,16 @@ class Pipeline:
         record, exchange = new_record(dialect.endpoint, key), None
         client.reply_headers["x-stoker-request-id"] = record.id
         try:
-            call = dialect.parse(await client.body(), self.memo)
-            exchange = self._planner.size_up(key, client.headers, call, record)
+            exchange = self._planner.size_up(dialect, await client.body(), client.headers, key, record)
             self._accounts.open(exchange)
+            self.keep_warm.resumed(exchange)
             client.reply_headers["x-stoker-shape"] = exchange.demand.shape
-            client.watch(call.stream)
+            client.watch(exchange.call.stream)
 
             answer = await self._answer(exchange, client)
 
             client.reply_headers["x-stoker-backend"] = record.backend or ""
-            if call.stream:
+            if exchange.call.stream:
                 await client.end_stream(answer)
             else:
                 client.reply_headers["x-stoker-cost-usd"] = f"{record.cost_usd:.12f}".rstrip("0").rstrip(".")
@@ -69,11 +71,13 @@ class Pipeline:
             attempt = await self._choose(exchange)
             try:
                 limit = await reserve(exchange, attempt, self._accounts.budgets, self._planner.router.estimates)
-                target = Target(attempt.backend.abilities, limit, attempt.remedies, client.headers)
+                hints = await self._accounts.caching.prepare(exchange, attempt)
+                target = Target(attempt.backend.abilities, limit, attempt.remedies, client.headers, hints)
                 passage = call.dialect.passage(call, target)
                 _name_left_out(passage, exchange, client)
-                answer = await attempt.send(passage, call.stream, client, self._accounts.clock(attempt))
+                answer = await attempt.send(passage, self._accounts.clock(attempt), client if call.stream else None)
                 attempt.record.outcome = "ok"
+                self.keep_warm.answered(exchange, attempt)
                 return answer
             except Failure as failure:
                 if not note_failure(exchange, attempt, failure) or client.has_content:
@@ -94,6 +98,30 @@ class Pipeline:
             except BackendError as error:
                 note_failure(exchange, attempt, failure_of(error))
                 self._accounts.settle_attempt(exchange, attempt)
+
+    async def _refresh(self, last: Exchange, answered: Attempt) -> bool:
+        """A request of Stoker's own, under the same rules, budget and ledger as the one whose cache it renews."""
+        passage = refresh_of(answered.passage) if answered.passage else None
+        if not (passage and self._planner.policy.config.cache.keep_warm):
+            return False
+        exchange, attempt = last.again(REFRESH), None
+        try:
+            candidates = self._planner.decide(exchange).candidates
+            candidate = next((each for each in candidates if each.backend == answered.profile.name), None)
+            if candidate and candidate.cached_tokens:
+                attempt = self._planner.attempt_on(exchange, candidate, "its cache was about to expire")
+                await reserve(exchange, attempt, self._accounts.budgets, self._planner.router.estimates)
+                await attempt.send(passage, self._accounts.clock(attempt), None)
+                attempt.record.outcome = exchange.record.status = "ok"
+        except Failure as failure:
+            exchange.record.status, exchange.record.error = "failed", failure.kind
+            if attempt:
+                note_failure(exchange, attempt, failure)
+        finally:
+            if attempt:
+                self._accounts.settle_attempt(exchange, attempt)
+                self._accounts.settle(exchange.record, None)
+        return bool(exchange.record.usage.cached_tokens)
 
 
 def _name_left_out(passage: Passage, exchange: Exchange, client: Client) -> None:

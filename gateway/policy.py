@@ -5,6 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from backends.config import BackendConfig
+from backends.price_table import listing
+from cache.rules import Rules, rules_for
 from gateway.access import Access
 from gateway.config.model import BudgetConfig, Config, KeyConfig
 from gateway.config.prices import price_of
@@ -42,6 +47,7 @@ class Policy:
             )
             for name, backend in config.backends.items()
         }
+        self.cache_rules = {name: _cache_rules(config.backends[name], each) for name, each in self.profiles.items()}
         routes: dict[str, RouteConfig] = {**config.routes} or {
             DEFAULT_ROUTE: RouteConfig(backends=tuple(config.backends), aliases=("*",))
         }
@@ -90,3 +96,10 @@ class Policy:
 def _mixes_local_and_paid(destination: Destination) -> bool:
     profiles = destination.profiles
     return any(profile.local for profile in profiles) and any(profile.is_billed for profile in profiles)
+
+
+def _cache_rules(backend: BackendConfig, profile: Profile) -> Rules:
+    listed = listing(profile.model) if backend.engine == "cloud" else None
+    charges_writes = bool(listed and listed.cache_write and listed.cache_write > listed.input)
+    rules = rules_for(backend.engine, profile.model, charges_writes, listed.cache_min_tokens if listed else None)
+    return replace(rules, lifetime_seconds=backend.cache_lifetime or rules.lifetime_seconds)

@@ -30,6 +30,7 @@ class Stoker:
     def __init__(self, config: Config, database: Database) -> None:
         self.is_draining = False
         self.config_error: str | None = None
+        self.database = database
         self.fleet = Fleet(config.state_dir)
         self.journal = Journal(database)
         self.budgets = Budgets(database, self.journal)
@@ -43,7 +44,8 @@ class Stoker:
         return self.planner.policy
 
     async def apply(self, policy: Policy) -> None:
-        await self.fleet.apply(policy.config.backends)
+        cache = policy.config.cache
+        await self.fleet.apply(policy.config.backends, cache.persist_limit if cache.persist else None)
         self.planner.policy = policy
         if policy.has_default_budget:
             log.info(
@@ -52,8 +54,7 @@ class Stoker:
             )
 
     def explain(self, body: bytes, headers: Headers, key: KeyConfig | None) -> Explanation:
-        call = CHAT.parse(body, self.pipeline.memo)
-        exchange = self.planner.size_up(key, headers, call, new_record(call.dialect.endpoint, key))
+        exchange = self.planner.size_up(CHAT, body, headers, key, new_record(CHAT.endpoint, key), is_trial=True)
         return Explanation.of(exchange, self.planner.decide(exchange))
 
     def overview(self, key: KeyConfig | None = None) -> Overview:
@@ -83,6 +84,7 @@ async def running(config: Config) -> AsyncIterator[Stoker]:
     finally:
         for chore in chores:
             chore.cancel()
+        await stoker.pipeline.keep_warm.close()
         try:
             await stoker.journal.flush()
         except DatabaseError as error:

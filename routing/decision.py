@@ -14,11 +14,14 @@ class Candidate(Struct, gc=False):
     backend: str
     local: bool
     prompt_tokens: int
+    cached_tokens: int
     output_tokens: int
     cost_usd: float
     """One attempt: tokens or engine time, plus waiting."""
+    turn_usd: float
+    """The same, with the cost of warming its cache spread over the turns that the conversation has to go."""
     guessed_usd: float
-    """The part of `cost_usd` that rests only on the default `per_hour`."""
+    """The part of `turn_usd` that rests only on the default `per_hour`."""
     first_token_seconds: float
     seconds: float
     measured: bool

@@ -12,6 +12,7 @@ from routing.shape import Shape
 from routing.speed import Mean, Speeds, Timing
 
 ASSUMED_OUTPUT_TOKENS = 256
+MAX_TURNS = 10
 POOLED_WEIGHT = 5
 """A backend's own answer lengths count once there are a few; until then it is taken to write like the others."""
 
@@ -27,22 +28,40 @@ class Estimates:
         profile = offer.profile
         speed = self._speeds.of(profile, demand.shape)
         output = self.output_tokens(profile, demand)
-        prefill, decode = speed.prefill(offer.prompt_tokens), speed.decode(output)
-        delay = offer.load_seconds + offer.queue_depth * (prefill + decode)
-        engine_seconds = offer.load_seconds + (prefill + decode) * speed.share
-        cost = profile.price.cost_usd(Usage(offer.prompt_tokens, output), engine_seconds)
-        seconds = delay + prefill + decode
+        decode = speed.decode(output)
+        delay = offer.load_seconds + offer.queue_depth * (
+            speed.prefill(offer.prompt_tokens - offer.cached_tokens) + decode
+        )
+
+        def costs(cached: int, written: int) -> tuple[float, float]:
+            """Of the work, and of the wait."""
+            seconds = speed.prefill(offer.prompt_tokens - cached) + decode
+            usage = Usage(offer.prompt_tokens, output, cached, written)
+            work = profile.price.cost_usd(usage, offer.load_seconds + seconds * speed.share)
+            return work, (delay + seconds) * route.wait_cost_per_hour / 3600
+
+        now = turn = costs(offer.cached_tokens, offer.write_tokens)
+        if (to_rebuild := offer.warm_tokens - offer.cached_tokens) > 0:
+            # A conversation is expected to go on for about as long again as it has.
+            warm, turns = costs(offer.warm_tokens, max(offer.write_tokens - to_rebuild, 0)), min(demand.turn, MAX_TURNS)
+            turn = warm[0] + (now[0] - warm[0]) / turns, warm[1] + (now[1] - warm[1]) / turns
+        first_token = delay + speed.prefill(offer.prompt_tokens - offer.cached_tokens)
         return Candidate(
             backend=profile.name,
             local=profile.local,
             prompt_tokens=offer.prompt_tokens,
+            cached_tokens=offer.cached_tokens,
             output_tokens=output,
-            cost_usd=cost + seconds * route.wait_cost_per_hour / 3600,
-            guessed_usd=cost if profile.price.is_guessed else 0.0,
-            first_token_seconds=delay + prefill,
-            seconds=seconds,
+            cost_usd=sum(now),
+            turn_usd=sum(turn),
+            guessed_usd=turn[0] if profile.price.is_guessed else 0.0,
+            first_token_seconds=first_token,
+            seconds=first_token + decode,
             measured=speed.measured_at is not None,
         )
+
+    def prefill_seconds(self, profile: Profile, demand: Demand, tokens: int) -> float:
+        return self._speeds.of(profile, demand.shape).prefill(tokens)
 
     def add(self, profile: Profile, demand: Demand, timing: Timing, now: float) -> None:
         self._speeds.add(profile, demand.shape, timing, now)

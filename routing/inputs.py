@@ -27,6 +27,8 @@ class Demand(Struct, frozen=True, omit_defaults=True, gc=False):
     stream: bool = False
     local_only: bool = False
     is_conversation: bool = False
+    turn: int = 1
+    """Its number in the conversation, as far as Stoker has followed that."""
 
 
 class Profile(Struct, frozen=True):
@@ -67,3 +69,7 @@ class Offer(Struct, frozen=True):
     budget_left_usd: float | None = None
     objection: Objection | None = None
     """What only the gateway can know against it: that it lacks the API, or was tried already."""
+    cached_tokens: int = 0
+    write_tokens: int = 0
+    warm_tokens: int = 0
+    """What would be cached, had the conversation been here all along."""

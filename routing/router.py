@@ -31,7 +31,7 @@ class Router:
         if not left:
             return Decision([], excluded, "no backend can serve this request")
         estimated = {offer.profile.name: self.estimates.candidate(route, demand, offer) for offer in offers}
-        dearest_usd = max([candidate.cost_usd for candidate in estimated.values()])
+        dearest_usd = max([candidate.turn_usd for candidate in estimated.values()])
         rejection_usd = route.rejection_cost
         if rejection_usd is None:
             usual = self._dearest_usd[demand.route, demand.shape]
@@ -41,7 +41,7 @@ class Router:
         for offer in left:
             candidate = estimated[offer.profile.name]
             candidate.p_accepted = offer.profile.prior_acceptance
-            candidate.expected_usd = candidate.cost_usd + rejection_usd * (1 - candidate.p_accepted)
+            candidate.expected_usd = candidate.turn_usd + rejection_usd * (1 - candidate.p_accepted)
             ranked.append(candidate)
 
         reason = "it is the only backend that can serve this request"

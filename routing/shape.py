@@ -15,6 +15,8 @@ LONG_CONTEXT_TOKENS = 8192
 BATCH_CONCURRENCY = 4
 BATCH_LINGER_SECONDS = 10.0
 """A batch stays one between its waves."""
+LEAD_BYTES = 256
+"""The prompts of a batch have at least this much of their start in common."""
 MAX_OPENINGS = 4096
 
 
@@ -65,4 +67,4 @@ class Shapes:
 
 
 def _lead(prompt: Prompt) -> int:
-    return prompt.segments[0].lead if prompt.segments else 0
+    return hash(prompt.segments[0].text[:LEAD_BYTES]) if prompt.segments else 0

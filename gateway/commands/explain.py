@@ -8,13 +8,13 @@ from pathlib import Path
 
 import msgspec
 
-from gateway.commands.remote import NotRunning, post
-from gateway.commands.settings import CommandError, config_path, load
+from gateway.commands.remote import NotRunning, ask
+from gateway.commands.settings import config_path, load
 from gateway.commands.tables import print_table
 from gateway.config.model import Config
+from gateway.errors import UserError
 from gateway.explanation import Explanation
 from gateway.failures import Failure
-from gateway.ledger.database import DatabaseError
 from gateway.stoker import running
 
 
@@ -29,13 +29,14 @@ def run(request: bytes, given: Path | None, port: int | None, task: str | None, 
         print(f"It goes to {explanation.backend}: {explanation.reason}.")
         print(f"A rejected answer is taken to cost ${explanation.rejection_cost_usd:.6f}.\n")
         print_table(
-            ["backend", "expected $", "attempt $", "accepted", "first token", "whole answer", "speed"],
+            ["backend", "expected $", "attempt $", "accepted", "cached", "first token", "whole answer", "speed"],
             [
                 [
                     each.backend,
                     f"{each.expected_usd:.6f}",
                     f"{each.cost_usd:.6f}",
                     f"{each.p_accepted:.0%}",
+                    f"{each.cached_tokens:,}",
                     f"{each.first_token_seconds:.2f} s",
                     f"{each.seconds:.2f} s",
                     "measured" if each.measured else "assumed",
@@ -51,11 +52,11 @@ def run(request: bytes, given: Path | None, port: int | None, task: str | None, 
 
 async def _explain(config: Config, body: bytes, headers: dict[str, str]) -> Explanation:
     try:
-        return msgspec.json.decode(await post(config, "/stoker/explain", body, headers), type=Explanation)
+        return msgspec.json.decode(await ask(config, "/stoker/explain", body, headers), type=Explanation)
     except NotRunning as error:
         print(f"{error} This is what a fresh start would do.", file=sys.stderr)
     try:
         async with running(config) as stoker:
             return stoker.explain(body, {name.encode(): value.encode() for name, value in headers.items()}, None)
-    except (Failure, DatabaseError) as error:
-        raise CommandError(str(error)) from None
+    except Failure as error:
+        raise UserError(str(error)) from None

@@ -8,29 +8,31 @@ from collections.abc import Mapping
 import aiohttp
 import msgspec
 
-from gateway.commands.settings import CommandError
 from gateway.config.model import Config
-from gateway.web.server import url_of
+from gateway.errors import UserError
+
+TIMEOUT = aiohttp.ClientTimeout(total=30)
 
 
-class NotRunning(CommandError):
+class NotRunning(UserError):
     """Nothing listens at the config's address."""
 
 
-async def post(config: Config, path: str, body: bytes, headers: Mapping[str, str] | None = None) -> bytes:
+async def ask(config: Config, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> bytes:
     """With the key in STOKER_API_KEY, or else the config's first admin key, or else its first."""
-    url, headers = url_of(config.server.host, config.server.port), {**(headers or {})}
+    url, headers = config.server.url, {**(headers or {})}
+    method = "GET" if body is None else "POST"
     keys = sorted(config.keys, key=lambda key: not key.admin)
     if secret := os.environ.get("STOKER_API_KEY") or (keys[0].key.get_secret_value() if keys else None):
         headers["authorization"] = f"Bearer {secret}"
     try:
-        async with aiohttp.ClientSession() as session, session.post(url + path, data=body, headers=headers) as response:
+        async with aiohttp.request(method, url + path, data=body, headers=headers, timeout=TIMEOUT) as response:
             answer = await response.read()
-    except aiohttp.ClientError:
+    except (aiohttp.ClientError, TimeoutError):
         raise NotRunning(f"Stoker is not running at {url}.") from None
     if response.status == 200:
         return answer
     try:
-        raise CommandError(msgspec.json.decode(answer)["error"]["message"])
+        raise UserError(msgspec.json.decode(answer)["error"]["message"])
     except (msgspec.DecodeError, KeyError, TypeError):
-        raise CommandError(f"What listens at {url} is not Stoker: it answered {response.status}.") from None
+        raise UserError(f"What listens at {url} is not Stoker: it answered {response.status}.") from None

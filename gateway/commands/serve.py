@@ -8,10 +8,10 @@ from pathlib import Path
 
 import uvloop
 
-from gateway.commands.settings import CommandError, config_path, load
+from gateway.commands.settings import config_path, load
 from gateway.config.starter import STARTER_MODEL
-from gateway.ledger.database import DatabaseError
-from gateway.web.server import ListenError, serve
+from gateway.errors import UserError
+from gateway.web.server import serve
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +22,10 @@ TRIAL_NOTICE = f"""No stoker.yaml here, so this serves {STARTER_MODEL}: a trial 
 
 def run(given: Path | None, model: str | None, port: int | None) -> None:
     if given and model:
-        raise CommandError("Give --config or --model, not both: a config names its own models.")
+        raise UserError("Give --config or --model, not both: a config names its own models.")
     is_path = model and not model.startswith("hf:") and (model.endswith(".gguf") or model.startswith(("/", ".")))
     if model and is_path and not Path(model).expanduser().exists():
-        raise CommandError(f"{model} does not exist.")
+        raise UserError(f"{model} does not exist.")
     logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%H:%M:%S")
     for package in ("gateway", "backends"):
         logging.getLogger(package).setLevel(logging.INFO)
@@ -33,7 +33,4 @@ def run(given: Path | None, model: str | None, port: int | None) -> None:
     read = partial(load, path, port, model)
     if not path and not model:
         log.info(TRIAL_NOTICE)
-    try:
-        uvloop.run(serve(path, read))
-    except (DatabaseError, ListenError) as error:
-        raise CommandError(str(error)) from None
+    uvloop.run(serve(path, read))

@@ -12,10 +12,6 @@ from gateway.config.starter import starter_config
 DEFAULT_PATH = Path("stoker.yaml")
 
 
-class CommandError(Exception):
-    """A command cannot do what was asked. Its message is all that the user needs."""
-
-
 def config_path(given: Path | None) -> Path | None:
     return given or (DEFAULT_PATH if DEFAULT_PATH.exists() else None)
 

@@ -1,7 +1,8 @@
-"""Tables in the terminal."""
+"""Tables and figures in the terminal."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -19,3 +20,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(table, width=None if console.is_terminal else 200, crop=False)
     console.print()
+
+
+def dollars(usd: float | None) -> str:
+    """With at least two significant digits: a local request costs millionths."""
+    if usd is None:
+        return "-"
+    places = min(max(1 - math.floor(math.log10(abs(usd))), 2), 9) if usd else 2
+    return f"{'-' * (usd < 0)}${abs(usd):,.{places}f}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"

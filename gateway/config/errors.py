@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
+from gateway.errors import UserError
+
 Where = tuple[str | int, ...]
 """The keys and list positions that lead to a value."""
 
@@ -26,7 +28,7 @@ class Problem:
         return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in told)
 
 
-class ConfigError(Exception):
+class ConfigError(UserError):
     """One line for each problem, as `file:line: where: what. Suggestion`. Safe to log: it holds no secret."""
 
     def __init__(self, path: Path, problems: Iterable[Problem]) -> None:

@@ -8,7 +8,8 @@ import platformdirs
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from backends.config import BackendConfig, Dollars, Section
-from backends.units import Duration, Folder, beside_config
+from backends.units import Duration, Folder, Size, beside_config
+from cache.config import CacheConfig
 from routing.config import RouteConfig
 
 
@@ -18,6 +19,12 @@ class ServerConfig(Section):
     port: Annotated[int, Field(ge=0, le=65535)] = 4080
     drain: Duration = 60.0
     """How long a shutdown waits for requests in flight."""
+
+    @property
+    def url(self) -> str:
+        """Where a client on this machine finds it."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
 
 class BudgetConfig(Section):
@@ -45,6 +52,13 @@ class Route(RouteConfig):
     """Prefer backends predicted to start answering within this time."""
 
 
+class Cache(CacheConfig):
+    """What Stoker may do to keep prefix caches warm."""
+
+    persist_limit: Size = Size(8 * 2**30)
+    """The most disk that `persist` may use."""
+
+
 class Config(Section):
     """Stoker's policy."""
 
@@ -67,3 +81,10 @@ class Config(Section):
         if before or not file or file == ":memory:":
             return url
         return SecretStr(f"{scheme}{beside_config(file, info)}")
+
+    cache: Cache = Cache()
+
+    @property
+    def is_replicated(self) -> bool:
+        """Other Stokers may be serving the same traffic."""
+        return self.database is not None and self.database.get_secret_value().startswith("postgresql")

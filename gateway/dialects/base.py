@@ -12,9 +12,15 @@ from backends.config import Service
 from backends.interface import Abilities, Endpoint
 from cache.prompt import Prompt
 from gateway.dialects.body import Fields, Json
+from gateway.dialects.hints import Hints
 from gateway.dialects.reader import Reader
 from gateway.dialects.segments import SegmentMemo
 from gateway.failures import Failure, Remedy
+
+_SETTINGS = (
+    "tool_choice", "thinking", "reasoning", "reasoning_effort", "output_config", "chat_template_kwargs", "cache_salt",
+)  # fmt: skip
+_NOTHING = (b"null", b'""', b"[]")
 
 
 class Call(Struct, frozen=True):
@@ -31,6 +37,28 @@ class Call(Struct, frozen=True):
     session: str | None = None
     """The conversation key, if the body has one."""
 
+    @property
+    def settings(self) -> int:
+        """A hash of what, beside the prompt, a cache may tell requests apart by."""
+        given = [bytes(self.fields[name]) for name in _SETTINGS if name in self.fields]
+        return hash((*given, self.prompt.has_media))
+
+    @property
+    def has_cache_options(self) -> bool:
+        return "prompt_cache_options" in self.fields
+
+    @property
+    def has_cache_key(self) -> bool:
+        return "prompt_cache_key" in self.fields
+
+    def locate(self, segment: int) -> str:
+        """Where a segment of the prompt stands in the body."""
+        dialect, prompt = self.dialect, self.prompt
+        before = ["tools"] * prompt.has_tools
+        if dialect.instructions and bytes(self.fields.get(dialect.instructions, b"null")) not in _NOTHING:
+            before.append(dialect.instructions)
+        return before[segment] if segment < len(before) else f"{dialect.history}[{segment - len(before)}]"
+
 
 class Target(Struct, frozen=True):
     """What one attempt's request must be fitted to."""
@@ -41,6 +69,7 @@ class Target(Struct, frozen=True):
     remedies: frozenset[Remedy] = frozenset()
     client_headers: Mapping[bytes, bytes] = {}
     """For a dialect to pick its own from. The rest, credentials above all, never go upstream."""
+    hints: Hints = Hints()
 
 
 class Passage(Struct, frozen=True):
@@ -52,11 +81,16 @@ class Passage(Struct, frozen=True):
     headers: Mapping[str, str] = {}
     left_out: tuple[str, ...] = ()
     """What the request offered that this backend cannot have, such as a hosted tool."""
+    repairs: tuple[str, ...] = ()
 
 
 class Dialect(ABC):
     endpoint: ClassVar[Endpoint]
     service: ClassVar[Service] = "chat"
+    takes_cache_hints: ClassVar[bool] = True
+    history: ClassVar[str] = "messages"
+    instructions: ClassVar[str | None] = None
+    """The field that holds them, where they stand apart from the history."""
 
     @abstractmethod
     def parse(self, body: bytes, memo: SegmentMemo) -> Call: ...

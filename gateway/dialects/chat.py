@@ -13,6 +13,7 @@ from gateway.dialects import body as bodies
 from gateway.dialects.base import Call, Passage, Target
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat_answer import ChatReader
+from gateway.dialects.hints import add_hints
 from gateway.dialects.openai import Count, OpenAIDialect
 from gateway.dialects.roles import folded
 from gateway.dialects.segments import SegmentMemo, segment
@@ -85,6 +86,8 @@ class Chat(OpenAIDialect):
 
 class Completions(Chat):
     endpoint = "completions"
+    takes_cache_hints = False
+    history = "prompt"
 
     def parse(self, body: bytes, memo: SegmentMemo) -> Call:
         fields = bodies.split(body, history="")
@@ -105,6 +108,7 @@ def outgoing(fields: Fields | Json, stream: bool, target: Target) -> bytes:
         body["model"] = abilities.model
     if "fold_roles" in target.remedies and "messages" in body:
         body["messages"] = folded(msgspec.json.decode(msgspec.json.encode(body["messages"])))
+    add_hints(body, target.hints)
     if stream:
         asked = msgspec.json.decode(body["stream_options"]) if "stream_options" in body else None
         body["stream_options"] = {**(asked or {}), "include_usage": True}
@@ -128,12 +132,13 @@ def _message_segment(raw: Raw) -> Segment:
                 media.append(part.get(str(part.get("type"))))
     elif message.content:
         texts.append(message.content)
-    texts += [msgspec.json.encode([call.get("id"), call.get("function")]) for call in message.tool_calls or ()]
+    # Few templates show a call's id, and some clients make up new ones each turn.
+    texts += [msgspec.json.encode(call.get("function")) for call in message.tool_calls or ()]
     return segment(_ROLES.get(message.role, "user"), texts, media)
 
 
 def _tools_segment(raw: Raw) -> Segment:
     tools = _TOOLS.decode(raw)
     if not tools:
-        return Segment("tools", digest=0, size=0, lead=0)
+        return Segment("tools")
     return segment("tools", [msgspec.json.encode(tool.get("function", tool)) for tool in tools])

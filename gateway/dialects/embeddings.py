@@ -39,6 +39,7 @@ _ANSWER = msgspec.json.Decoder(_Answer | list[Raw])  # SGLang reranks into a bar
 class Embeddings(OpenAIDialect):
     endpoint: ClassVar[Endpoint] = "embeddings"
     service: ClassVar[Service] = "embedding"
+    takes_cache_hints = False
     inputs: ClassVar[tuple[str, ...]] = ("input",)
 
     def parse(self, body: bytes, memo: SegmentMemo) -> Call:

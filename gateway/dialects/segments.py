@@ -12,22 +12,18 @@ from xxhash import xxh3_64_intdigest as digest
 from cache.prompt import BYTES_PER_TOKEN, Role, Segment
 from gateway.dialects.body import MAX_DEPTH, check_depth, reading
 
-LEAD_BYTES = 256
 MEDIA_TOKENS = 1000
 """What an image or a file is taken to cost. Its bytes say little about that."""
-GENERATION = 20_000
+ROLE_TOKENS = 4
+GENERATION_BYTES = 12 * 2**20
+ENTRY_BYTES = 400
 
 
 def segment(role: Role, texts: Iterable[str | bytes], media: Iterable[Any] = ()) -> Segment:
     text = b"\n".join([part.encode() if isinstance(part, str) else part for part in texts])
     attached = [msgspec.json.encode(item) for item in media]
-    return Segment(
-        role,
-        digest=digest(b"\0".join([role.encode(), text, *attached])),
-        size=len(text) + len(attached) * MEDIA_TOKENS * BYTES_PER_TOKEN + 4 * BYTES_PER_TOKEN,  # and its role marks
-        lead=digest(text[:LEAD_BYTES]),
-        has_media=bool(attached),
-    )
+    size = len(text) + (len(attached) * MEDIA_TOKENS + ROLE_TOKENS) * BYTES_PER_TOKEN
+    return Segment(role, digest(b"\0".join([role.encode(), text, *attached])), size, text, bool(attached))
 
 
 class SegmentMemo:
@@ -39,18 +35,26 @@ class SegmentMemo:
     def __init__(self) -> None:
         self._new: dict[int, Segment] = {}
         self._old: dict[int, Segment] = {}
+        self._new_bytes = 0
 
     def segments(self, raws: list[Raw], normalise: Callable[[Raw], Segment], name: str) -> list[Segment]:
         seed = id(normalise)  # the same bytes may mean something else in another dialect
         keys = [digest(raw, seed) for raw in raws]
         found: list[Any] = list(map(self._new.get, keys))
         for index in [index for index, known in enumerate(found) if known is None]:
-            known = self._old.get(keys[index])
-            if known is None:
-                check_depth(bytes(raws[index]), MAX_DEPTH - 2)
-                with reading(f"`{name}[{index}]`"):
-                    known = normalise(raws[index])
+            known = self._old.get(keys[index]) or _read(raws[index], normalise, f"`{name}[{index}]`")
             found[index] = self._new[keys[index]] = known
-        if len(self._new) > GENERATION:
-            self._old, self._new = self._new, {}
+            self._new_bytes += len(known.text) + ENTRY_BYTES
+        if self._new_bytes > GENERATION_BYTES:
+            self._old, self._new, self._new_bytes = self._new, {}, 0
         return found
+
+
+def _read(raw: Raw, normalise: Callable[[Raw], Segment], where: str) -> Segment:
+    document = bytes(raw)
+    check_depth(document, MAX_DEPTH - 2)
+    with reading(where):
+        found = normalise(raw)
+    if b'"cache_control"' in document:  # inside a string, its quotes would be escaped
+        return msgspec.structs.replace(found, mark_seconds=3600 if b'"1h"' in document else 300)
+    return found

@@ -14,6 +14,7 @@ from sqlalchemy.engine import URL
 from sqlalchemy.exc import SQLAlchemyError
 
 from gateway.config.model import Config
+from gateway.errors import UserError
 from gateway.ledger.tables import REVISION
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ T = TypeVar("T")
 _LOCK_ID = int.from_bytes(b"stoker")
 
 
-class DatabaseError(Exception):
+class DatabaseError(UserError):
     """The database cannot be reached, read or written."""
 
 

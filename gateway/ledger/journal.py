@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 from sqlalchemy import Connection, select
 
+from gateway.ledger import totals
 from gateway.ledger.database import Database, DatabaseError, add_or_insert
 from gateway.ledger.record import Record
 from gateway.ledger.tables import holds, requests, spending, writers
@@ -106,6 +107,7 @@ class Journal:
             add_or_insert(connection, writers, {"id": self._writer}, {"last_batch": batch.number - last})
             if batch.records:
                 connection.execute(requests.insert(), [_row(record) for record in batch.records.values()])
+                totals.count(connection, batch.records.values())
             for (day, key), usd in batch.spent_usd.items():
                 add_or_insert(connection, spending, {"day": day, "key": key}, {"usd": usd})
             if batch.released_holds:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from sqlalchemy import BigInteger, Column, Double, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
+
+from gateway.ledger.tally import Slice, Tally
 
 REVISION = "1"
 
@@ -15,6 +17,14 @@ requests = Table(
     Column("at", Double, nullable=False, index=True),
     Column("key", Text),
     Column("record", Text, nullable=False),
+)
+
+totals = Table(
+    "totals",
+    metadata,
+    Column("at", BigInteger, primary_key=True),
+    *(Column(name, Boolean if name == "local" else Text, primary_key=True) for name in Slice._fields),
+    *(Column(name, Double, nullable=False) for name in Tally._fields),
 )
 
 spending = Table(

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import time
+from typing import Annotated
+
 import msgspec
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
-from gateway.access import may_see
+from gateway.access import confined_to
 from gateway.client import Client
 from gateway.counting import count_tokens
 from gateway.dialects.models import listing, model_card
 from gateway.failures import Failure
 from gateway.ledger.database import DatabaseError
+from gateway.report import report
 from gateway.stoker import Stoker
 
 
@@ -51,9 +56,18 @@ def endpoints(stoker: Stoker) -> FastAPI:
     @app.get("/stoker/requests/{request_id}")
     async def record(request: Request, request_id: str) -> Response:
         found = await stoker.journal.find(request_id) if request_id.isprintable() else None
-        if found is None or not may_see(request.state.key, found.key):
+        if found is None or confined_to(request.state.key) not in (None, found.key or ""):
             raise Failure("not_found", "There is no such request.")
-        return _json(found)
+        shown, key = msgspec.to_builtins(found), request.state.key
+        if found.key == (key.name if key else None):  # not even an admin sees another key's words
+            shown["cache"]["excerpt"] = stoker.accounts.caching.excerpts.get(found.id)
+        return _json(shown)
+
+    @app.get("/stoker/report")
+    async def totals(request: Request, days: Annotated[float | None, Query(ge=0, le=36500)] = None) -> Response:
+        await stoker.journal.flush()
+        since, owner = 0.0 if days is None else time.time() - days * 86400, confined_to(request.state.key)
+        return _json(await stoker.database.read(lambda connection: report(connection, since, owner)))
 
     @app.get("/stoker/status")
     async def status(request: Request) -> Response:
@@ -66,6 +80,7 @@ def endpoints(stoker: Stoker) -> FastAPI:
     @app.exception_handler(Failure)
     @app.exception_handler(DatabaseError)
     @app.exception_handler(HTTPException)
+    @app.exception_handler(RequestValidationError)
     async def refuse(request: Request, error: Exception) -> Response:
         return _Refusal(request.state.client, _as_failure(request, error))
 
@@ -83,6 +98,8 @@ class _Refusal(Response):
 def _as_failure(request: Request, error: Exception) -> Failure:
     if isinstance(error, Failure):
         return error
+    if isinstance(error, RequestValidationError):
+        return Failure("invalid_request", "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors()))
     if not isinstance(error, HTTPException):
         return Failure("unavailable", str(error))
     if error.status_code == 405:

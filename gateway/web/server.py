@@ -14,9 +14,9 @@ from pathlib import Path
 
 import uvicorn
 
-from gateway.config.errors import ConfigError
 from gateway.config.model import Config, ServerConfig
 from gateway.config.watch import changes
+from gateway.errors import UserError
 from gateway.policy import Policy
 from gateway.stoker import Stoker, running
 from gateway.web.front import Front
@@ -27,10 +27,6 @@ BACKLOG = 4096
 MAX_OPEN_FILES = 10_240
 IDLE_CONNECTION_SECONDS = 120
 """Longer than clients keep theirs, so that it is they who close, and no request is sent into a closing connection."""
-
-
-class ListenError(Exception):
-    """The address cannot be listened on, or not safely."""
 
 
 class _Uvicorn(uvicorn.Server):
@@ -60,7 +56,7 @@ async def serve(path: Path | None, read: Callable[[], Config]) -> None:
             loop.add_signal_handler(signal.SIGHUP, reloads.request)
             loop.add_signal_handler(signal.SIGTERM, stop)
             loop.add_signal_handler(signal.SIGINT, stop)
-            log.info("Listening on %s/v1", url_of(config.server.host, listener.getsockname()[1]))
+            log.info("Listening on %s/v1", config.server.model_copy(update={"port": listener.getsockname()[1]}).url)
             stoker.fleet.preload()
             gc.freeze()  # what start-up made is never garbage, so collections need not walk it
             try:
@@ -92,7 +88,7 @@ class Reloads:
             try:
                 await self._reload()
                 self._stoker.config_error = None
-            except (ConfigError, ListenError) as error:
+            except UserError as error:
                 self._stoker.config_error = str(error)
                 log.error("The config was not reloaded; the old one stays in force.\n%s", error)
             except Exception:  # whatever one edit does, the next must still be heard
@@ -102,7 +98,7 @@ class Reloads:
     async def _reload(self) -> None:
         config, first = await asyncio.to_thread(self._read), self._first
         if config.server.host != first.server.host and first.keys and not config.keys:
-            raise ListenError(f"Stoker still listens on {first.server.host}: restart it to drop the keys.")
+            raise UserError(f"Stoker still listens on {first.server.host}: restart it to drop the keys.")
         await self._stoker.apply(await asyncio.to_thread(Policy, config))
         self._stoker.fleet.preload()
         log.info("Config reloaded.")
@@ -112,18 +108,12 @@ class Reloads:
             log.warning("A change to %s takes effect at the next start.", " and ".join(waiting))
 
 
-def url_of(host: str, port: int) -> str:
-    """Where a client on this machine finds a server that listens there."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-
 def _listen(server: ServerConfig) -> socket.socket:
     family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
     try:
         return socket.create_server((server.host, server.port), family=family, backlog=BACKLOG)
     except OSError as error:
-        raise ListenError(f"Cannot listen on {server.host}:{server.port}: {error.strerror}. Try --port.") from None
+        raise UserError(f"Cannot listen on {server.host}:{server.port}: {error.strerror}. Try --port.") from None
 
 
 def _allow_many_sockets() -> None:

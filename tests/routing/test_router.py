@@ -56,9 +56,7 @@ def test_the_first_use_rule_narrows_and_any_local_only_rule_binds():
 
 
 def prompt(*parts):
-    return Prompt.of(
-        [Segment(role, digest=index, size=4 * tokens, lead=1) for index, (role, tokens) in enumerate(parts)]
-    )
+    return Prompt.of([Segment(role, digest=index, size=4 * tokens) for index, (role, tokens) in enumerate(parts)])
 
 
 @pytest.mark.parametrize(

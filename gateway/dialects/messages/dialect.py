@@ -35,6 +35,7 @@ _SESSION = re.compile(r'(?:"session_id": ?"|_session_)([0-9a-fA-F-]{36})')
 
 class Messages(Dialect):
     endpoint: ClassVar[Endpoint] = "messages"
+    instructions = "system"
 
     def parse(self, body: bytes, memo: SegmentMemo) -> Call:
         fields = bodies.split(body, "messages")
@@ -61,7 +62,9 @@ class Messages(Dialect):
         model = target.abilities.model or call.model or ""
         prefill = body["messages"][-1]["content"] if "continue_final_message" in body else ""
         reader = FromChat(model, call.prompt.tokens, options.stop_sequences or (), prefill)
-        return Passage("chat/completions", chat.outgoing(body, call.stream, target), reader, left_out=left_out)
+        repairs = ("billing_block",) * (b'"x-anthropic-billing-header:' in bytes(call.fields.get("system", b"")))
+        outgoing = chat.outgoing(body, call.stream, target)
+        return Passage("chat/completions", outgoing, reader, left_out=left_out, repairs=repairs)
 
     def error_body(self, failure: Failure) -> Json:
         error_type = _ERROR_TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "api_error")

@@ -10,6 +10,7 @@ from msgspec import Raw
 from gateway.dialects import body as bodies
 from gateway.dialects.base import Call, Target
 from gateway.dialects.body import Json
+from gateway.dialects.hints import add_hints
 from gateway.dialects.messages.history import mended
 from gateway.dialects.messages.prompt import message_segments
 from gateway.dialects.messages.request import MESSAGE, OPTIONS, blocks
@@ -41,6 +42,7 @@ def outgoing(call: Call, target: Target) -> bytes:
         body["max_tokens"] = target.max_tokens
     if drop_thinking or target.max_tokens is not None:
         _fit_thinking(body, call, target)
+    add_hints(body, target.hints, in_blocks=True)
     return msgspec.json.encode(body)
 
 

@@ -14,7 +14,7 @@ from gateway.dialects.messages.history import needs_mending
 from gateway.dialects.messages.request import MESSAGE, SYSTEM, THINKING, TOOLS, blocks, instructions
 from gateway.dialects.segments import SegmentMemo, segment
 
-_ABSENT = Segment("system", digest=0, size=0, lead=0)
+_ABSENT = Segment("system")
 
 
 class ToolsSegment(Segment, frozen=True, gc=False):

@@ -26,6 +26,8 @@ _LASTING_CODES: dict[Kind, str] = {"invalid_request": "invalid_prompt", "budget_
 
 class Responses(OpenAIDialect):
     endpoint: ClassVar[Endpoint] = "responses"
+    history = "input"
+    instructions = "instructions"
 
     def parse(self, body: bytes, memo: SegmentMemo) -> Call:
         return read_call(self, body, memo)

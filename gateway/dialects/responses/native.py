@@ -12,6 +12,7 @@ from gateway.dialects import sse
 from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, edited
 from gateway.dialects.chat_answer import as_text
+from gateway.dialects.hints import add_hints
 from gateway.dialects.openai import ChatUsage, Count, PromptDetails
 from gateway.dialects.reader import Reader
 from gateway.dialects.responses.items import CALLS, raw_items, read_item
@@ -36,6 +37,7 @@ def outgoing(fields: Fields, target: Target) -> bytes:
         kept = [_acceptable(raw, drop_thinking) for raw in items]
         if any(new is not old for new, old in zip(kept, items, strict=True)):
             body["input"] = [raw for raw in kept if raw is not None]
+    add_hints(body, target.hints)
     return msgspec.json.encode(body)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from xxhash import xxh3_64_intdigest as digest
 
 from cache.prompt import Prompt, Role, Segment
 from gateway.dialects import body as bodies
@@ -25,7 +24,7 @@ _STATE = {
     "prompt": "send its text as `instructions`",
 }
 _NOT_STORED = "was made by Stoker, which stores no answers: send the whole history in `input`, with `store: false`."
-_EMPTY = Segment("system", digest=0, size=0, lead=0)
+_EMPTY = Segment("system")
 
 
 class _Options(Struct):
@@ -98,8 +97,7 @@ def _segment_of(fields: Fields, name: str, memo: SegmentMemo) -> list[Segment]:
 
 def _merged(tool_lists: list[_Noted]) -> Segment:
     first, *others = tool_lists
-    whole = digest(msgspec.json.encode([each.digest for each in tool_lists])) if others else first.digest
-    return Segment("tools", whole, sum(each.size for each in tool_lists), first.lead)
+    return segment("tools", [each.text for each in tool_lists]) if others else first
 
 
 def _instructions_segment(raw: Raw) -> Segment:

@@ -84,7 +84,8 @@ def test_breakpoints_block_lists_and_the_billing_block_change_nothing(history):
     }
 
     assert passage(**dressed).body == passage(**plain).body
-    assert parsed(**dressed).prompt == parsed(**plain).prompt
+    digests = [[segment.digest for segment in parsed(**each).prompt.segments] for each in (dressed, plain)]
+    assert digests[0] == digests[1]
 
 
 def test_a_tool_turn_keeps_its_order_its_images_its_error_and_its_late_system_message():

@@ -1,10 +1,16 @@
 """The first format."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Double, Integer, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Text
 
 revision = "1"
 down_revision = None
+
+SLICE = "key route backend shape task local miss_cause"
+TALLY = """
+    requests failed attempts cost_usd prompt_tokens completion_tokens
+    reported_tokens cached_tokens predicted_tokens saved_usd lost_tokens lost_usd lost_seconds
+"""
 
 
 def upgrade() -> None:
@@ -14,6 +20,12 @@ def upgrade() -> None:
         Column("at", Double, nullable=False, index=True),
         Column("key", Text),
         Column("record", Text, nullable=False),
+    )
+    op.create_table(
+        "totals",
+        Column("at", BigInteger, primary_key=True),
+        *(Column(name, Boolean if name == "local" else Text, primary_key=True) for name in SLICE.split()),
+        *(Column(name, Double, nullable=False) for name in TALLY.split()),
     )
     op.create_table(
         "spending",

@@ -1,0 +1,105 @@
+"""Telling a provider what to cache: Anthropic's breakpoints, and OpenAI's key."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from cache.prompt import Prompt
+from gateway.dialects.body import Json
+
+_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+_TOOLS_RUN = -1
+
+
+class Mark(Struct, frozen=True):
+    """A place in a history that survives translation, which splits and joins messages but keeps who speaks when."""
+
+    run: int
+    """0 for the instructions; each change between the assistant and the others starts the next."""
+    offset: int | None
+    """From the run's start. None is its end."""
+
+
+class Hints(Struct, frozen=True):
+    marks: tuple[Mark, ...] = ()
+    key: str | None = None
+    skips_write: bool = False
+    """For a provider that would write, and charge for it, unasked."""
+
+    @property
+    def repairs(self) -> list[str]:
+        made = {"breakpoints": self.marks, "prompt_cache_key": self.key, "no_cache_write": self.skips_write}
+        return [name for name, value in made.items() if value]
+
+
+class _Role(Struct):
+    role: str
+
+
+_ROLES = msgspec.json.Decoder(list[_Role])
+_LIST = msgspec.json.Decoder(list[Raw])
+
+
+def marks_at(prompt: Prompt, lengths: Iterable[int]) -> tuple[Mark, ...]:
+    """The ends of these prefixes."""
+    runs = _runs([segment.role for segment in prompt.segments])
+    return tuple(
+        Mark(run, None if runs[length : length + 1] != [run] else length - 1 - runs.index(run))
+        for length, run in ((length, runs[length - 1]) for length in lengths)
+    )
+
+
+def own_marks(prompt: Prompt, has_top_level_mark: bool) -> dict[int, float]:
+    """The client's breakpoints, as prefix lengths with their lifetimes."""
+    marks = {at + 1: float(each.mark_seconds) for at, each in enumerate(prompt.segments) if each.mark_seconds}
+    return {len(prompt.segments): 300.0} | marks if has_top_level_mark else marks
+
+
+def add_hints(body: Json, hints: Hints, *, in_blocks: bool = False) -> None:
+    """`in_blocks` is for Anthropic's own API, which takes a breakpoint only on a block of content."""
+    if hints.key:
+        body["prompt_cache_key"] = hints.key
+    if hints.skips_write:
+        body["prompt_cache_options"] = {"mode": "explicit"}
+    if not hints.marks:
+        return
+    encoded = msgspec.json.encode(body["messages"])
+    body["messages"] = messages = list[Any](_LIST.decode(encoded))
+    runs = _runs([each.role for each in _ROLES.decode(encoded)])
+    for mark in hints.marks:
+        if places := [at for at, run in enumerate(runs) if run == mark.run]:
+            at = places[-1 if mark.offset is None else min(mark.offset, len(places) - 1)]
+            messages[at] = _marked(_plain(messages[at]), in_blocks)
+        elif mark.run == 0 and "system" in body:
+            body["system"] = _marked({"content": _plain(body["system"])}, in_blocks)["content"]
+        elif mark.run == _TOOLS_RUN and "tools" in body:
+            *others, last = _LIST.decode(msgspec.json.encode(body["tools"]))
+            body["tools"] = [*others, _plain(last) | _BREAKPOINT]
+
+
+def _runs(roles: Sequence[str]) -> list[int]:
+    runs, run = [], 0
+    for role in roles:
+        if run or role not in ("tools", "system", "developer"):
+            is_assistants = run > 0 and run % 2 == 0
+            run = max(run, 1) + ((role == "assistant") != is_assistants)
+        runs.append(_TOOLS_RUN if role == "tools" else run)
+    return runs
+
+
+def _marked(message: Json, in_blocks: bool) -> Json:
+    content = message.get("content")
+    if not content or (isinstance(content, str) and not content.strip()):
+        return message
+    if not in_blocks and (isinstance(content, str) or message["role"] == "tool"):
+        return message | _BREAKPOINT
+    *others, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return message if "thinking" in str(last.get("type")) else message | {"content": [*others, last | _BREAKPOINT]}
+
+
+def _plain(value: object) -> Any:
+    return msgspec.json.decode(msgspec.json.encode(value))

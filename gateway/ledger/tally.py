@@ -1,0 +1,85 @@
+"""What a record adds to the totals. The report, the page and the metrics all count this one way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from operator import add, neg
+from typing import NamedTuple
+
+from gateway.ledger.record import COUNTING, AttemptRecord, CacheRecord, Record
+
+_NO_CACHE = CacheRecord()
+
+
+class Slice(NamedTuple):
+    """An empty string stands for none."""
+
+    key: str
+    route: str
+    backend: str
+    shape: str
+    task: str
+    local: bool
+    miss_cause: str
+
+
+class Tally(NamedTuple):
+    """Requests count under the backend whose answer was returned; all else under the backend of each attempt."""
+
+    requests: float = 0
+    failed: float = 0
+    attempts: float = 0
+    cost_usd: float = 0
+    prompt_tokens: float = 0
+    completion_tokens: float = 0
+    reported_tokens: float = 0
+    """The prompt tokens of attempts that said how many were cached. The next two are parts of these."""
+    cached_tokens: float = 0
+    predicted_tokens: float = 0
+    saved_usd: float = 0
+    lost_tokens: float = 0
+    lost_usd: float = 0
+    lost_seconds: float = 0
+
+    def plus(self, other: Tally) -> Tally:
+        return Tally(*map(add, self, other))
+
+    def negated(self) -> Tally:
+        return Tally(*map(neg, self))
+
+
+def add_up(totals: dict[Slice, Tally], entries: Iterable[tuple[Slice, Tally]]) -> None:
+    for part, tally in entries:
+        totals[part] = totals[part].plus(tally) if part in totals else tally
+
+
+def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:
+    if record.endpoint == COUNTING:
+        return
+    key, route, shape, task = record.key or "", record.route or "", record.shape or "", record.task or ""
+    if not record.attempts:
+        yield Slice(key, route, "", shape, task, False, ""), Tally(requests=1, failed=record.status == "failed")
+    for attempt in record.attempts:
+        cause = attempt.cache and attempt.cache.miss_cause
+        yield Slice(key, route, attempt.backend, shape, task, attempt.local, cause or ""), _of(record, attempt)
+
+
+def _of(record: Record, attempt: AttemptRecord) -> Tally:
+    usage, cache = attempt.usage, attempt.cache or _NO_CACHE
+    is_final = attempt is record.attempts[-1] and not record.is_refresh
+    is_reported = usage.cached_tokens is not None and not record.is_refresh
+    return Tally(
+        requests=is_final,
+        failed=is_final and record.status == "failed",
+        attempts=1,
+        cost_usd=attempt.cost_usd,
+        prompt_tokens=usage.prompt_tokens or 0,
+        completion_tokens=usage.completion_tokens or 0,
+        reported_tokens=is_reported * (usage.prompt_tokens or 0),
+        cached_tokens=is_reported * (usage.cached_tokens or 0),
+        predicted_tokens=is_reported * (cache.predicted_tokens or 0),
+        saved_usd=-attempt.cost_usd if record.is_refresh else cache.saved_usd,
+        lost_tokens=cache.lost_tokens,
+        lost_usd=cache.lost_usd,
+        lost_seconds=cache.lost_seconds or 0,
+    )
