@@ -6,7 +6,7 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from backends.config import BackendConfig
@@ -124,6 +124,7 @@ class Cloud:
         async with self._warming:
             if self._bridge is None:
                 self._bridge = await asyncio.to_thread(self._load_bridge)
+                self.abilities = replace(self.abilities, options=self._bridge.options)
             return self._bridge
 
     def _load_bridge(self) -> Bridge:

@@ -12,6 +12,8 @@ Endpoint = Literal[
     "chat/completions", "completions", "embeddings", "rerank", "responses", "messages", "messages/count_tokens"
 ]
 State = Literal["unloaded", "loading", "ready", "down"]
+CANNOT_BE_SENT = "stoker_cannot_send"
+"""The error code of a 400 that Stoker gave in a provider's place."""
 
 
 class BackendError(Exception):
@@ -56,6 +58,8 @@ class Abilities:
     slots_share_context: bool = False
     native: frozenset[Endpoint] = frozenset()
     """Endpoints that are relayed byte for byte to a cloud provider's own API."""
+    options: frozenset[str] | None = None
+    """Where some are dropped on the way: the chat options that arrive, and `json_object` if that format does."""
     request_fields: Mapping[str, object] = field(default_factory=dict)
     """Fields to add to each chat or completion request, such as one that asks for cached-token counts."""
     notes: tuple[str, ...] = ()

@@ -26,9 +26,9 @@ import openai
 
 from backends import litellm_replies as replies
 from backends.config import BackendConfig
-from backends.interface import BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
+from backends.interface import CANNOT_BE_SENT, BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
 from backends.litellm_claude import mended_history, with_fitted_thinking
-from backends.litellm_requests import Json, Refused, arguments, pick
+from backends.litellm_requests import Json, Refused, arguments, options_taken, pick
 from backends.litellm_response import Head, Pieces, Produced
 from backends.retry_after import retry_after_seconds
 
@@ -55,6 +55,8 @@ class Bridge:
         self._knows_n = supported is None or "n" in supported
         self._is_claude = self._provider == "anthropic" or "claude" in name
         self._takes_cache_control = "cache_control" in (supported or ())
+        # Claude has no JSON mode without a schema.
+        self.options = options_taken(supported) | (frozenset() if self._is_claude else {"json_object"})
         # Much of litellm loads on first use. This rehearsal sends nothing.
         question = [{"role": "user", "content": "Ready?"}]
         list(litellm.completion("anthropic/rehearsal", question, stream=True, api_key="none", mock_response="Yes."))
@@ -200,7 +202,7 @@ def _refusal(error: Exception, key: str | None) -> tuple[Head, bytes] | None:
         "message": _message(error, key),
         "type": "invalid_request_error" if head.status < 500 else "api_error",
         "param": None,
-        "code": _OVERFLOW if overflowed else None,
+        "code": CANNOT_BE_SENT if isinstance(error, Refused) else _OVERFLOW if overflowed else None,
     }
     return head, msgspec.json.encode({"error": details})
 

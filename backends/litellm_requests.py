@@ -127,6 +127,12 @@ def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
     return allowed
 
 
+def options_taken(supported: list[str] | None) -> frozenset[str]:
+    """`supported` is litellm's word on a model, if it has one. Tools are refused rather than dropped."""
+    allowed = frozenset(_FIELDS["chat/completions"])
+    return allowed if supported is None else allowed & {*supported, "tools", "tool_choice"}
+
+
 def pick(source: Json, names: tuple[str, ...]) -> Json:
     return {name: source[name] for name in names if source.get(name) is not None}
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from gateway.attempt import Attempt
 from gateway.exchange import Exchange
-from gateway.failures import Failure, Overflow, Unsuited
+from gateway.failures import Declined, Failure, Garbled, Overflow, Unsuited
+from gateway.ledger.record import Judgement
 from routing.decision import Decision
 from routing.inputs import Offer
 
@@ -23,6 +24,9 @@ def note_failure(exchange: Exchange, attempt: Attempt, failure: Failure) -> bool
         else:
             exchange.ruled_out[name] = ("context", "the prompt exceeds its context")
         return True
+    if isinstance(failure, Declined):
+        exchange.ruled_out[name] = ("api", failure.message)
+        return True
     if secret := backend.config.api_key:
         failure.message = failure.message.replace(secret.get_secret_value(), "…")
     failure.message = f"{name}: {failure.message.removeprefix(f'{name} ')}"
@@ -30,7 +34,11 @@ def note_failure(exchange: Exchange, attempt: Attempt, failure: Failure) -> bool
         exchange.remedies[name] = attempt.remedies | {failure.remedy}
         return True
 
-    if failure.kind == "budget_spent":
+    if isinstance(failure, Garbled):
+        attempt.record.outcome = "rejected"
+        attempt.record.judgement = Judgement(False, rejected_by="tool_calls", gate=exchange.destination.route.gate)
+        exchange.note_rejection(name)
+    elif failure.kind == "budget_spent":
         exchange.ruled_out[name] = ("budget", failure.message)
     elif failure.is_backends_fault:
         # Only the kind is kept: status pages show it to everyone, and an upstream's words may quote the prompt.

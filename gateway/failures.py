@@ -73,7 +73,14 @@ class Overflow(Failure):
         return self.context - self.prompt_tokens if self.context and self.prompt_tokens else 0
 
 
-Remedy = Literal["fold_roles", "drop_thinking", "run_alone"]
+class Declined(Failure):
+    """The request cannot be put to this backend, which is well. Another may take it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("invalid_request", message)
+
+
+Remedy = Literal["fold_roles", "drop_thinking", "shorten_ids", "run_alone"]
 
 
 class Unsuited(Failure):
@@ -82,3 +89,10 @@ class Unsuited(Failure):
     def __init__(self, remedy: Remedy, message: str) -> None:
         super().__init__("invalid_request", message)
         self.remedy = remedy
+
+
+class Garbled(Failure):
+    """The model made a tool call that the client's dialect cannot carry. The backend itself is well."""
+
+    def __init__(self) -> None:
+        super().__init__("upstream_error", "the model made a tool call whose arguments are not a JSON object")

@@ -13,9 +13,9 @@ from gateway.dialects import body as bodies
 from gateway.dialects.base import Call, Passage, Target
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat_answer import ChatReader
+from gateway.dialects.chat_fitting import apply_remedies, left_out
 from gateway.dialects.hints import add_hints
 from gateway.dialects.openai import Count, OpenAIDialect
-from gateway.dialects.roles import folded
 from gateway.dialects.segments import SegmentMemo, segment
 from gateway.failures import Failure
 
@@ -66,7 +66,8 @@ class Chat(OpenAIDialect):
 
     def passage(self, call: Call, target: Target) -> Passage:
         reader = ChatReader(call.wants_usage, bool(target.abilities.request_fields), call.choices)
-        return Passage(self.endpoint, outgoing(call.fields, call.stream, target), reader)
+        body = outgoing(call.fields, call.stream, target)
+        return Passage(self.endpoint, body, reader, left_out=left_out(call.fields, target))
 
     def _call(self, fields: Fields, prompt: Prompt, prompts: int = 1) -> Call:
         options = bodies.options(fields, _OPTIONS)
@@ -99,6 +100,9 @@ class Completions(Chat):
         text = prompt if isinstance(prompt, str) else bytes(fields["prompt"])
         return self._call(fields, Prompt.of([segment("user", [text])]), len(prompt) if is_several else 1)
 
+    def as_chat(self, call: Call, with_history: bool) -> tuple[Json, tuple[str, ...]]:
+        return {**call.fields, "messages": [{"role": "user", "content": call.fields["prompt"]}]}, ()
+
 
 def outgoing(fields: Fields | Json, stream: bool, target: Target) -> bytes:
     """The body for one backend. Whatever Stoker has no reason to change keeps the client's bytes and order."""
@@ -106,8 +110,8 @@ def outgoing(fields: Fields | Json, stream: bool, target: Target) -> bytes:
     body: dict[str, Any] = {**fields, **abilities.request_fields}
     if abilities.model:
         body["model"] = abilities.model
-    if "fold_roles" in target.remedies and "messages" in body:
-        body["messages"] = folded(msgspec.json.decode(msgspec.json.encode(body["messages"])))
+    if target.remedies:
+        apply_remedies(body, target.remedies)
     add_hints(body, target.hints)
     if stream:
         asked = msgspec.json.decode(body["stream_options"]) if "stream_options" in body else None
@@ -132,9 +136,8 @@ def _message_segment(raw: Raw) -> Segment:
                 media.append(part.get(str(part.get("type"))))
     elif message.content:
         texts.append(message.content)
-    # Few templates show a call's id, and some clients make up new ones each turn.
-    texts += [msgspec.json.encode(call.get("function")) for call in message.tool_calls or ()]
-    return segment(_ROLES.get(message.role, "user"), texts, media)
+    calls = [call.get("function") for call in message.tool_calls or ()]
+    return segment(_ROLES.get(message.role, "user"), texts, media, calls)
 
 
 def _tools_segment(raw: Raw) -> Segment:

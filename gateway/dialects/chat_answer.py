@@ -77,11 +77,12 @@ _CHUNK = msgspec.json.Decoder(Chunk)
 class ChatReader(Reader):
     """Relays chat as it came, except for what Stoker asked for and the client did not."""
 
-    def __init__(self, wants_usage: bool, hidden: bool = False, choices: int = 1) -> None:
+    def __init__(self, wants_usage: bool, hidden: bool = False, choices: int = 1, prefill: str = "") -> None:
         super().__init__()
         self._wants_usage = wants_usage
         self._hides_extras = hidden
         self._choices = choices
+        self._prefill = prefill
         self._finished_choices: set[int] = set()
 
     def _whole(self, body: bytes) -> bytes:
@@ -115,6 +116,9 @@ class ChatReader(Reader):
             raise failure_from(None, data)
         self.answer_id = self.answer_id or chunk.id
         for choice in chunk.choices or ():
+            if chunk.timings and choice.message and isinstance(choice.message.content, str):
+                # llama.cpp repeats the words it was asked to continue, unless it streams.
+                choice.message.content = choice.message.content.removeprefix(self._prefill)
             self._note(choice)
         if chunk.usage:
             counts = chunk.usage.counts()

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from gateway.failures import Failure, Kind, Overflow, Remedy, Unsuited
+from backends.interface import CANNOT_BE_SENT
+from gateway.failures import Declined, Failure, Kind, Overflow, Remedy, Unsuited
 
 MAX_MESSAGE_CHARS = 600
 
@@ -31,6 +32,7 @@ _REMEDIES: dict[Remedy, re.Pattern[str]] = {
         re.IGNORECASE,
     ),
     "run_alone": re.compile(r"Context size has been exceeded"),  # llama.cpp, when requests together fill its context
+    "shorten_ids": re.compile(r"(?:tool_calls\[\d+\]\.id|tool_call_id)'?: string too long"),
     "drop_thinking": re.compile(
         r"`signature` in `thinking`|`(?:redacted_)?thinking`.{0,40}block|Expected `thinking`|invalid_encrypted_content"
         r"|chat_template_kwargs|enable_thinking|reasoning_effort|reasoning_content"
@@ -39,6 +41,8 @@ _REMEDIES: dict[Remedy, re.Pattern[str]] = {
 }
 _NOT_THE_CLIENTS_FAULT = re.compile(r"credit balance|usage limits|API key not valid|LLM Provider NOT|n_cmpl cannot")
 """Told with a 400, though another backend would take the same request."""
+_THE_CLIENTS_FAULT = re.compile(r"Failed to parse tool call arguments as JSON")
+"""Told with a 500, though the backend is well: llama.cpp, of a call in the history."""
 _SERVER_PATH = re.compile(r"(?<![\w:/])/(?:home|root|usr|opt|var|tmp|mnt|srv|data|Users|workspace|sgl-workspace)/\S+")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
@@ -62,6 +66,8 @@ def failure_from(status: int | None, body: bytes, retry_after_seconds: float | N
     """`status` is None for an error that came inside a 200."""
     text = body[:16384].decode(errors="replace")
     error = _error_in(text)
+    if error.get("code") == CANNOT_BE_SENT:
+        return Declined(str(error.get("message"))[:MAX_MESSAGE_CHARS])
     status = status or _status_in(error)
     if status not in (401, 403, 429) and _OVERFLOW.search(text):
         return Overflow(_number(_PROMPT_TOKENS, text), _number(_CONTEXT, text))
@@ -69,6 +75,8 @@ def failure_from(status: int | None, body: bytes, retry_after_seconds: float | N
         return Failure("upstream_error", f"it refused Stoker's credentials ({status}): check its api_key")
     message = _SERVER_PATH.sub("…", str(error.get("message") or error.get("detail") or "no message"))
     message = f"it answered {status}: {message[:MAX_MESSAGE_CHARS]}"
+    if _THE_CLIENTS_FAULT.search(text):
+        return Failure("invalid_request", message)
     for remedy, pattern in _REMEDIES.items():
         if status in (400, 422, 500) and pattern.search(text):
             return Unsuited(remedy, message)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 from typing import ClassVar
 
+from msgspec import Raw
+from msgspec.structs import replace
+
 from backends.interface import Abilities, Endpoint
 from gateway.dialects import body as bodies
-from gateway.dialects import chat, sse
+from gateway.dialects import chat, chat_fitting, sse
 from gateway.dialects.base import Call, Dialect, Passage, Target
 from gateway.dialects.body import Json
 from gateway.dialects.messages import native, to_chat
@@ -59,12 +62,18 @@ class Messages(Dialect):
             return Passage(self.endpoint, native.outgoing(call, target), NativeReader(), native.headers(target))
         options = bodies.options(call.fields, OPTIONS)
         body, left_out = to_chat.chat_request(call, options, target)
+        left_out += tuple(name for name in chat_fitting.left_out(body, target) if name in call.fields)
         model = target.abilities.model or call.model or ""
         prefill = body["messages"][-1]["content"] if "continue_final_message" in body else ""
         reader = FromChat(model, call.prompt.tokens, options.stop_sequences or (), prefill)
         repairs = ("billing_block",) * (b'"x-anthropic-billing-header:' in bytes(call.fields.get("system", b"")))
         outgoing = chat.outgoing(body, call.stream, target)
         return Passage("chat/completions", outgoing, reader, left_out=left_out, repairs=repairs)
+
+    def as_chat(self, call: Call, with_history: bool) -> tuple[Json, tuple[str, ...]]:
+        if not with_history:
+            call = replace(call, fields={**call.fields, "messages": Raw(b'[{"role":"user","content":"."}]')})
+        return to_chat.chat_request(call, bodies.options(call.fields, OPTIONS), Target(Abilities()))
 
     def error_body(self, failure: Failure) -> Json:
         error_type = _ERROR_TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "api_error")

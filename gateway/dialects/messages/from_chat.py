@@ -16,7 +16,7 @@ from gateway.dialects.chat_answer import ChatReader, Chunk
 from gateway.dialects.messages.history import plain_id
 from gateway.dialects.messages.native_answer import MESSAGE_STOP
 from gateway.dialects.messages.request import OUR_SIGNATURE
-from gateway.failures import Failure
+from gateway.failures import Failure, Garbled
 
 LEAST_UNIQUE_ID_CHARS = 9
 """Shorter ids, such as `call_0`, come again in the next turn, and Anthropic refuses a repeat."""
@@ -42,12 +42,11 @@ class FromChat(ChatReader):
     def __init__(
         self, model: str, estimated_prompt_tokens: int, stop_sequences: Sequence[str] = (), prefill: str = ""
     ) -> None:
-        super().__init__(wants_usage=True)
+        super().__init__(wants_usage=True, prefill=prefill)
         self.answer_id = f"msg_{uuid.uuid4().hex}"
         self._model = model
         self._estimated_prompt_tokens = estimated_prompt_tokens
         self._stop_sequences = stop_sequences
-        self._prefill = prefill
         self._stop_sequence: str | None = None
         self._has_refused = False
         self._open_kind: str | None = None
@@ -59,8 +58,6 @@ class FromChat(ChatReader):
             raise Failure("upstream_error", "its answer has no choices")
         self.began = self.finished = True
         said = dict(self._said(chunk, body))
-        if chunk.timings and "text" in said:  # llama.cpp repeats the words it was asked to continue, unless it streams
-            said["text"] = said["text"].removeprefix(self._prefill)
         content = [_block(kind, text, OUR_SIGNATURE) for kind, text in said.items() if text]
         calls = [call | {"input": Raw(arguments)} for call, arguments in self._calls()]
         return msgspec.json.encode(self._message(content + calls) | self._stop(bool(calls)))
@@ -108,7 +105,7 @@ class FromChat(ChatReader):
             if not (called.name and _is_object(arguments)):
                 if was_cut:
                     continue  # the stop reason tells the client
-                raise Failure("upstream_error", "the model made a tool call whose arguments are not a JSON object")
+                raise Garbled
             is_unique = len(called.id) >= LEAST_UNIQUE_ID_CHARS and called.id not in calls
             call_id = called.id if is_unique else plain_id(f"{self.answer_id}{index}")
             calls[call_id] = {"type": "tool_use", "id": call_id, "name": called.name, "input": {}}, arguments

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from backends.interface import Abilities, Endpoint
-from gateway.dialects import chat, sse
+from gateway.dialects import chat, chat_fitting, sse
 from gateway.dialects.base import Call, Passage, Target
+from gateway.dialects.body import Json
 from gateway.dialects.openai import OpenAIDialect, error_body
 from gateway.dialects.reader import Reader
 from gateway.dialects.responses import native
@@ -43,9 +44,15 @@ class Responses(OpenAIDialect):
             return Passage(self.endpoint, native.outgoing(call.fields, target), native.NativeReader(), headers)
         translation = translated(call.fields, call.stream, target)
         echo = envelope(call.fields, target.abilities.model or call.model or "", int(time.time()))
-        reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, call.stream)
+        prefill = "".join(last["content"] for last in translation.body["messages"][-1:] if last["role"] == "assistant")
+        reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, call.stream, prefill)
         body = chat.outgoing(translation.body, call.stream, target)
-        return Passage("chat/completions", body, reader, left_out=translation.left_out)
+        left_out = translation.left_out + chat_fitting.left_out(translation.body, target)
+        return Passage("chat/completions", body, reader, left_out=left_out)
+
+    def as_chat(self, call: Call, with_history: bool) -> tuple[Json, tuple[str, ...]]:
+        translation = translated(call.fields, call.stream, Target(Abilities()))  # tools may stand in the history
+        return translation.body, translation.left_out
 
     def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
         """Codex reads the error inside `response`. The SDK only yields that, but raises at one beside it."""

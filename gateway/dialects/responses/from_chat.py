@@ -38,8 +38,8 @@ def envelope(fields: Fields, model: str, created_at: int) -> Json:
 class TranslatingReader(ChatReader):
     """Text and reasoning take turns. Calls stay open side by side until the end, as their fragments may interleave."""
 
-    def __init__(self, tag: str, envelope: Json, toolbox: Toolbox, stream: bool) -> None:
-        super().__init__(wants_usage=True)
+    def __init__(self, tag: str, envelope: Json, toolbox: Toolbox, stream: bool, prefill: str = "") -> None:
+        super().__init__(wants_usage=True, prefill=prefill)
         self.answer_id = f"resp{ID_MARK}{tag}"
         self.sequence_number = 0
         """Of the next event."""
