@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from cache.difference import Change
+from cache.difference import Change, Difference
 from cache.forecast import Forecaster, Outlook
 from cache.history import Sighting
 from cache.index import Holding
@@ -38,6 +38,7 @@ HIT_SHARE = 0.9
 """Of a prefix whose count is known. Less is expected of one that had to be estimated."""
 ESTIMATED_HIT_SHARE = 0.6
 LEAST_LOSS_TOKENS = 32
+PAGE_TOKENS = 64
 
 
 class Miss(Struct, frozen=True):
@@ -51,37 +52,62 @@ def diagnose(
     sighting: Sighting, outlook: Outlook, forecaster: Forecaster, tokens: int, cached: int, now: float
 ) -> Miss | None:
     """None for a hit. To be called before the forecaster learns of this request."""
-    turn, relative, rules = sighting.turn, sighting.relative, outlook.site.rules
-    prompt, counter = turn.prompt, forecaster.counter
-    scale = tokens / max(counter.prefix(prompt, len(prompt.segments)), 1)
-    shelf = forecaster.shelves[outlook.site.replica]
+    harm = sighting.harmful_difference
+    # A mere lookalike's difference is beside the point if the cache knows this prompt further than that.
+    if harm and sighting.relative and (sighting.continues or outlook.held <= harm.at):
+        earlier = forecaster.shelves[outlook.site.replica].get(sighting.relative.chain[-1])
+        is_exact = earlier is not None and earlier.segments == len(sighting.relative.prompt.segments)
+        had = earlier.tokens if earlier and is_exact else None
+        return _of_a_change(sighting, harm, had, tokens, cached, outlook.site.rules.step_tokens)
+    return _of_an_intact_prefix(sighting, outlook, forecaster, tokens, cached, now)
 
-    if (harm := sighting.harmful_difference) and relative:
-        reusable = tokens * (prompt.ends[harm.at] + harm.shared_bytes + harm.resent_bytes) / max(prompt.size, 1)
-        earlier = shelf.get(relative.chain[-1])
-        had = earlier.tokens if earlier and earlier.segments == len(relative.prompt.segments) else reusable
-        if cached < (min(had, tokens) if sighting.continues else reusable) - SLACK_TOKENS - rules.step_tokens:
-            lost = (
-                had if sighting.continues and harm.change in ("volatile_text", "key_order", "tool_order") else reusable
-            )
-            return Miss(harm.change, harm.at, max(round(min(lost, had, tokens)) - cached, 0))
+
+def _of_a_change(
+    sighting: Sighting, harm: Difference, had: int | None, tokens: int, cached: int, step_tokens: int
+) -> Miss | None:
+    """`had`: the tokens of the earlier prompt, if they are known."""
+    prompt = sighting.turn.prompt
+    reusable = tokens * (prompt.ends[harm.at] + harm.shared_bytes + harm.resent_bytes) / max(prompt.size, 1)
+    earlier = min(had or reusable, tokens)
+    if cached >= (earlier if sighting.continues else reusable) - SLACK_TOKENS - step_tokens:
         return None
+    is_all_resent = sighting.continues and harm.change in ("volatile_text", "key_order", "tool_order")
+    return Miss(harm.change, harm.at, max(round(earlier if is_all_resent else min(reusable, earlier)) - cached, 0))
 
-    # The prompt is not at fault. Was there an intact prefix, here or where the conversation was before?
+
+def _of_an_intact_prefix(
+    sighting: Sighting, outlook: Outlook, forecaster: Forecaster, tokens: int, cached: int, now: float
+) -> Miss | None:
+    """The prompt is not at fault. Was there a prefix to reuse, here or where the conversation was before?"""
+    prompt, relative, rules, counter = sighting.turn.prompt, sighting.relative, outlook.site.rules, forecaster.counter
     length = max(outlook.held, sighting.shared if relative and relative.site else 0)
-    holding = shelf.get(turn.chain[length]) if length else None
-    is_exact = holding is not None and holding.segments == length
-    intact = holding.tokens if holding and is_exact else scale * counter.prefix(prompt, length) * bool(length)
+    holding = forecaster.shelves[outlook.site.replica].get(sighting.turn.chain[length]) if length else None
+    counted = holding.tokens if holding and holding.segments == length else None
+    if sighting.continues and relative and relative.chain[-1] == sighting.turn.chain[length]:
+        counted = counted or relative.tokens
+    scale = tokens / max(counter.prefix(prompt, len(prompt.segments)), 1)
+    intact = counted or scale * counter.prefix(prompt, length) * bool(length)
     if not sighting.continues and holding and length == outlook.held:
         intact = min(intact, outlook.due_tokens) if outlook.due_tokens or not rules.minimum_tokens else intact
     intact = round(min(intact, tokens))
-    rounding = rules.step_tokens if cached else 0
-    shortfall = intact * (HIT_SHARE if is_exact else ESTIMATED_HIT_SHARE) - rounding - cached
-    if shortfall > 0 and intact - cached >= LEAST_LOSS_TOKENS:
+
+    if intact - cached >= (SLACK_TOKENS if counted else LEAST_LOSS_TOKENS):
         cause = _mishap(sighting, outlook, holding, intact, now)
-        return Miss(cause, None, intact - cached) if cause != "first_seen" or sighting.continues else Miss(cause)
+        allowed = _allowed_loss(cause, sighting, length, intact) if counted else intact * (1 - ESTIMATED_HIT_SHARE)
+        if intact - cached > allowed + rules.step_tokens * bool(cached):
+            return Miss(cause, None, intact - cached) if cause != "first_seen" or sighting.continues else Miss(cause)
     is_new = intact < LEAST_LOSS_TOKENS and not sighting.continues
     return Miss("first_seen") if is_new and cached < min(tokens / 2, LEAST_LOSS_TOKENS) else None
+
+
+def _allowed_loss(cause: Mishap, sighting: Sighting, length: int, intact: int) -> float:
+    """Engines keep whole pages, and templates rewrite a little, so only a known cause is named for a small loss."""
+    if cause in ("backend_switched", "engine_restarted", "expired", "settings_changed"):
+        return SLACK_TOKENS
+    # Other conversations keep a long preamble warm, which must not hide the loss of everything after it.
+    prompt = sighting.turn.prompt
+    own = intact * (1 - prompt.ends[min(prompt.preamble, length)] / max(prompt.ends[length], 1))
+    return max(min(intact * (1 - HIT_SHARE), max(own / 2, PAGE_TOKENS - 1)), LEAST_LOSS_TOKENS - 1)
 
 
 def _mishap(sighting: Sighting, outlook: Outlook, holding: Holding | None, intact: int, now: float) -> Mishap:

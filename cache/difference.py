@@ -75,7 +75,9 @@ def _middle(text: bytes, head: int, tail: int) -> bytes:
 def _kind(was: Segment, now: Segment, before: bytes, after: bytes, has_recurred: bool) -> Change | None:
     is_tools = "tools" in (was.role, now.role)
     if was.role == now.role and was.text != now.text:
-        if len(was.text) == len(now.text) and (reordering := _reordering(was, now, before, after)):
+        # History that a client has parsed and written again may be spaced differently as well.
+        may_be_reordered = len(was.text) == len(now.text) or was.role in ("assistant", "tool")
+        if may_be_reordered and (reordering := _reordering(was, now, before, after)):
             return reordering
         if _is_volatile(before, after, has_recurred):
             return "volatile_text"

@@ -13,8 +13,6 @@ from cache.index import Site
 from cache.tool_order import ToolOrder
 from cache.volatile import VolatileLines
 
-ANSWER_START_BYTES = 48
-
 
 class Report(Struct, frozen=True):
     """What a backend said of a prompt that it has read. `None` is a count that it did not give."""
@@ -52,6 +50,6 @@ class Monitor:
             miss = diagnose(sighting, outlook, forecaster, tokens, report.cached_tokens, sent_at)
         forecaster.learn(sighting, outlook, report.prompt_tokens, report.cached_tokens, sent_at)
         turn = sighting.turn
-        turn.site, turn.answer_tokens = outlook.site, report.answer_tokens
-        turn.answer_start = report.answer.strip().encode()[:ANSWER_START_BYTES]
+        turn.site, turn.tokens, turn.answer_tokens = outlook.site, report.prompt_tokens, report.answer_tokens
+        self.history.note_answer(turn, report.answer)
         return miss

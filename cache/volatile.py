@@ -12,6 +12,7 @@ from cache.recent import Recent
 MAX_LINE_BYTES = 200
 """A longer line is prose that mentions a number, and moving it could change what the prompt means."""
 CHANGES_BEFORE_MOVING = 2
+LEAST_ID_BYTES = 8
 
 _WORD = re.compile(rb"[A-Za-z0-9]+")
 _CALENDAR = re.compile(
@@ -29,14 +30,19 @@ def masked(text: bytes) -> bytes:
 
 def changed_by_itself(before: bytes, after: bytes, has_recurred: bool) -> bool:
     """Given the parts of two texts that differ, with a few words around."""
-    if masked(before) != masked(after):
+    if _WORD.sub(b"0", before) != _WORD.sub(b"0", after):
         shorter, longer = sorted((before, after), key=len)
         return len(longer) - len(shorter) <= 80 and _is_stamp_added(shorter, longer)
-    if has_recurred or _STAMP.search(after):
-        return True
-    # A price or a limit that someone edited once looks the same, but for the size of the step.
     changes = [pair for pair in zip(_WORD.findall(before), _WORD.findall(after), strict=True) if pair[0] != pair[1]]
-    return not all(map(_is_edited_number, changes))
+    if not all(masked(old) == masked(new) or _are_random(old, new, has_recurred) for old, new in changes):
+        return False
+    # A price or a limit that someone edited once looks the same, but for the size of the step.
+    return has_recurred or bool(_STAMP.search(after)) or not all(map(_is_edited_number, changes))
+
+
+def _are_random(old: bytes, new: bytes, has_recurred: bool) -> bool:
+    """A random id now and then has no digit."""
+    return len(old) == len(new) >= LEAST_ID_BYTES and (has_recurred or not (old + new).isalpha())
 
 
 def _is_stamp_added(shorter: bytes, longer: bytes) -> bool:
