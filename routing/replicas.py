@@ -43,20 +43,17 @@ class ReplicaShares:
     def choose(self, replicas: Sequence[Replica], placement: Placement) -> int:
         least_busy = min(replica.in_flight for replica in replicas)
         able = [replica for replica in replicas if replica.in_flight <= 2 * least_busy + CROWD]
-        known = [replica for replica in able if replica.held >= placement.opening]
-        if not known and not placement.must_agree:
-            cap = SHARE_CAP * len(self._recent) / len(replicas)
-            if len(self._recent) >= LEAST_SAMPLES * len(replicas):
-                able = [replica for replica in able if self._counts[replica.index] <= cap] or able
+        has_cap = len(self._recent) >= LEAST_SAMPLES * len(replicas) and not placement.must_agree
+        cap = SHARE_CAP * len(self._recent) / len(replicas) if has_cap else WINDOW
+
+        def preference(replica: Replica) -> tuple[int, bool, int, int]:
+            history = replica.held if replica.held >= placement.opening else 0
             # Every replica soon has a shared preamble, so holding only that must not draw conversations.
-            known = [replica for replica in able if replica.held > placement.preamble]
+            part = replica.held if replica.held > placement.preamble and not placement.must_agree else 0
+            by_hash = xxh3_64_intdigest(b"%d %d" % (placement.opening_hash, replica.index))
+            return history, self._counts[replica.index] <= cap, part, by_hash
 
-        def by_hash(replica: Replica) -> int:
-            return xxh3_64_intdigest(b"%d %d" % (placement.opening_hash, replica.index))
-
-        if known:
-            return max(known, key=lambda replica: (replica.held, by_hash(replica))).index
-        return max(able, key=by_hash).index
+        return max(able, key=preference).index
 
     def note(self, index: int) -> None:
         self._recent.append(index)
