@@ -1,0 +1,57 @@
+"""What is remembered of prompts stays bounded, and with its owner."""
+
+import gc
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cache import history
+from cache.history import History
+from cache.kinship import Turn
+from cache.prompt import Prompt
+from cache.recent import Recent
+from gateway.dialects.segments import segment
+from tests.support.properties import seeded
+
+MESSAGES = st.tuples(
+    st.sampled_from(["system", "user", "assistant", "tool"]), st.sampled_from(["", "a", "10:01", "b 2"])
+)
+PROMPTS = st.lists(st.lists(MESSAGES, min_size=1, max_size=7), max_size=12)
+
+
+def see(memory, messages, owner=1, session=None):
+    prompt = Prompt.of([segment(role, [text]) for role, text in messages])
+    sighting = memory.recognise(prompt, 0, owner, session, "new")
+    memory.remember(sighting)
+    return sighting
+
+
+@seeded
+@given(PROMPTS, st.sampled_from([None, "session"]))
+def test_any_prompt_is_placed_among_its_own_owners_only(prompts, session):
+    memory = History()
+    for number, messages in enumerate(prompts):
+        sighting = see(memory, messages, number % 2, session)
+        if relative := sighting.relative:
+            assert relative.chain[0] == number % 2
+            assert relative.prompt.segments[: sighting.shared] == sighting.turn.prompt.segments[: sighting.shared]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_TURNS", 20), ("MAX_BYTES", 20_000)])
+def test_old_turns_are_let_go(monkeypatch, limit, value):
+    monkeypatch.setattr(history, limit, value)
+    memory, owner = History(), hash(limit)
+    for number in range(300):
+        see(memory, [("system", f"Rules {number}"), ("user", f"{number:600}")], owner, f"session {number}")
+    assert 5 < sum(type(each) is Turn and each.chain[0] == owner for each in gc.get_objects()) <= 20
+
+
+@seeded
+@given(st.lists(st.integers(0, 40)))
+def test_recent_keeps_the_latest_keys_and_at_most_twice_as_many(keys):
+    recent = Recent(5)
+    for key in keys:
+        recent.put(key, key)
+    assert [recent.get(key) for key in keys[-5:]] == keys[-5:]
+    assert sum(recent.get(key) is not None for key in range(41)) <= 10

@@ -1,0 +1,72 @@
+"""Repairing tools changes their order, and nothing else."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.cache_faults import shuffled_keys
+from cache.tool_order import ToolOrder
+from tests.support.properties import seeded
+
+VALUES = st.recursive(
+    st.sampled_from([None, True, False, 0, 1, 1.0, "1", "é"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner),
+    max_leaves=5,
+)
+TOOLS = st.lists(st.dictionaries(st.sampled_from("xyz"), VALUES), max_size=4)
+
+
+def encoded(tools):
+    return [json.dumps(tool).encode() for tool in tools]
+
+
+def contents(tools):
+    return sorted(json.dumps(json.loads(tool), sort_keys=True) for tool in tools)
+
+
+@seeded
+@given(TOOLS, TOOLS, st.randoms(use_true_random=False))
+def test_no_tool_is_changed_added_or_lost(first, others, random):
+    order, later = ToolOrder(), encoded(shuffled_keys(first[1:] + others, random))
+    order.restore(1, encoded(first), None, remember=True)
+    assert contents(order.restore(1, later, encoded(first), remember=True)[0]) == contents(later)
+
+
+@seeded
+@given(TOOLS.filter(lambda tools: len(set(contents(encoded(tools)))) == len(tools)), st.randoms(use_true_random=False))
+def test_a_shuffle_is_undone_for_its_owner_alone(tools, random):
+    order, shuffled = ToolOrder(), encoded(shuffled_keys(random.sample(tools, len(tools)), random))
+    order.restore(1, encoded(tools), None, remember=True)
+    assert order.restore(1, shuffled, encoded(tools), remember=True)[0] == encoded(tools)
+    assert order.restore(2, shuffled, None, remember=True) == (shuffled, [])
+
+
+SENDER = """
+import sys
+from tests.support.gateways import WEATHER, InThread, paid
+from tests.support.upstreams import OpenAIUpstream
+
+tools = [{"type": "function", "function": WEATHER["function"] | {"name": name}} for name in "abcd"]
+messages = [{"role": "system", "content": "Be kind. " * 900}, {"role": "user", "content": "Rain?"}]
+with OpenAIUpstream() as api, InThread(sys.argv[1], {"backends": {"big": paid(api)}}) as gateway:
+    gateway.chat(messages, tools=tools)
+    gateway.chat([*messages, {"role": "assistant", "content": "No."}, messages[1]], tools=tools[::-1])
+    print(*(request.body for request in api.requests))
+"""
+
+
+def test_outgoing_bytes_do_not_depend_on_the_hash_seed(tmp_path):
+    def sent(seed):
+        command, env = [sys.executable, "-c", SENDER, tmp_path / seed], os.environ | {"PYTHONHASHSEED": seed}
+        return subprocess.check_output(command, env=env, cwd=Path(__file__).parents[2])
+
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(sent, "12")
+    assert b"prompt_cache_key" in first
+    assert first == second
