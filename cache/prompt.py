@@ -25,6 +25,8 @@ class Segment(Struct, frozen=True, gc=False):
     has_media: bool = False
     mark_seconds: int = 0
     """The lifetime that the client's own cache breakpoint here asks for."""
+    calls: bytes = b""
+    """The tool calls that end its text."""
 
 
 class Prompt(Struct, frozen=True):

@@ -6,7 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-Ground = Literal["rule", "privacy", "service", "api", "tools", "images", "context", "health", "budget", "tried"]
+Ground = Literal[
+    "rule", "privacy", "service", "api", "tools", "images", "context", "health", "budget", "tried", "worth"
+]
 Objection = tuple[Ground, str]
 
 
@@ -26,9 +28,16 @@ class Candidate(Struct, gc=False):
     seconds: float
     measured: bool
     """Whether the seconds come from traffic."""
+    p_passes: float = 0.0
     p_accepted: float = 0.0
+    verdicts: int = 0
+    """How many, not yet faded, stand behind those."""
+    can_withdraw: bool = False
+    """An answer that fails a check could still be replaced by another backend's."""
     expected_usd: float = 0.0
     """The expected cost of reaching an accepted answer, which is what is ranked."""
+    evident_usd: float = 0.0
+    """The least that it might be, without the default `per_hour`. A paid backend must beat a local one's."""
 
 
 class Exclusion(Struct, frozen=True, gc=False):
@@ -43,5 +52,6 @@ class Decision(Struct, frozen=True):
     reason: str
     """Why the first candidate is first."""
     rejection_cost_usd: float = 0.0
+    dearest: str | None = None
     dearest_usd: float = 0.0
     """What one attempt on the route's dearest backend would cost."""

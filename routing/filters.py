@@ -15,9 +15,8 @@ MAY_TRUNCATE = ("openai-compatible", "llama-cpp-python")
 
 def sift(route: RouteConfig, demand: Demand, offers: Sequence[Offer]) -> tuple[list[Offer], list[Exclusion]]:
     """Split offers into those that are left, in the order the user listed them, and the reasons against the rest."""
-    rules = [rule for rule in route.rules if matches(rule.when, demand)]
-    use = next((rule.use for rule in rules if rule.use), None)
-    local_only = demand.local_only or any(rule.local_only for rule in rules)
+    use = next((rule.use for rule in route.rules if rule.use and matches(rule.when, demand)), None)
+    local_only = must_stay_local(route, demand)
 
     left, excluded = [], []
     for offer in offers:
@@ -48,6 +47,10 @@ def sift(route: RouteConfig, demand: Demand, offers: Sequence[Offer]) -> tuple[l
         state = "rate limited" if offer.rate_limited else "down"
         drop([offer], "health", f"it is {state} for another {offer.unavailable_seconds:.0f} s")
     return left, excluded
+
+
+def must_stay_local(route: RouteConfig, demand: Demand) -> bool:
+    return demand.local_only or any(rule.local_only and matches(rule.when, demand) for rule in route.rules)
 
 
 def matches(when: When, demand: Demand) -> bool:

@@ -29,6 +29,17 @@ class Demand(Struct, frozen=True, omit_defaults=True, gc=False):
     is_conversation: bool = False
     turn: int = 1
     """Its number in the conversation, as far as Stoker has followed that."""
+    reused_share: float = 0.0
+    """Of its prompt, what an earlier one began with too."""
+    outgrown: tuple[str, ...] = ()
+    """Backends on which this conversation was stuck or rejected."""
+
+
+class Progress(Struct, frozen=True, gc=False):
+    """How far a request has got."""
+
+    attempts: int = 0
+    was_rejected: bool = False
 
 
 class Profile(Struct, frozen=True):

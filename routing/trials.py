@@ -6,6 +6,7 @@ from collections import Counter
 
 from routing.decision import Candidate
 from routing.inputs import Demand
+from routing.ordering import CLEARLY
 from routing.shape import Shape
 
 FIRST_TRIALS = 3
@@ -25,7 +26,7 @@ class Trials:
         if demand.is_conversation or not (leader.local and leader.measured):
             return None
         for other in ranked[1:]:
-            if other.local and other.p_accepted >= leader.p_accepted:
+            if other.local and other.p_accepted >= leader.p_accepted - CLEARLY:
                 key = demand.route, demand.shape, other.backend
                 waited, is_new = self._passed_over[key], self._served[key] < FIRST_TRIALS
                 is_cheap_enough = other.cost_usd - leader.cost_usd <= TRIAL_SHARE * waited * leader.cost_usd

@@ -18,7 +18,7 @@ def cloud(name, usd, prior=0.8, **facts):
 
 def order(*offers, shape="chat", task=None, **settings):
     route = RouteConfig(backends=[offer.profile.name for offer in offers], **settings)
-    decision = Router().decide(route, Demand("auto", shape, 1000, task=task), offers)
+    decision = Router().decide(route, Demand("auto", shape, 1000, task=task), offers, now=0)
     return [candidate.backend for candidate in decision.candidates]
 
 

@@ -1,0 +1,110 @@
+"""How likely a backend's answer is to pass the checks, and to be right if it does."""
+
+from __future__ import annotations
+
+from math import sqrt
+from random import Random
+from typing import Literal
+
+from msgspec import Struct
+
+from routing.evidence import PRIOR_WEIGHT, Evidence
+from routing.inputs import Demand, Profile
+from routing.shape import Shape
+
+BUILT_IN_PASS_PRIOR = 0.95
+HARDER = 0.8
+"""A prompt that one backend got wrong is likely hard: the first guess at how much less often the next is right."""
+EXPLORATION = 0.5
+"""Thompson sampling, at this share of the standard deviation."""
+IDLE_HALF_LIFE_VERDICTS = 3000
+IDLE_HALF_LIFE_SECONDS = 30 * 86400
+LEAK_PRIOR_WEIGHT = 3.0
+LEAK_HALF_LIFE = 500
+
+
+class Lesson(Struct, frozen=True, array_like=True, gc=False):
+    """What some outcomes are evidence of."""
+
+    about: Literal["passing", "being_right"]
+    """Whether answers passed the checks; or, of those that did, whether they were accepted."""
+    backend: tuple[str, str]
+    shape: Shape
+    task: str | None
+    gate: str
+    """Names the user's own checks that the answers had to pass. Empty if there were none."""
+    is_retry: bool
+
+    @property
+    def is_verdict(self) -> bool:
+        """A built-in check sees only form, so passing one says nothing of being right."""
+        return self.about == "being_right" or bool(self.gate)
+
+
+class Odds(Struct, frozen=True, gc=False):
+    passes: float
+    right_if_passes: float
+    may_pass: float
+    """The most that `passes` could be, for all that built-in checks have shown."""
+    verdicts: float
+
+    @property
+    def accepted(self) -> float:
+        return self.passes * self.right_if_passes
+
+
+class Acceptance:
+    def __init__(self) -> None:
+        self._evidence = Evidence()
+        self._verdicts = 0.0
+        self._leaks: dict[str, tuple[float, float]] = {}
+        """For each gate, over all backends: the wrong answers it let through, and those it stopped meanwhile."""
+
+    def odds(self, profile: Profile, demand: Demand, gate: str, is_retry: bool, now: float, rng: Random | None) -> Odds:
+        """With `rng`, a draw from what is plausible, so that a backend of which little is known gets its turn."""
+        age = self._age(now)
+
+        def learned(about: str, prior: float, harder: float) -> tuple[float, float]:
+            rate, count = self._evidence.rate(
+                (about, profile.identity, gate, False), demand.shape, demand.task, prior, age
+            )
+            if not is_retry:
+                return rate, count
+            return self._evidence.rate(
+                (about, profile.identity, gate, True), demand.shape, demand.task, rate * harder, age
+            )
+
+        if gate:
+            passes, checked = learned("passing", profile.prior_acceptance, HARDER)
+            let_through, stopped = self._leaks.get(gate, (0.0, 0.0))
+            wrong = let_through / (stopped + LEAK_PRIOR_WEIGHT) * (1 - passes) / passes
+            right, judged = learned("being_right", 1 - min(wrong, 0.9), 1.0)
+            passes = _drawn(passes, checked, rng)
+            return Odds(passes, _drawn(right, judged, rng), passes, checked)
+        passes, checked = learned("passing", BUILT_IN_PASS_PRIOR, 1.0)
+        right, judged = learned("being_right", profile.prior_acceptance, HARDER)
+        return Odds(passes, _drawn(right, judged, rng), min(passes + 2 * _spread(passes, checked), 1.0), judged)
+
+    def learn(self, lesson: Lesson, good: float, count: float, now: float) -> None:
+        age = self._age(now)
+        if lesson.gate and lesson.about == "being_right":
+            subject = "passing", lesson.backend, lesson.gate, lesson.is_retry
+            passes, _ = self._evidence.rate(subject, lesson.shape, lesson.task, 0.8, age)
+            let_through, stopped = self._leaks.get(lesson.gate, (0.0, 0.0))
+            kept = 0.5 ** (max(count, 0) / LEAK_HALF_LIFE)
+            let_through, stopped = let_through * kept + count - good, stopped * kept + count * (1 - passes) / passes
+            self._leaks[lesson.gate] = max(let_through, 0.0), max(stopped, 0.0)
+        subject = lesson.about, lesson.backend, lesson.gate, lesson.is_retry
+        self._evidence.add(subject, lesson.shape, lesson.task, good, count, age)
+        self._verdicts += max(count, 0) * lesson.is_verdict
+
+    def _age(self, now: float) -> float:
+        return self._verdicts / IDLE_HALF_LIFE_VERDICTS + now / IDLE_HALF_LIFE_SECONDS
+
+
+def _spread(rate: float, count: float) -> float:
+    return sqrt(rate * (1 - rate) / (count + PRIOR_WEIGHT))
+
+
+def _drawn(rate: float, count: float, rng: Random | None) -> float:
+    return min(max(rng.gauss(rate, EXPLORATION * _spread(rate, count)), 0.01), 1.0) if rng else rate

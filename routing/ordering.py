@@ -1,0 +1,55 @@
+"""Putting priced candidates in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from routing.decision import Candidate
+from routing.inputs import Offer
+from routing.price import Usage
+
+CLEARLY = 0.05
+"""A difference in acceptance that outweighs price as a sign of which model is the stronger."""
+_TYPICAL = Usage(1000, 200)
+
+
+def by_expected_cost(candidates: list[Candidate]) -> tuple[list[Candidate], str]:
+    """Cheapest first, except that a paid backend beats a local one only on evidence or the user's own figures."""
+    local = sorted((c for c in candidates if c.local), key=lambda c: c.expected_usd)
+    paid = sorted((c for c in candidates if not c.local), key=lambda c: c.expected_usd)
+    ranked = []
+    while local and paid:
+        ranked.append((paid if paid[0].expected_usd < min(c.evident_usd for c in local) else local).pop(0))
+    ranked += local + paid
+    if ranked[0].expected_usd > min(candidate.expected_usd for candidate in ranked):
+        return ranked, "local comes first: no evidence or setting of yours makes a paid backend better"
+    return ranked, "it has the lowest expected cost for an accepted answer"
+
+
+def moved_up(
+    ranked: list[Candidate],
+    outgrown: list[Offer],
+    offers: Sequence[Offer],
+    estimated: dict[str, Candidate],
+    as_listed: bool,
+) -> list[Candidate]:
+    """First the backends that stand above all that a conversation has outgrown. With none, it stays at the top."""
+    by_name = {offer.profile.name: offer for offer in offers}
+    listed = [candidate.backend for candidate in ranked]
+
+    def is_above(one: Offer, other: Offer) -> bool:
+        name, others_name = one.profile.name, other.profile.name
+        if as_listed and others_name in listed:
+            return listed.index(name) > listed.index(others_name)
+        accepted, others = estimated[name].p_accepted, estimated[others_name].p_accepted
+        if others and abs(accepted - others) > CLEARLY:
+            return accepted > others
+        return _standing(one, estimated) > _standing(other, estimated)
+
+    return sorted(ranked, key=lambda candidate: -sum(is_above(by_name[candidate.backend], each) for each in outgrown))
+
+
+def _standing(offer: Offer, estimated: dict[str, Candidate]) -> tuple[bool, float]:
+    """Without evidence, a dearer or slower model is taken for a stronger one."""
+    profile, candidate = offer.profile, estimated[offer.profile.name]
+    return not profile.local, profile.price.cost_usd(_TYPICAL, candidate.seconds - candidate.first_token_seconds)
