@@ -53,6 +53,7 @@ routes:
     aliases: ["claude-*", "gpt-*"]   # for clients whose model name is hard to change
     strategy: cost               # cheapest accepted answer first; `ordered` tries them as listed
     on_overflow: spill           # a prompt too long for the local backends goes to a larger one
+    checks: [complete, json, tool_calls]   # add your own: {regex: …}, {http: URL}, {audit: sonnet, share: 0.05}
     rules:
       # The first `use` that matches narrows the choice.
       - {when: {shape: [agent, batch]}, use: [agents, haiku, sonnet]}

@@ -5,15 +5,19 @@ from __future__ import annotations
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Hashable
 
+from cache.recent import Recent
 from gateway.attempt import Attempt
 from gateway.caching import Caching
 from gateway.exchange import Exchange
 from gateway.ledger.budgets import Budgets
 from gateway.ledger.journal import Journal
-from gateway.ledger.record import Record
+from gateway.ledger.lessons import taught
+from gateway.ledger.record import Able, AttemptRecord, Record
 from gateway.metrics import Metrics
 from gateway.planner import Planner
+from routing.price import Usage
 from routing.speed import EngineClock
 
 log = logging.getLogger(__name__)
@@ -27,6 +31,7 @@ class Accounts:
         self._journal = journal
         self._metrics = metrics
         self._clocks: defaultdict[tuple[str, int], EngineClock] = defaultdict(EngineClock)
+        self._paying: Recent[Hashable, bool] = Recent(4096)
 
     def open(self, exchange: Exchange) -> None:
         if exchange.demand.service == "chat":
@@ -35,35 +40,74 @@ class Accounts:
     def clock(self, attempt: Attempt) -> EngineClock:
         return self._clocks[attempt.profile.name, attempt.record.replica]
 
+    def charge(self, exchange: Exchange, attempt: Attempt) -> None:
+        """Price the attempt and settle its reservation, unless that is done."""
+        if not attempt.is_charged:
+            attempt.is_charged = True
+            attempt.price()
+            if attempt.profile.is_billed:
+                self.budgets.settle(exchange.record.key or "", attempt.hold, attempt.record.cost_usd)
+
     def settle_attempt(self, exchange: Exchange, attempt: Attempt) -> None:
         record, made = exchange.record, attempt.record
         if made.error == "budget_spent":
             return  # it was never made
-        attempt.price()
-        if attempt.profile.is_billed:
-            self.budgets.settle(record.key or "", attempt.hold, made.cost_usd)
-        if made.outcome == "ok":
+        self.charge(exchange, attempt)
+        if made.outcome in ("ok", "rejected"):
             attempt.backend.succeeded(made.replica)
             if "fold_roles" in attempt.remedies:
                 self._planner.strict_templates.add(attempt.profile.identity)
         elif made.outcome == "failed":
             log.warning("Request %s failed on %s: %s", record.id, made.backend, made.error)
-        if attempt.timing and not record.is_refresh:
+        if attempt.timing and not record.is_errand:
             self._planner.router.estimates.add(attempt.profile, exchange.demand, attempt.timing, time.monotonic())
         self.caching.settle(exchange, attempt)
-
-        record.attempts.append(made)
-        record.backend, record.usage = made.backend, made.usage
-        record.cache = made.cache or record.cache
-        record.answer_id = attempt.passage.reader.answer_id if attempt.passage else None
-        record.cost_usd += made.cost_usd
-        if made.cost_basis == "estimated":
-            record.cost_basis = "estimated"
+        self._tell_of_paying(exchange, made)
+        record.add(made)
 
     def settle(self, record: Record, exchange: Exchange | None) -> None:
         """`exchange` is None for a request that was refused before it could be routed."""
-        record.seconds = time.time() - record.at
-        if exchange and exchange.opening:
-            self._planner.shapes.leave(exchange.opening)
-        self._journal.add(record)
+        now = time.time()
+        record.seconds = now - record.at
+        if exchange:
+            self._close(exchange)
+        news = taught([record])
+        for lesson, (good, count) in news.items():
+            self._planner.router.learn(lesson, good, count, now)
+        self._journal.add(record, news)
         self._metrics.count(record)
+
+    def _close(self, exchange: Exchange) -> None:
+        record, steering = exchange.record, self._planner.steering
+        if exchange.opening:
+            self._planner.shapes.leave(exchange.opening)
+        record.abilities = {
+            each.profile.name: Able(each.profile.model, each.serves, each.context, each.tools, each.images)
+            for each in exchange.offers
+        }
+        if answer := record.answer:
+            record.dearest_usd = _on_the_dearest_usd(exchange, answer)
+            if record.status == "ok":
+                steering.answered(record.course, answer.backend, exchange.identity)
+            if answer.outcome == "rejected":
+                steering.rejected(record.course, answer.backend)
+
+    def _tell_of_paying(self, exchange: Exchange, made: AttemptRecord) -> None:
+        record = exchange.record
+        is_a_move = not made.local and any(profile.local for profile in exchange.destination.profiles)
+        if is_a_move and not self._paying.get(record.course):
+            self._paying.put(record.course, True)
+            log.info("Request %s goes to the paid backend %s: %s", record.id, made.backend, made.reason)
+
+
+def _on_the_dearest_usd(exchange: Exchange, answer: AttemptRecord) -> float:
+    """Its tokens at the highest prices in the route, with the cache that the conversation would have had there."""
+    decision, usage, costs = exchange.record.decision, answer.usage, [answer.cost_usd]
+    for offer in exchange.offers if answer.cost_usd else ():
+        name, price = offer.profile.name, offer.profile.price
+        if name != answer.backend and price.tiers:
+            cached = min(max(offer.warm_tokens, usage.cached_tokens or 0), usage.prompt_tokens or 0)
+            costs.append(price.cost_usd(Usage(usage.prompt_tokens, usage.completion_tokens, cached), 0))
+        elif name != answer.backend and decision and name == decision.dearest:
+            costs.append(decision.dearest_usd)
+    return max(costs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -13,19 +14,25 @@ from cache.forecast import Outlook
 from cache.prompt import BYTES_PER_TOKEN
 from gateway.client import Client
 from gateway.dialects.base import Passage
+from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure, Kind, Remedy
 from gateway.ledger.budgets import Hold
 from gateway.ledger.record import AttemptRecord
 from routing.allowance import PROMPT_MARGIN
+from routing.config import UserCheck
 from routing.decision import Candidate
 from routing.inputs import Profile
 from routing.price import Usage
 from routing.speed import EngineClock, Timing
 
 MAX_ANSWER_BYTES = 256 * 2**20
+MAX_HELD_BYTES = 32 * 2**20
 LINGER_SECONDS = 0.05
 """After a stream's last event, the wait for its connection to end cleanly, so that it can be used again."""
+
+MayRelease = Callable[[Reader], bool]
+"""Whether a stream, as far as it has come, may go out to the client."""
 
 _KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "unavailable", TimedOut: "timeout"}
 
@@ -44,18 +51,37 @@ class Attempt:
         self.candidate = candidate
         self.outlook = outlook
         self.record = AttemptRecord(profile.name, profile.model, profile.local, outlook.site.replica, reason)
-        self.repairs: list[str] = []
-        self.has_begun = asyncio.Event()
-        """Its answer has begun, or never will."""
+        self.has_fallback = False
         self.remedies: frozenset[Remedy] = frozenset()
         self.hold: Hold | None = None
+        self.is_limited = False
+        """Its length is limited by the client or a budget, rather than by the backend's room."""
+        self.repairs: list[str] = []
         self.passage: Passage | None = None
+        self.has_begun = asyncio.Event()
+        """Its answer has begun, or never will."""
+        self.is_released = False
+        """The answer is the client's, whatever the checks say."""
+        self.unsent = b""
+        """What the client has yet to be sent: all of a plain or held answer, else the end of the stream."""
+        self.late_checks: list[UserCheck] = []
         self.timing: Timing | None = None
-        self._may_be_billed = False
-        self.sent_at = self._clock_mark = self._engine_seconds = 0.0
+        self.is_charged = self._may_be_billed = False
+        self.sent_at = self._clock_mark = 0.0
 
-    async def send(self, passage: Passage, clock: EngineClock, stream_to: Client | None) -> bytes:
-        """Returns what the client has yet to be sent: all of a plain answer, the end of a stream."""
+    @property
+    def was_cut_short(self) -> bool:
+        reason = self.passage.reader.transcript.finish_reason if self.passage else None
+        return reason == "content_filter" or (reason == "length" and self.is_limited)
+
+    @property
+    def merit(self) -> tuple[int, float]:
+        """For choosing among rejected answers."""
+        return self.record.judgement.checks_passed if self.record.judgement else 0, self.candidate.p_accepted
+
+    async def send(
+        self, passage: Passage, clock: EngineClock, stream_to: Client | None, may_release: MayRelease = bool
+    ) -> None:
         self.passage, self._clock, response = passage, clock, None
         request = Outgoing(
             passage.endpoint,
@@ -72,17 +98,19 @@ class Attempt:
                 self._may_be_billed = False
                 raise failure_from(response.status, await all_of(response), response.retry_after_seconds)
             if stream_to:
-                return await self._relay(passage, response, stream_to)
-            return passage.reader.whole(await all_of(response))
+                await self._relay(passage.reader, response, stream_to, may_release)
+            else:
+                self.unsent = passage.reader.whole(await all_of(response))
         except BackendError as error:
             self._may_be_billed &= not isinstance(error, NotSent)
             raise failure_of(error) from None
         finally:
+            self.record.answer_id = (passage.reader.answer_id or "")[:200].replace("\0", "") or None
             if response:
                 response.close()
             if self.sent_at:
                 now = time.monotonic()
-                self.record.seconds, self._engine_seconds = now - self.sent_at, clock.stop(self._clock_mark, now)
+                self.record.seconds, self.record.engine_seconds = now - self.sent_at, clock.stop(self._clock_mark, now)
 
     def price(self) -> None:
         """Fill in the record's usage and cost. What a provider may bill but did not report is estimated."""
@@ -93,11 +121,11 @@ class Attempt:
         if usage.prompt_tokens is None or usage.completion_tokens is None or not reader.finished:
             record.cost_basis = "estimated"
             record.usage = usage = self._completed(usage, reader.output_bytes)
-        record.cost_usd = self.profile.price.cost_usd(usage, self._engine_seconds)
+        record.cost_usd = self.profile.price.cost_usd(usage, record.engine_seconds)
         if reader.finished:
             uncached = (usage.prompt_tokens or 0) - (usage.cached_tokens or 0)
             prefill = record.first_token_seconds if reader.prefill_seconds is None else reader.prefill_seconds
-            self.timing = Timing(uncached, usage.completion_tokens or 0, record.seconds, self._engine_seconds, prefill)
+            self.timing = Timing(uncached, usage.completion_tokens or 0, record.seconds, record.engine_seconds, prefill)
 
     @property
     def _context_tokens(self) -> int:
@@ -109,8 +137,8 @@ class Attempt:
         self._may_be_billed, self.sent_at = True, time.monotonic()
         self._clock_mark = self._clock.start(self.sent_at)
 
-    async def _relay(self, passage: Passage, response: Response, client: Client) -> bytes:
-        reader, unsent = passage.reader, b""
+    async def _relay(self, reader: Reader, response: Response, client: Client, may_release: MayRelease) -> None:
+        unsent = bytearray()
         while not reader.ended:
             try:
                 chunk = await response.read()
@@ -123,23 +151,22 @@ class Attempt:
             unsent += reader.feed(chunk)
             if reader.failure:
                 if client.has_content and unsent:
-                    await client.write(unsent, reader)
+                    await client.write(bytes(unsent), reader, self.record)
                 self._may_be_billed = reader.began or reader.usage.prompt_tokens is not None
                 raise reader.failure
             if reader.began and self.record.first_token_seconds is None:
                 response.began()
                 self.has_begun.set()
                 self.record.first_token_seconds = time.monotonic() - self.sent_at
-            if reader.began and unsent and not reader.ended:
-                if not client.has_content:
-                    client.reply_headers["x-stoker-backend"] = self.profile.name
-                await client.write(unsent, reader)
-                unsent = b""
+            self.is_released = self.is_released or may_release(reader) or len(unsent) > MAX_HELD_BYTES
+            if self.is_released and unsent and not reader.ended:
+                await client.write(bytes(unsent), reader, self.record)
+                unsent.clear()
         if reader.ended:
             with suppress(TimeoutError, BackendError):
                 async with asyncio.timeout(LINGER_SECONDS):
                     await response.read()
-        return unsent + reader.finish()
+        self.unsent = bytes(unsent) + reader.finish()
 
     def _completed(self, usage: Usage, output_bytes: int) -> Usage:
         seen = -(-output_bytes // BYTES_PER_TOKEN)

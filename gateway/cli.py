@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -58,8 +58,32 @@ def explain(
 
 @app.command()
 def report(config: ConfigOption = None, days: DaysOption = None, as_json: JsonOption = False) -> None:
-    """Show spend, cache hits, and the dearest misses with their fixes."""
+    """Show spend, cost per accepted result, cache hits, and the dearest misses with their fixes."""
     from gateway.commands.report import run
+
+    run(config, days, as_json)
+
+
+@app.command()
+def feedback(
+    verdict: Literal["accept", "reject"],
+    name: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A request or conversation. Default: the latest.")
+    ] = None,
+    conversation: Annotated[bool, typer.Option("--conversation", help="Judge a whole conversation.")] = False,
+    config: ConfigOption = None,
+    port: PortOption = None,
+) -> None:
+    """Judge an answer, so that routing learns from it: for a test script or an agent's hook."""
+    from gateway.commands.feedback import run
+
+    run(verdict == "accept", name, conversation, config, port)
+
+
+@app.command()
+def replay(config: ConfigOption = None, days: DaysOption = None, as_json: JsonOption = False) -> None:
+    """Estimate what this config would have done to the traffic in its ledger."""
+    from gateway.commands.replay import run
 
     run(config, days, as_json)
 

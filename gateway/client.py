@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+from urllib.parse import quote
 
 import msgspec
 from starlette.types import Receive, Send
@@ -13,24 +14,26 @@ from gateway.dialects.base import Dialect
 from gateway.dialects.body import MAX_BODY_BYTES
 from gateway.dialects.reader import Reader
 from gateway.failures import Failure
+from gateway.ledger.record import AttemptRecord, Record
 
 QUIET_SECONDS = 10.0
 """A stream's headers wait this long for a first event, and its line is never silent for much longer."""
 STALL_SECONDS = 120.0
 """A client that sends or reads nothing for this long has gone."""
 
-_JSON = [(b"content-type", b"application/json")]
-_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_STREAM = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 class Client:
     def __init__(self, headers: Headers, dialect: Dialect, receive: Receive, send: Send) -> None:
         self.headers = headers
-        self.reply_headers: dict[str, str] = {}
+        self.record: Record | None = None
+        """What the response's headers are taken from."""
         self.has_left = False
         self._dialect = dialect
         self._source: Reader | None = None
         self._receive, self._send = receive, send
+        self._answering: AttemptRecord | None = None
         self._is_open = False
         self._writes = 0
         self._is_writing = False
@@ -74,31 +77,34 @@ class Client:
             if pending:
                 pending.cancel()
 
-    async def write(self, events: bytes, source: Reader) -> None:
-        self._source = source
+    async def write(self, events: bytes, source: Reader, attempt: AttemptRecord) -> None:
+        self._source, self._answering = source, attempt
         await self._write(events)
 
-    async def end_stream(self, events: bytes) -> None:
-        await self._write(events, last=True)
-
-    async def answer(self, body: bytes, status: int = 200) -> None:
-        await self._start(status, [*_JSON, (b"content-length", b"%d" % len(body))])
-        await self._send({"type": "http.response.body", "body": body})
+    async def finish(self, unsent: bytes, attempt: AttemptRecord | None = None) -> None:
+        """Send a plain answer, or the rest of a stream."""
+        self._answering = attempt
+        await (self._write(unsent, last=True) if self._timer else self._respond(200, unsent, {}))
 
     async def refuse(self, failure: Failure) -> None:
         """The one place where a failure becomes HTTP."""
-        dialect = self._dialect
         if self._is_open:
-            return await self.end_stream(dialect.error_event(failure, self._source))
+            return await self._write(self._dialect.error_event(failure, self._source), last=True)
+        advice = {"x-should-retry": "false"} if failure.kind == "budget_spent" else {}
         if failure.retry_after_seconds is not None:
-            self.reply_headers["retry-after"] = str(math.ceil(failure.retry_after_seconds))
-        if failure.kind == "budget_spent":
-            self.reply_headers["x-should-retry"] = "false"
-        return await self.answer(msgspec.json.encode(dialect.error_body(failure)), failure.status)
+            advice["retry-after"] = str(math.ceil(failure.retry_after_seconds))
+        return await self._respond(failure.status, msgspec.json.encode(self._dialect.error_body(failure)), advice)
 
-    async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
-        ours = [(name.encode(), value.encode()) for name, value in self.reply_headers.items()]
-        await self._send({"type": "http.response.start", "status": status, "headers": headers + ours})
+    async def _respond(self, status: int, body: bytes, headers: dict[str, str]) -> None:
+        if self.record:
+            headers["x-stoker-cost-usd"] = f"{self.record.cost_usd:.12f}".rstrip("0").rstrip(".")
+        await self._start(status, {"content-type": "application/json", "content-length": str(len(body)), **headers})
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def _start(self, status: int, headers: dict[str, str]) -> None:
+        headers = headers | _about(self.record, self._answering) if self.record else headers
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
     async def _write(self, events: bytes, last: bool = False) -> None:
         self._writes += 1
@@ -128,3 +134,16 @@ class Client:
             self._keep_alive = loop.create_task(self._write(self._dialect.keep_alive(self.headers)))
         self._timer = loop.call_later(QUIET_SECONDS / 2, self._tick, task, self._writes, blocked_seconds)
         return None
+
+
+def _about(record: Record, answering: AttemptRecord | None) -> dict[str, str]:
+    headers = {"x-stoker-request-id": record.id}
+    if record.shape:
+        headers["x-stoker-shape"] = record.shape
+    if record.left_out:
+        headers["x-stoker-left-out"] = ", ".join(map(quote, record.left_out))
+    if answering:
+        headers["x-stoker-backend"] = answering.backend
+        if (judgement := answering.judgement) and judgement.is_rejection:
+            headers |= {"x-stoker-verdict": "rejected", "x-stoker-rejected-by": judgement.rejected_by or "audit"}
+    return headers

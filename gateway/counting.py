@@ -24,16 +24,15 @@ class _Count(msgspec.Struct):
 
 async def count_tokens(stoker: Stoker, client: Client, key: KeyConfig | None) -> int:
     """Exact where the request would go to Anthropic, and else the estimate that routing uses. No model is loaded."""
-    record = new_record(COUNTING, key)
+    record = client.record = new_record(COUNTING, key)
     record.status = "failed"
-    client.reply_headers["x-stoker-request-id"] = record.id
     try:
         exchange = stoker.planner.size_up(MESSAGES, await client.body(), client.headers, key, record, is_trial=True)
         record.decision = decision = stoker.planner.decide(exchange)
         tokens = exchange.demand.prompt_tokens
         if decision.candidates:
             best = decision.candidates[0]
-            record.backend = client.reply_headers["x-stoker-backend"] = best.backend
+            record.backend = best.backend
             tokens = await _ask(stoker.fleet.backends[best.backend], exchange) or best.prompt_tokens
         record.status = "ok"
         return tokens

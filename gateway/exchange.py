@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -39,6 +40,9 @@ class Exchange:
     """Those made before routing, which hold for every backend."""
     offers: list[Offer] = field(default_factory=list)
     outlooks: dict[str, Outlook] = field(default_factory=dict)
+    identity: Hashable = None
+    """Equal for a request that asks for this one's answer again."""
+    was_rejected: bool = False
     opening: Opening | None = None
     ruled_out: dict[str, Objection] = field(default_factory=dict)
     failed_replicas: set[tuple[str, int]] = field(default_factory=set)
@@ -46,6 +50,9 @@ class Exchange:
     remedies: dict[str, frozenset[Remedy]] = field(default_factory=dict)
     exact_room_tokens: dict[str, int] = field(default_factory=dict)
     """Room for the answer, by backend, where an overflow error gave the exact counts."""
+
+    def note_rejection(self, backend: str) -> None:
+        self.ruled_out[backend], self.was_rejected = ("tried", "its answer was rejected"), True
 
     def again(self, endpoint: str) -> Exchange:
         """The same prompt as a new request, which asks for next to no answer."""

@@ -18,6 +18,7 @@ async def reserve(exchange: Exchange, attempt: Attempt, budgets: Budgets, estima
     call, candidate, abilities = exchange.call, attempt.candidate, attempt.backend.abilities
     room = _room_tokens(exchange, attempt)
     limit = room if room and call.max_tokens and room < call.max_tokens else None
+    attempt.is_limited = call.max_tokens is not None and limit is None
     caps = exchange.policy.caps(exchange.key)
     if not (caps and attempt.profile.is_billed):
         return limit
@@ -33,6 +34,7 @@ async def reserve(exchange: Exchange, attempt: Attempt, budgets: Budgets, estima
 
     attempt.hold = await budgets.reserve(exchange.record.key or "", caps, ask)
     affordable = max(attempt.hold.output_tokens // call.choices, 1)
+    attempt.is_limited |= affordable < most
     return min(affordable, room or affordable) if affordable < most else limit
 
 

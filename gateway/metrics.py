@@ -33,6 +33,9 @@ class Metrics:
         work = ("route", "backend", "shape", "task")
         self._requests = counter("requests", "Requests, by how they ended.", *work, "status")
         self._cost = counter("cost_usd", "Spend on all attempts.", *work, "local")
+        self._verdicts = counter(
+            "verdicts", "Verdicts, as they come. One may replace another.", *work, "verdict", "source"
+        )
         self._attempts = counter("attempts", "Attempts, by how they ended.", "backend", "outcome")
         self._prompt = counter("prompt_tokens", "Prompt tokens, cache reads and writes included.", "backend")
         self._cached = counter("cached_tokens", "Prompt tokens read from a cache.", "backend")
@@ -51,11 +54,19 @@ class Metrics:
         self._first_token = histogram("first_token_seconds", "Time from sending to a stream's first token.", "backend")
 
     def count(self, record: Record) -> None:
-        route, shape, task = record.route or "", record.shape or "", self._task_label(record.task)
-        self._requests.labels(route, record.backend or "", shape, task, record.status).inc()
-        for attempt in record.attempts:
-            self._cost.labels(route, attempt.backend, shape, task, str(attempt.local).lower()).inc(attempt.cost_usd)
+        if not record.is_errand:
+            self._requests.labels(*self._work(record, record.backend), record.status).inc()
+        self.count_attempts(record, [each for attempt in record.attempts for each in (attempt, *attempt.audits)])
+        self.count_verdict(record)
+
+    def count_attempts(self, record: Record, attempts: list[AttemptRecord]) -> None:
+        for attempt in attempts:
+            self._cost.labels(*self._work(record, attempt.backend), str(attempt.local).lower()).inc(attempt.cost_usd)
             self._count_attempt(attempt)
+
+    def count_verdict(self, record: Record) -> None:
+        if record.verdict:
+            self._verdicts.labels(*self._work(record, record.backend), record.verdict, record.verdict_source).inc()
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)
@@ -73,7 +84,7 @@ class Metrics:
                 counter.labels(backend).inc(tokens)
         if attempt.cache:
             self._count_cache(attempt, attempt.cache)
-        if attempt.outcome == "ok":
+        if attempt.outcome in ("ok", "rejected"):
             self._duration.labels(backend).observe(attempt.seconds)
         if attempt.first_token_seconds is not None:
             self._first_token.labels(backend).observe(attempt.first_token_seconds)
@@ -90,6 +101,9 @@ class Metrics:
             self._lost_usd.labels(backend, cause).inc(cache.lost_usd)
         for repair in cache.repairs:
             self._repairs.labels(backend, repair).inc()
+
+    def _work(self, record: Record, backend: str | None) -> tuple[str, str, str, str]:
+        return record.route or "", backend or "", record.shape or "", self._task_label(record.task)
 
     def _task_label(self, task: str | None) -> str:
         if task and len(self._tasks) < MAX_TASK_LABELS:

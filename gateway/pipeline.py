@@ -4,52 +4,54 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from urllib.parse import quote
 
 from backends.interface import BackendError
 from gateway.accounts import Accounts
 from gateway.attempt import Attempt, failure_of
+from gateway.checking import Checker
 from gateway.client import Client
 from gateway.config.model import KeyConfig
-from gateway.dialects.base import Dialect, Passage, Target
-from gateway.dialects.refresh import refresh_of
+from gateway.dialects.base import Dialect, Target
 from gateway.exchange import Exchange, new_record
 from gateway.failover import note_failure
 from gateway.failures import Failure
+from gateway.holding import holding_for
 from gateway.keep_warm import KeepWarm
-from gateway.ledger.record import REFRESH
 from gateway.limits import reserve
 from gateway.planner import Planner
+from gateway.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
 
 
 class Pipeline:
-    def __init__(self, planner: Planner, accounts: Accounts) -> None:
-        self.keep_warm = KeepWarm(self._refresh)
+    def __init__(
+        self, planner: Planner, accounts: Accounts, checker: Checker, verdicts: Verdicts, keep_warm: KeepWarm
+    ) -> None:
         self._planner = planner
         self._accounts = accounts
+        self._checker = checker
+        self._verdicts = verdicts
+        self._keep_warm = keep_warm
 
     async def serve(self, client: Client, dialect: Dialect, key: KeyConfig | None) -> None:
-        """An admitted request: parse and fingerprint, find its shape, get an answer, relay it, settle."""
-        record, exchange = new_record(dialect.endpoint, key), None
-        client.reply_headers["x-stoker-request-id"] = record.id
+        """An admitted request: parse, fingerprint and shape it, get an answer, relay that, and settle."""
+        record = client.record = new_record(dialect.endpoint, key)
+        exchange = None
         try:
             exchange = self._planner.size_up(dialect, await client.body(), client.headers, key, record)
             self._accounts.open(exchange)
-            self.keep_warm.resumed(exchange)
-            client.reply_headers["x-stoker-shape"] = exchange.demand.shape
+            self._keep_warm.resumed(exchange)
             client.watch(exchange.call.stream)
 
-            answer = await self._answer(exchange, client)
+            attempt = await self._answer(exchange, client)
 
-            client.reply_headers["x-stoker-backend"] = record.backend or ""
-            if exchange.call.stream:
-                await client.end_stream(answer)
-            else:
-                client.reply_headers["x-stoker-cost-usd"] = f"{record.cost_usd:.12f}".rstrip("0").rstrip(".")
-                await client.answer(answer)
+            record.answer_with(attempt.record)
+            await client.finish(attempt.unsent, attempt.record)
             record.status = "ok"
+            self._keep_warm.answered(exchange, attempt)
+            if attempt.late_checks:
+                self._verdicts.await_checks(exchange, attempt, self._checker)
         except Failure as failure:
             record.status, record.error = "failed", failure.kind
             await client.refuse(failure)
@@ -64,26 +66,27 @@ class Pipeline:
             client.unwatch()
             self._accounts.settle(record, exchange)
 
-    async def _answer(self, exchange: Exchange, client: Client) -> bytes:
-        """Try the best candidate, and rank again, until one answers or none is left."""
-        call = exchange.call
+    async def _answer(self, exchange: Exchange, client: Client) -> Attempt:
+        """Try the best candidate, and rank again, until an answer stands or nothing is left worth trying."""
+        rejected: list[Attempt] = []
         while True:
-            attempt = await self._choose(exchange)
+            attempt = None
             try:
-                limit = await reserve(exchange, attempt, self._accounts.budgets, self._planner.router.estimates)
-                hints = await self._accounts.caching.prepare(exchange, attempt)
-                target = Target(attempt.backend.abilities, limit, attempt.remedies, client.headers, hints)
-                passage = call.dialect.passage(call, target)
-                _name_left_out(passage, exchange, client)
-                answer = await attempt.send(passage, self._accounts.clock(attempt), client if call.stream else None)
-                attempt.record.outcome = "ok"
-                self.keep_warm.answered(exchange, attempt)
-                return answer
+                attempt = await self._choose(exchange)
+                await self._try(exchange, attempt, client)
             except Failure as failure:
-                if not note_failure(exchange, attempt, failure) or client.has_content:
-                    raise
+                if attempt and note_failure(exchange, attempt, failure) and not client.has_content:
+                    continue
+                if rejected and not client.has_content:
+                    return max(reversed(rejected), key=lambda each: each.merit)
+                raise
             finally:
-                self._accounts.settle_attempt(exchange, attempt)
+                if attempt:
+                    self._accounts.settle_attempt(exchange, attempt)
+            if attempt.record.outcome == "ok" or attempt.is_released:
+                return attempt
+            rejected.append(attempt)
+            exchange.note_rejection(attempt.profile.name)
 
     async def _choose(self, exchange: Exchange) -> Attempt:
         """An engine tells what it can do only once it runs, so a choice that had to be started is made again."""
@@ -99,33 +102,23 @@ class Pipeline:
                 note_failure(exchange, attempt, failure_of(error))
                 self._accounts.settle_attempt(exchange, attempt)
 
-    async def _refresh(self, last: Exchange, answered: Attempt) -> bool:
-        """A request of Stoker's own, under the same rules, budget and ledger as the one whose cache it renews."""
-        passage = refresh_of(answered.passage) if answered.passage else None
-        if not (passage and self._planner.policy.config.cache.keep_warm):
-            return False
-        exchange, attempt = last.again(REFRESH), None
-        try:
-            candidates = self._planner.decide(exchange).candidates
-            candidate = next((each for each in candidates if each.backend == answered.profile.name), None)
-            if candidate and candidate.cached_tokens:
-                attempt = self._planner.attempt_on(exchange, candidate, "its cache was about to expire")
-                await reserve(exchange, attempt, self._accounts.budgets, self._planner.router.estimates)
-                await attempt.send(passage, self._accounts.clock(attempt), None)
-                attempt.record.outcome = exchange.record.status = "ok"
-        except Failure as failure:
-            exchange.record.status, exchange.record.error = "failed", failure.kind
-            if attempt:
-                note_failure(exchange, attempt, failure)
-        finally:
-            if attempt:
-                self._accounts.settle_attempt(exchange, attempt)
-                self._accounts.settle(exchange.record, None)
-        return bool(exchange.record.usage.cached_tokens)
+    async def _try(self, exchange: Exchange, attempt: Attempt, client: Client) -> None:
+        """Reserve, repair, send, check."""
+        call, accounts = exchange.call, self._accounts
+        limit = await reserve(exchange, attempt, accounts.budgets, self._planner.router.estimates)
+        hints = await accounts.caching.prepare(exchange, attempt)
+        target = Target(attempt.backend.abilities, limit, attempt.remedies, client.headers, hints)
+        passage = call.dialect.passage(call, target)
+        exchange.record.left_out = attempt.record.left_out = tuple(name[:64] for name in passage.left_out[:32])
+        await attempt.send(
+            passage, accounts.clock(attempt), client if call.stream else None, holding_for(exchange, attempt)
+        )
 
-
-def _name_left_out(passage: Passage, exchange: Exchange, client: Client) -> None:
-    exchange.record.left_out = names = tuple(quote(name[:64]) for name in passage.left_out[:32])
-    client.reply_headers.pop("x-stoker-left-out", None)
-    if names:
-        client.reply_headers["x-stoker-left-out"] = ", ".join(names)
+        judgement = attempt.record.judgement = self._checker.at_once(exchange, attempt)
+        checks = self._checker.calls_out(exchange, judgement)
+        if attempt.is_released:
+            attempt.late_checks = checks  # they can change nothing now, so the stream's end does not wait for them
+        elif checks:
+            accounts.charge(exchange, attempt)  # or an audit would wait for this very attempt's reservation
+            await self._checker.ask(exchange, attempt, checks, judgement)
+        attempt.record.outcome = "rejected" if judgement.is_rejection else "ok"

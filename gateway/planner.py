@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from random import Random
 
 from backends.fleet import Fleet
 from cache.monitor import Monitor
@@ -19,9 +20,10 @@ from gateway.ledger.record import Record
 from gateway.offers import Offers
 from gateway.policy import Destination, Policy
 from routing.decision import Candidate, Decision
-from routing.inputs import Demand
+from routing.inputs import Demand, Progress
 from routing.router import Router
 from routing.shape import Shapes
+from routing.steering import Steering
 
 
 class Planner:
@@ -30,8 +32,10 @@ class Planner:
         self.monitor = Monitor()
         self.router = Router()
         self.shapes = Shapes()
+        self.steering = Steering()
         self.strict_templates: set[tuple[str, str]] = set()
         """Backends that refused a history's roles, and then took it folded."""
+        self._rng = Random()
         self._memo = SegmentMemo()
         self._fleet = fleet
         self._offers = Offers(fleet, budgets, self.monitor)
@@ -56,6 +60,7 @@ class Planner:
         prompt, turn = call.prompt, sighting.turn
         record.conversation = turn.conversation
         record.shape = shape = self.shapes.of(prompt, time.monotonic()) if dialect.service == "chat" else "embedding"
+        identity = None if (variant := call.variant) is None else (turn.chain[-1], variant, destination.name)
         record.demand = demand = Demand(
             destination.name,
             shape,
@@ -71,32 +76,39 @@ class Planner:
             local_only=local_only,
             is_conversation=prompt.is_conversation,
             turn=turn.number,
+            reused_share=round(prompt.ends[sighting.shared] / max(prompt.size, 1), 3),
+            outgrown=self.steering.outgrown(record.course, turn.prompt, identity, is_trial),
         )
-        return Exchange(policy, key, headers, call, sighting, destination, demand, record, repairs)
+        return Exchange(policy, key, headers, call, sighting, destination, demand, record, repairs, identity=identity)
 
-    def decide(self, exchange: Exchange) -> Decision:
+    def decide(self, exchange: Exchange, rng: Random | None = None) -> Decision:
         """Rank what is left. Asked again after each attempt, so that it sees what that attempt taught."""
         if exchange.policy is not self.policy:
             exchange.follow(self.policy)
         self._offers.gather(exchange)
-        return self.router.decide(exchange.destination.route, exchange.demand, exchange.offers)
+        route, progress = exchange.destination.route, Progress(exchange.attempts_used, exchange.was_rejected)
+        return self.router.decide(route, exchange.demand, exchange.offers, time.time(), progress, rng)
 
     def next_attempt(self, exchange: Exchange) -> Attempt:
         """The best candidate that is left. Raises the refusal if there is none."""
-        record, decision = exchange.record, self.decide(exchange)
+        record, decision = exchange.record, self.decide(exchange, self._rng)
         if not record.attempts:
             if record.decision is None:
                 self.router.commit(exchange.demand, decision)
             record.decision = decision
-        if not decision.candidates or exchange.attempts_used >= exchange.destination.route.max_attempts:
+        route = exchange.destination.route
+        if not decision.candidates or exchange.attempts_used >= route.max_attempts:
             raise refusal(exchange, decision)
         candidate, reason = decision.candidates[0], decision.reason
         if record.attempts:
             last = record.attempts[-1]
-            reason = f"{last.backend} {last.outcome} ({last.error}), and {reason}"
+            what = f"failed ({last.error})" if last.outcome == "failed" else "was rejected"
+            reason = f"{last.backend} {what}, and {reason}"
         elif not candidate.local and decision.excluded:
             reason += "".join(f"; not {each.backend}: {each.reason}" for each in decision.excluded)
         attempt = self.attempt_on(exchange, candidate, reason)
+        attempt.record.is_retry = exchange.was_rejected
+        attempt.has_fallback = len(decision.candidates) > 1 and exchange.attempts_used + 1 < route.max_attempts
         self._offers.shares[candidate.backend].note(attempt.record.replica)
         return attempt
 

@@ -10,10 +10,13 @@ from contextlib import asynccontextmanager
 from backends.fleet import Fleet
 from gateway.access import Headers
 from gateway.accounts import Accounts
+from gateway.checking import Checker
 from gateway.config.model import Config, KeyConfig
 from gateway.dialects.table import CHAT
+from gateway.errands import Errands
 from gateway.exchange import new_record
 from gateway.explanation import Explanation
+from gateway.keep_warm import KeepWarm
 from gateway.ledger.budgets import Budgets
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
@@ -22,6 +25,7 @@ from gateway.pipeline import Pipeline
 from gateway.planner import Planner
 from gateway.policy import DEFAULT_BUDGET, Policy
 from gateway.status import BackendView, BudgetView, LedgerView, Overview
+from gateway.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +41,11 @@ class Stoker:
         self.metrics = Metrics(self.overview)
         self.planner = Planner(Policy(config), self.fleet, self.budgets)
         self.accounts = Accounts(self.planner, self.journal, self.budgets, self.metrics)
-        self.pipeline = Pipeline(self.planner, self.accounts)
+        self.verdicts = Verdicts(self.planner, database, self.journal, self.metrics)
+        errands = Errands(self.planner, self.accounts)
+        self.keep_warm = KeepWarm(errands.refresh)
+        self.checker = Checker(errands.audit)
+        self.pipeline = Pipeline(self.planner, self.accounts, self.checker, self.verdicts, self.keep_warm)
 
     @property
     def policy(self) -> Policy:
@@ -76,15 +84,17 @@ async def running(config: Config) -> AsyncIterator[Stoker]:
     """A started gateway. Engines load when they are asked for, or on `fleet.preload()`."""
     database = Database(config)
     stoker = Stoker(config, database)
-    chores = [asyncio.create_task(stoker.journal.run()), asyncio.create_task(stoker.budgets.run())]
+    chores = [asyncio.create_task(part.run()) for part in (stoker.journal, stoker.budgets, stoker.verdicts)]
     try:
         await stoker.budgets.refresh()
+        await stoker.verdicts.follow()
         await stoker.apply(stoker.policy)
         yield stoker
     finally:
+        for part in (stoker.keep_warm, stoker.verdicts, stoker.checker):
+            await part.close()
         for chore in chores:
             chore.cancel()
-        await stoker.pipeline.keep_warm.close()
         try:
             await stoker.journal.flush()
         except DatabaseError as error:

@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.commands.remote import NotRunning, ask
 from gateway.commands.settings import config_path, load
-from gateway.commands.tables import print_table
+from gateway.commands.tables import print_json, print_table
 from gateway.config.model import Config
 from gateway.errors import UserError
 from gateway.explanation import Explanation
@@ -22,20 +22,29 @@ def run(request: bytes, given: Path | None, port: int | None, task: str | None, 
     body = request.removeprefix(b"\xef\xbb\xbf")
     explanation = asyncio.run(_explain(load(config_path(given), port), body, {"x-stoker-task": task} if task else {}))
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(explanation)).decode())
+        print_json(explanation)
         return
     print(f"Route {explanation.route}, shape {explanation.shape}, about {explanation.prompt_tokens:,} prompt tokens.")
     if explanation.backend:
         print(f"It goes to {explanation.backend}: {explanation.reason}.")
         print(f"A rejected answer is taken to cost ${explanation.rejection_cost_usd:.6f}.\n")
         print_table(
-            ["backend", "expected $", "attempt $", "accepted", "cached", "first token", "whole answer", "speed"],
+            [
+                "backend",
+                "expected $",
+                "attempt $",
+                "accepted (verdicts)",
+                "cached",
+                "first token",
+                "whole answer",
+                "speed",
+            ],
             [
                 [
                     each.backend,
                     f"{each.expected_usd:.6f}",
                     f"{each.cost_usd:.6f}",
-                    f"{each.p_accepted:.0%}",
+                    f"{each.p_accepted:.0%} ({each.verdicts})",
                     f"{each.cached_tokens:,}",
                     f"{each.first_token_seconds:.2f} s",
                     f"{each.seconds:.2f} s",

@@ -18,6 +18,10 @@ class NotRunning(UserError):
     """Nothing listens at the config's address."""
 
 
+class Refused(UserError):
+    """Stoker understood, and said no."""
+
+
 async def ask(config: Config, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> bytes:
     """With the key in STOKER_API_KEY, or else the config's first admin key, or else its first."""
     url, headers = config.server.url, {**(headers or {})}
@@ -33,6 +37,6 @@ async def ask(config: Config, path: str, body: bytes | None = None, headers: Map
     if response.status == 200:
         return answer
     try:
-        raise UserError(msgspec.json.decode(answer)["error"]["message"])
+        raise Refused(msgspec.json.decode(answer)["error"]["message"])
     except (msgspec.DecodeError, KeyError, TypeError):
         raise UserError(f"What listens at {url} is not Stoker: it answered {response.status}.") from None

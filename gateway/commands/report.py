@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
-import asyncio
-import time
-from contextlib import closing, suppress
 from pathlib import Path
 
-import msgspec
-
-from gateway.commands.remote import ask
 from gateway.commands.settings import config_path, load
-from gateway.commands.tables import dollars, percent, print_table
-from gateway.errors import UserError
-from gateway.ledger.database import Database
-from gateway.report import Figures, Report, report
+from gateway.commands.stored import reading_ledger, start_of
+from gateway.commands.tables import dollars, percent, print_json, print_table
+from gateway.report import Figures, Report, Results, report
+
+_COLUMNS = ["requests", "spend", "accepted (95%)", "with verdict", "per accepted", "per passed", "cache hits"]
 
 
 def run(given: Path | None, days: float | None, as_json: bool) -> None:
-    config = load(config_path(given))
-    with suppress(UserError):  # a running Stoker stores its latest records before it answers this
-        asyncio.run(ask(config, "/stoker/report?days=0"))
-    with closing(Database(config)) as database, database.transaction() as connection:
-        found = report(connection, 0.0 if days is None else time.time() - days * 86400)
+    with reading_ledger(load(config_path(given))) as connection:
+        found = report(connection, start_of(days))
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(found)).decode())
+        print_json(found)
     elif found.total.requests:
-        _print(found)
+        _print_summary(found)
+        _print_details(found)
     else:
         print("The ledger has no requests yet.")
 
 
-def _print(found: Report) -> None:
+def _print_summary(found: Report) -> None:
     total = found.total
-    print(f"{total.requests:,} requests ({total.failed:,} failed) cost {dollars(total.cost_usd)}.")
+    troubles = f"{total.failed:,} failed, {total.escalations:,} escalations"
+    print(f"{total.requests:,} requests ({troubles}) cost {dollars(total.cost_usd)}.")
+    saving = f"{dollars(abs(total.saving_usd))} {'less' if total.saving_usd >= 0 else 'more'}"
+    print(f"That is {saving} than always using each route's dearest backend.")
+    for unit, results in (("request", total), ("conversation", found.conversations)):
+        if results.judged:
+            print(
+                f"An accepted {unit} cost {dollars(results.cost_per_accepted_usd)}: {_acceptance(results)} accepted,"
+                f" of the {percent(results.verdict_coverage)} that have a verdict."
+            )
+    if not total.judged:
+        print("No request has a verdict: send feedback, or add a check, to see what an accepted answer costs.")
     print(
         f"Caches hit {percent(total.hit_rate)} of prompt tokens and saved {dollars(total.cache_saved_usd)};"
         f" misses lost {dollars(total.cache_lost_usd)}.\n"
     )
+
+
+def _print_details(found: Report) -> None:
     for name, rows in found.by.items():
         if set(rows) != {""}:
-            print_table([name, "requests", "spend", "cache hits"], (_row(*row) for row in rows.items()))
+            print_table([name, *_COLUMNS], (_row(*row) for row in rows.items()))
     if dear := [miss for miss in found.misses if miss.lost_tokens]:
         print("The dearest misses:")
         for miss in dear:
@@ -52,4 +59,20 @@ def _print(found: Report) -> None:
 
 
 def _row(name: str, figures: Figures) -> list[str]:
-    return [name or "(none)", f"{figures.requests:,}", dollars(figures.cost_usd), percent(figures.hit_rate)]
+    return [
+        name or "(none)",
+        f"{figures.requests:,}",
+        dollars(figures.cost_usd),
+        _acceptance(figures),
+        percent(figures.verdict_coverage),
+        dollars(figures.cost_per_accepted_usd),
+        dollars(figures.cost_per_passed_usd),
+        percent(figures.hit_rate),
+    ]
+
+
+def _acceptance(results: Results) -> str:
+    if results.acceptance_interval is None:
+        return "-"
+    low, high = results.acceptance_interval
+    return f"{results.acceptance:.0%} ({low * 100:.0f}-{high * 100:.0f})"

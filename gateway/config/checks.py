@@ -124,6 +124,10 @@ def _routes(config: Config, quote: Quote) -> Findings:
                 yield where, f"{quote(where)} is not a backend. {suggestion(backend, config.backends)}"
             elif backend in route.backends[:index]:
                 yield where, f"{quote(where)} is listed twice. Keep one"
+        for index, check in enumerate(route.checks):
+            where = ("routes", name, "checks", index, "audit")
+            if not isinstance(check, str) and check.audit is not None and check.audit not in config.backends:
+                yield where, f"{quote(where)} is not a backend. {suggestion(check.audit, config.backends)}"
         for where, alias in _each(("routes", name, "aliases"), route.aliases):
             if alias in owners:
                 yield where, f"{quote(where)} is already an alias of `{owners[alias]}`. Keep one"

@@ -10,7 +10,7 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from backends.config import BackendConfig, Dollars, Section
 from backends.units import Duration, Folder, Size, beside_config
 from cache.config import CacheConfig
-from routing.config import RouteConfig
+from routing.config import BuiltIn, RouteConfig, UserCheck
 
 
 class ServerConfig(Section):
@@ -45,11 +45,20 @@ class KeyConfig(Section):
     budget: BudgetConfig | None = None
 
 
+class Check(UserCheck):
+    """One of `regex`, `http` and `audit`. What it says of an answer is a verdict."""
+
+    timeout: Duration = 60.0
+    """After this long, `http` or `audit` gives no verdict."""
+
+
 class Route(RouteConfig):
     """A model name that clients ask for, and how to choose a backend for it."""
 
     max_first_token: Duration | None = None
     """Prefer backends predicted to start answering within this time."""
+    checks: tuple[BuiltIn | Check, ...] = ("complete", "json", "tool_calls")
+    """A rejected answer goes to the next backend, while that is worth its cost."""
 
 
 class Cache(CacheConfig):

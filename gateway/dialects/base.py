@@ -20,6 +20,7 @@ from gateway.failures import Failure, Remedy
 _SETTINGS = (
     "tool_choice", "thinking", "reasoning", "reasoning_effort", "output_config", "chat_template_kwargs", "cache_salt",
 )  # fmt: skip
+_FORMS = ("tool_choice", "response_format", "text", "output_config", "output_format")
 _NOTHING = (b"null", b'""', b"[]")
 
 
@@ -50,6 +51,25 @@ class Call(Struct, frozen=True):
     @property
     def has_cache_key(self) -> bool:
         return "prompt_cache_key" in self.fields
+
+    @property
+    def constrains_form(self) -> bool:
+        return not self.fields.keys().isdisjoint(_FORMS)
+
+    @property
+    def may_end_at_once(self) -> bool:
+        """An empty answer can be right: it continues a text, or meets a stop sequence."""
+        is_prefill = bool(self.prompt.segments) and self.prompt.segments[-1].role == "assistant"
+        return is_prefill or not self.fields.keys().isdisjoint(("prompt", "stop", "stop_sequences"))
+
+    @property
+    def variant(self) -> int | None:
+        """Equal for two requests on one prompt if the second asks for the first again. None for deliberate sampling."""
+        if self.choices > 1 or bytes(self.fields.get("temperature", b"0")).strip(b"0.") not in (b"", b"null"):
+            return None
+        return hash(
+            (self.settings, self.max_tokens, *[bytes(self.fields.get(name, b"")) for name in ("seed", *_FORMS)])
+        )
 
     def locate(self, segment: int) -> str:
         """Where a segment of the prompt stands in the body."""
@@ -112,3 +132,7 @@ class Dialect(ABC):
     def obstacle(self, call: Call, abilities: Abilities) -> str | None:
         """Why this call cannot be put to such a backend, if it cannot."""
         return None
+
+    def as_chat(self, call: Call, with_history: bool) -> tuple[Json, tuple[str, ...]]:
+        """The request in chat form, for a check, and the names of what chat cannot express."""
+        return dict(call.fields), ()

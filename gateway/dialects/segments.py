@@ -19,11 +19,14 @@ GENERATION_BYTES = 12 * 2**20
 ENTRY_BYTES = 400
 
 
-def segment(role: Role, texts: Iterable[str | bytes], media: Iterable[Any] = ()) -> Segment:
-    text = b"\n".join([part.encode() if isinstance(part, str) else part for part in texts])
+def segment(role: Role, texts: Iterable[str | bytes], media: Iterable[Any] = (), calls: Iterable[Any] = ()) -> Segment:
+    """Calls come without their ids: few templates show those, and some clients make up new ones each turn."""
+    called = [msgspec.json.encode(call) for call in calls]
+    text = b"\n".join([part.encode() if isinstance(part, str) else part for part in texts] + called)
     attached = [msgspec.json.encode(item) for item in media]
     size = len(text) + (len(attached) * MEDIA_TOKENS + ROLE_TOKENS) * BYTES_PER_TOKEN
-    return Segment(role, digest(b"\0".join([role.encode(), text, *attached])), size, text, bool(attached))
+    whole = digest(b"\0".join([role.encode(), text, *attached]))
+    return Segment(role, whole, size, text, bool(attached), calls=b"\n".join(called))
 
 
 class SegmentMemo:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,10 +13,10 @@ from dataclasses import dataclass, field
 import msgspec
 from sqlalchemy import Connection, select
 
-from gateway.ledger import totals
+from gateway.ledger import lessons, totals
 from gateway.ledger.database import Database, DatabaseError, add_or_insert
 from gateway.ledger.record import Record
-from gateway.ledger.tables import holds, requests, spending, writers
+from gateway.ledger.tables import holds, requests, row_of, spending, writers
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ MAX_WAITING_RECORDS = 50_000
 class _Batch:
     number: int
     records: dict[str, Record] = field(default_factory=dict)
+    taught: lessons.Taught = field(default_factory=dict)
     spent_usd: dict[tuple[int, str], float] = field(default_factory=dict)
     released_holds: list[str] = field(default_factory=list)
 
@@ -40,7 +42,7 @@ class Journal:
         self.dropped_records = 0
         self.is_failing = False
         self._database = database
-        self._writer = secrets.token_hex(8)
+        self.writer = secrets.token_hex(8)
         self._open = _Batch(1)
         self._closed = _Batch(0)
         """Being written, or waiting to be written again. It does not change, so its number identifies it."""
@@ -50,7 +52,10 @@ class Journal:
     def waiting_records(self) -> int:
         return len(self._open.records) + len(self._closed.records)
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record, taught: lessons.Taught) -> None:
+        for lesson, (good, count) in taught.items():
+            earlier_good, earlier_count = self._open.taught.get(lesson, (0.0, 0.0))
+            self._open.taught[lesson] = earlier_good + good, earlier_count + count
         records = self._open.records
         records[record.id] = record
         if len(records) > MAX_WAITING_RECORDS:
@@ -101,20 +106,17 @@ class Journal:
     def _storing(self, batch: _Batch) -> Callable[[Connection], None]:
         def store(connection: Connection) -> None:
             # A commit can succeed and its acknowledgement be lost. The batch's number tells us on the next try.
-            last = connection.scalar(select(writers.c.last_batch).where(writers.c.id == self._writer)) or 0
+            last = connection.scalar(select(writers.c.last_batch).where(writers.c.id == self.writer)) or 0
             if last >= batch.number:
                 return
-            add_or_insert(connection, writers, {"id": self._writer}, {"last_batch": batch.number - last})
+            add_or_insert(connection, writers, {"id": self.writer}, {"last_batch": batch.number - last})
             if batch.records:
-                connection.execute(requests.insert(), [_row(record) for record in batch.records.values()])
+                connection.execute(requests.insert(), [row_of(record) for record in batch.records.values()])
                 totals.count(connection, batch.records.values())
+                lessons.store(connection, batch.taught, self.writer, time.time())
             for (day, key), usd in batch.spent_usd.items():
                 add_or_insert(connection, spending, {"day": day, "key": key}, {"usd": usd})
             if batch.released_holds:
                 connection.execute(holds.delete().where(holds.c.id.in_(batch.released_holds)))
 
         return store
-
-
-def _row(record: Record) -> dict[str, object]:
-    return {"id": record.id, "at": record.at, "key": record.key, "record": msgspec.json.encode(record).decode()}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import msgspec
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
 
+from gateway.ledger.record import Record
 from gateway.ledger.tally import Slice, Tally
 
 REVISION = "1"
@@ -15,7 +17,12 @@ requests = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("at", Double, nullable=False, index=True),
-    Column("key", Text),
+    Column("key", Text, nullable=False),  # here and below, empty without keys
+    Column("answer_id", Text, index=True),
+    Column("conversation", Text, index=True),  # the client's key for it, or else the line
+    Column("line", Text, index=True),  # the record's `conversation`
+    Column("cost_usd", Double, nullable=False),
+    Column("verdict", Text),
     Column("record", Text, nullable=False),
 )
 
@@ -27,11 +34,23 @@ totals = Table(
     *(Column(name, Double, nullable=False) for name in Tally._fields),
 )
 
+lessons = Table(
+    "lessons",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("writer", Text, nullable=False),
+    Column("is_verdict", Boolean, nullable=False),
+    Column("lesson", Text, nullable=False),
+    Column("good", Double, nullable=False),
+    Column("count", Double, nullable=False),
+)
+
 spending = Table(
     "spending",
     metadata,
     Column("day", Integer, primary_key=True),  # since 1970, in UTC
-    Column("key", Text, primary_key=True),  # empty without keys
+    Column("key", Text, primary_key=True),
     Column("usd", Double, nullable=False),
 )
 
@@ -51,3 +70,18 @@ writers = Table(
     Column("id", Text, primary_key=True),
     Column("last_batch", BigInteger, nullable=False),
 )
+
+
+def row_of(record: Record) -> dict[str, object]:
+    """Only a request that reached a backend is part of a conversation, and only a client's can be the latest."""
+    return {
+        "id": record.id,
+        "at": record.at,
+        "key": record.key or "",
+        "answer_id": record.answer_id or record.id if record.attempts and not record.is_errand else None,
+        "conversation": record.session or record.conversation if record.attempts else None,
+        "line": record.conversation if record.attempts else None,
+        "cost_usd": record.cost_usd,
+        "verdict": record.verdict,
+        "record": msgspec.json.encode(record).decode(),
+    }

@@ -30,6 +30,14 @@ class Tally(NamedTuple):
     failed: float = 0
     attempts: float = 0
     cost_usd: float = 0
+    dearest_usd: float = 0
+    passed: float = 0
+    judged: float = 0
+    accepted: float = 0
+    judged_cost_usd: float = 0
+    escalations: float = 0
+    """Answers that were rejected and replaced."""
+    judged_escalations: float = 0
     prompt_tokens: float = 0
     completion_tokens: float = 0
     reported_tokens: float = 0
@@ -58,27 +66,36 @@ def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:
         return
     key, route, shape, task = record.key or "", record.route or "", record.shape or "", record.task or ""
     if not record.attempts:
-        yield Slice(key, route, "", shape, task, False, ""), Tally(requests=1, failed=record.status == "failed")
-    for attempt in record.attempts:
+        verdict = {"judged": record.verdict is not None, "accepted": record.verdict == "accepted"}
+        yield Slice(key, route, "", shape, task, False, ""), Tally(1, record.status == "failed", **verdict)
+    for attempt in [each for made in record.attempts for each in (made, *made.audits)]:
         cause = attempt.cache and attempt.cache.miss_cause
         yield Slice(key, route, attempt.backend, shape, task, attempt.local, cause or ""), _of(record, attempt)
 
 
 def _of(record: Record, attempt: AttemptRecord) -> Tally:
     usage, cache = attempt.usage, attempt.cache or _NO_CACHE
-    is_final = attempt is record.attempts[-1] and not record.is_refresh
-    is_reported = usage.cached_tokens is not None and not record.is_refresh
+    is_final = attempt is record.answer and not record.is_errand
+    is_judged, is_escalated = record.verdict is not None, attempt.outcome == "rejected" and not is_final
+    is_reported = usage.cached_tokens is not None and not record.is_errand
     return Tally(
         requests=is_final,
         failed=is_final and record.status == "failed",
         attempts=1,
         cost_usd=attempt.cost_usd,
+        dearest_usd=is_final * record.dearest_usd,
+        passed=is_final and record.status == "ok" and attempt.outcome == "ok",
+        judged=is_final and is_judged,
+        accepted=is_final and record.verdict == "accepted",
+        judged_cost_usd=is_judged * attempt.cost_usd,
+        escalations=is_escalated,
+        judged_escalations=is_escalated and is_judged,
         prompt_tokens=usage.prompt_tokens or 0,
         completion_tokens=usage.completion_tokens or 0,
         reported_tokens=is_reported * (usage.prompt_tokens or 0),
         cached_tokens=is_reported * (usage.cached_tokens or 0),
         predicted_tokens=is_reported * (cache.predicted_tokens or 0),
-        saved_usd=-attempt.cost_usd if record.is_refresh else cache.saved_usd,
+        saved_usd=-attempt.cost_usd if record.is_errand else cache.saved_usd,
         lost_tokens=cache.lost_tokens,
         lost_usd=cache.lost_usd,
         lost_seconds=cache.lost_seconds or 0,

@@ -14,8 +14,10 @@ from starlette.exceptions import HTTPException
 from gateway.access import confined_to
 from gateway.client import Client
 from gateway.counting import count_tokens
+from gateway.dialects.body import reading
 from gateway.dialects.models import listing, model_card
 from gateway.failures import Failure
+from gateway.ledger.amendments import Judging
 from gateway.ledger.database import DatabaseError
 from gateway.report import report
 from gateway.stoker import Stoker
@@ -46,7 +48,15 @@ def endpoints(stoker: Stoker) -> FastAPI:
     @app.post("/v1/messages/count_tokens")
     async def count(request: Request) -> Response:
         client = request.state.client
-        return _json({"input_tokens": await count_tokens(stoker, client, request.state.key)}, client.reply_headers)
+        tokens = await count_tokens(stoker, client, request.state.key)
+        return _json({"input_tokens": tokens}, {"x-stoker-request-id": client.record.id})
+
+    @app.post("/v1/feedback")
+    async def feedback(request: Request) -> Response:
+        with reading("feedback"):
+            judging = msgspec.json.decode(await request.state.client.body(), type=Judging)
+        judged = await stoker.verdicts.feedback(judging, request.state.key)
+        return _json({"accepted": judging.accepted, "requests": judged})
 
     @app.post("/stoker/explain")
     async def explain(request: Request) -> Response:

@@ -29,12 +29,12 @@ async def test_a_commit_whose_acknowledgement_was_lost_is_not_counted_twice(data
         await write(work)
         raise DatabaseError("the connection broke")
 
-    journal.add(Record("first", 0, "chat/completions"))
+    journal.add(Record("first", 0, "chat/completions"), {})
     journal.charge(1, "", 2.0, None)
     with monkeypatch.context() as patch, pytest.raises(DatabaseError):
         patch.setattr(database, "write", write_then_fail)
         await journal.flush()
-    journal.add(Record("second", 0, "chat/completions"))
+    journal.add(Record("second", 0, "chat/completions"), {})
     await journal.flush()
 
     with database.transaction() as connection:

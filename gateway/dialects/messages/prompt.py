@@ -65,12 +65,12 @@ def _message_segment(raw: Raw) -> Segment:
     for turn in turns:
         parts = [{"text": turn["content"]}] if isinstance(turn["content"], str) else turn["content"]
         texts += [turn.get("reasoning_content", ""), *(part.get("text", "") for part in parts)]
-        texts += [msgspec.json.encode([call["id"], call["function"]]) for call in turn.get("tool_calls", ())]
         media += [part for part in parts if "text" not in part]
+    calls = [call["function"] for turn in turns for call in turn.get("tool_calls", ())]
     kinds = {block.type for block in blocks(message.content)}
     role: Role = "tool" if kinds == {"tool_result"} else message.role
     return MessageSegment(
-        **asdict(segment(role, filter(None, texts), media)),
+        **asdict(segment(role, filter(None, texts), media, calls)),
         untranslatable=next((part["what"] for part in media if part["type"] == UNTRANSLATABLE), None),
         needs_mending=needs_mending(message),
         has_thinking=not kinds.isdisjoint(THINKING),

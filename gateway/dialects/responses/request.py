@@ -132,7 +132,7 @@ def _item_segment(raw: Raw) -> Segment:
 def _normalised(item: Item, raw: Raw) -> Segment:
     if item.type in CALLS:
         name = function_name(item.namespace, item.name or "")
-        return segment("assistant", [item.call_id or "", name, item.arguments or item.input or ""])
+        return segment("assistant", [], calls=[{"name": name, "arguments": item.arguments or item.input}])
     if item.type in ("message", "reasoning", *OUTPUTS):
         role = "tool" if item.type in OUTPUTS else _ROLES.get(item.role, "assistant")
         return segment(role, [item.text], [part.media or part for part in item.parts if part.words is None])

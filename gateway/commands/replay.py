@@ -1,0 +1,42 @@
+"""`stoker replay`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+from sqlalchemy import select
+
+from gateway.commands.settings import config_path, load
+from gateway.commands.stored import reading_ledger, start_of
+from gateway.commands.tables import dollars, percent, print_json, print_table
+from gateway.ledger.record import Record
+from gateway.ledger.tables import requests
+from gateway.policy import Policy
+from gateway.replay import Replayer
+
+
+def run(given: Path | None, days: float | None, as_json: bool) -> None:
+    config = load(config_path(given))
+    query = select(requests.c.record).where(requests.c.at >= start_of(days)).order_by(requests.c.at)
+    with reading_ledger(config) as connection:
+        stored = connection.scalars(query, execution_options={"yield_per": 1000})
+        replay = Replayer(Policy(config)).run(msgspec.json.decode(each, type=Record) for each in stored)
+    if as_json:
+        return print_json(replay)
+    if not replay.requests:
+        return print("The ledger that this config names has no requests to replay.")
+    sides, count = (replay.recorded, replay.estimated), replay.requests
+    print(f"Of {count:,} requests, {replay.moved:,} would have gone first to another backend.\n")
+    rows = [
+        ["spend", *(dollars(side.cost_usd) for side in sides)],
+        ["expected acceptance", *(percent(side.accepted / count) for side in sides)],
+        ["per accepted result", *(dollars(side.cost_usd / side.accepted if side.accepted else None) for side in sides)],
+        ["no backend could serve", *(f"{side.unserved:,}" for side in sides)],
+    ]
+    for name in {**replay.recorded.answers, **replay.estimated.answers}:
+        rows.append([f"answered by {name}", *(percent(side.answers.get(name, 0) / count) for side in sides)])
+    print_table(["", "recorded", "this policy"], rows)
+    if replay.without_verdicts:
+        print(f"No verdicts on {', '.join(replay.without_verdicts)}: acceptance there is only its prior.")
+    return None

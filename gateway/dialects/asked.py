@@ -1,0 +1,88 @@
+"""A request and its answer as the checks see them: in chat's terms, whichever dialect they came in."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gateway.dialects.base import Call
+from gateway.dialects.body import Json
+from gateway.dialects.transcript import Transcript
+from routing.checks.answer import Answer, Asked, ToolCall
+
+_FORM = ("tools", "tool_choice", "response_format")
+
+
+class _Function(Struct):
+    name: str = ""
+    parameters: Raw = Raw(b"null")
+
+
+class _Tool(Struct):
+    function: _Function | None = None
+    custom: _Function | None = None
+
+
+class _Schema(Struct):
+    schema: Any = None
+
+
+class _Format(Struct):
+    type: str = "text"
+    json_schema: _Schema | None = None
+
+
+class _Form(Struct):
+    tools: list[_Tool] | None = None
+    tool_choice: str | _Tool | None = None
+    response_format: _Format | None = None
+
+
+def answer_of(transcript: Transcript) -> Answer:
+    calls = [
+        ToolCall(call.name, "".join(call.arguments))
+        for call in transcript.calls.values()
+        if call.name or call.arguments
+    ]
+    return Answer("".join(transcript.text), calls, transcript.has_other_content)
+
+
+def asked_of(call: Call, answer: Answer, is_cloud: bool) -> Asked:
+    """`is_cloud`: a cloud provider answered. Raises msgspec.ValidationError if the request is too odd to say."""
+    # Their models do end a turn in silence after a tool's result. From an engine, that is a failure.
+    may_be_empty = call.may_end_at_once or (is_cloud and [each.role for each in call.prompt.segments[-1:]] == ["tool"])
+    if not (answer.calls or call.constrains_form or (call.prompt.has_tools and _may_hide_a_call(answer.text))):
+        return Asked(may_be_empty=may_be_empty)  # nothing below could matter, and the tools are long
+    chat, left_out = call.dialect.as_chat(call, with_history=False)
+    form = msgspec.json.decode(msgspec.json.encode({name: chat[name] for name in _FORM if name in chat}), type=_Form)
+    called = {each.name for each in answer.calls}
+    tools: dict[str, Any] = dict.fromkeys(called) if left_out and is_cloud else {}  # it has tools that we cannot list
+    for function in filter(None, (tool.function or tool.custom for tool in form.tools or ())):
+        tools[function.name] = msgspec.json.decode(function.parameters) if function.name in called else None
+    choice, output = form.tool_choice, form.response_format or _Format()
+    forced = choice.function.name if isinstance(choice, _Tool) and choice.function else None
+    return Asked(
+        tools,
+        "required" if forced or choice == "required" else "none" if choice == "none" else "auto",
+        forced,
+        wants_json=output.type in ("json_object", "json_schema"),
+        schema=output.json_schema.schema if output.json_schema else None,
+        may_be_empty=may_be_empty,
+    )
+
+
+def chat_response(transcript: Transcript, answer_id: str | None, model: str) -> Json:
+    message: Json = {"role": "assistant", "content": "".join(transcript.text)}
+    if transcript.calls:
+        message["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": "".join(call.arguments)}}
+            for call in transcript.calls.values()
+        ]
+    choice = {"index": 0, "message": message, "finish_reason": transcript.finish_reason}
+    return {"id": answer_id, "object": "chat.completion", "model": model, "choices": [choice]}
+
+
+def _may_hide_a_call(text: str) -> bool:
+    return "<" in text or "{" in text

@@ -1,0 +1,80 @@
+"""Changing stored records: by feedback, or by a check that ended after its answer did."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import ColumnElement, Connection, RowMapping, select
+
+from gateway.failures import Failure
+from gateway.ledger import lessons, totals
+from gateway.ledger.record import Feedback, Record
+from gateway.ledger.tables import requests, row_of
+
+LATEST = "latest"
+MAX_CONVERSATION_REQUESTS = 5000
+
+
+class Judging(Struct, frozen=True):
+    """The body of `POST /v1/feedback`."""
+
+    accepted: bool
+    id: str | None = None
+    """A request's id, its answer's own, or `latest`."""
+    session: str | None = None
+    """A conversation key, a record's `conversation`, or `latest`."""
+
+
+class Amended(Struct, frozen=True):
+    records: list[Record]
+    taught: lessons.Taught
+
+
+def judge(
+    connection: Connection, judging: Judging, caller: str | None, confined_to: str | None, writer: str
+) -> Amended:
+    """A repeat replaces the verdict. One on a conversation leaves its requests' own feedback standing."""
+    name = judging.session if judging.id is None else judging.id
+    if name is None or None not in (judging.id, judging.session):
+        raise Failure("invalid_request", "Give either `id` or `session`.")
+    columns = (requests.c.id, requests.c.answer_id) if judging.id else (requests.c.conversation, requests.c.line)
+    matches = [requests.c.answer_id.is_not(None)] if name == LATEST else [column == name for column in columns]
+    # An admin's own requests come first: two keys may use one session name.
+    owners = [caller] if confined_to else dict.fromkeys([caller, None])
+    rows = (_newest(connection, match, owner) for owner in owners for match in matches if name.isprintable())
+    found = next(filter(None, rows), None)
+    if found is None:
+        raise Failure("not_found", "There is no such request or conversation, or its answer has not ended yet.")
+
+    if judging.id:
+        return amend(connection, [found["record"]], lambda record: record.hear(Feedback(judging.accepted)), writer)
+    column = requests.c.line if name == found["line"] else requests.c.conversation
+    whole = select(requests.c.record).where(column == found[column.name], requests.c.key == found["key"])
+    stored = list(connection.scalars(whole.order_by(requests.c.at.desc()).limit(MAX_CONVERSATION_REQUESTS)))
+    # It weighs as one verdict, however long: failed runs go on longest.
+    feedback = Feedback(judging.accepted, weight=1 / len(stored), is_for_conversation=True)
+    return amend(connection, stored, lambda record: record.hear(feedback), writer)
+
+
+def amend_one(connection: Connection, request_id: str, change: Callable[[Record], None], writer: str) -> Amended:
+    stored = list(connection.scalars(select(requests.c.record).where(requests.c.id == request_id)))
+    return amend(connection, stored, change, writer)
+
+
+def amend(connection: Connection, stored: list[str], change: Callable[[Record], None], writer: str) -> Amended:
+    before, after = ([msgspec.json.decode(each, type=Record) for each in stored] for _ in range(2))
+    for record in after:
+        change(record)
+        connection.execute(requests.update().where(requests.c.id == record.id), row_of(record))
+    totals.count(connection, after, before)
+    news = lessons.taught(after, before)
+    lessons.store(connection, news, writer, time.time())
+    return Amended(after, news)
+
+
+def _newest(connection: Connection, match: ColumnElement[bool], owner: str | None) -> RowMapping | None:
+    query = select(requests).where(match).order_by(requests.c.at.desc()).limit(1)
+    return connection.execute(query if owner is None else query.where(requests.c.key == owner)).mappings().first()

@@ -1,0 +1,222 @@
+"""Checks, escalation, and steering a conversation that is stuck."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from tests.support.gateways import HELLO, WEATHER, in_order, local, paid, until
+from tests.support.upstreams import Tokens, Turn
+
+GOOD_CALL = Turn(None, tool_calls=[("weather", {"city": "Oslo"})])
+SCHEMA = {"type": "json_schema", "json_schema": {"name": "city", "schema": WEATHER["function"]["parameters"]}}
+
+
+@pytest.fixture
+def pair(start, engine, openai_api):
+    """A local backend and a paid one, routed by cost."""
+
+    def pair(**route):
+        backends = {"small": local(engine), "big": paid(openai_api)}
+        return start(backends=backends, routes={"auto": {"backends": list(backends), **route}})
+
+    return pair
+
+
+@pytest.fixture
+def validator(stack):
+    """Answers with `server.reply(body)`: a JSON value, or None for a 500."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.seen.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            reply = server.reply(server.seen[-1])
+            self.send_response(500 if reply is None else 200)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+    server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/check"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    stack.callback(server.shutdown)
+    return server
+
+
+def outcomes(record):
+    return [(attempt["backend"], attempt["outcome"]) for attempt in record["attempts"]]
+
+
+@pytest.mark.parametrize(
+    ("bad", "fields", "good", "check"),
+    [
+        (Turn(" "), {}, Turn(), "complete"),
+        (Turn("I think that " + "it is so, and " * 60), {}, Turn(), "complete"),
+        (Turn('{"city": 7}'), {"response_format": SCHEMA}, Turn('{"city": "Oslo"}'), "json"),
+        (Turn("Sure! {}"), {"response_format": {"type": "json_object"}}, Turn("{}"), "json"),
+        (Turn(None, tool_calls=[("wether", {"city": "Oslo"})]), {"tools": [WEATHER]}, GOOD_CALL, "tool_calls"),
+        (Turn(None, tool_calls=[("weather", {"town": "Oslo"})]), {"tools": [WEATHER]}, GOOD_CALL, "tool_calls"),
+        (Turn(None, tool_calls=[("weather", '{"city": ')]), {"tools": [WEATHER]}, GOOD_CALL, "tool_calls"),
+        (Turn('<tool_call>{"name": "weather"}'), {"tools": [WEATHER]}, GOOD_CALL, "tool_calls"),
+        (Turn("Sunny."), {"tools": [WEATHER], "tool_choice": "required"}, GOOD_CALL, "tool_calls"),
+    ],
+)
+def test_a_malformed_answer_is_escalated_and_both_attempts_are_charged(
+    pair, engine, openai_api, bad, fields, good, check
+):
+    engine.default, openai_api.default = bad, good
+    gateway = pair()
+    reply = gateway.chat(**fields)
+    record = gateway.record(reply.id)
+    assert (outcomes(record), reply.backend) == ([("small", "rejected"), ("big", "ok")], "big")
+    assert (record["attempts"][0]["judgement"]["rejected_by"], record["verdict"]) == (check, None)
+    assert record["cost_usd"] == pytest.approx(sum(each["cost_usd"] for each in record["attempts"]))
+
+
+def test_an_answer_cut_by_the_clients_own_limit_is_neither_escalated_nor_learned_from(pair, engine):
+    engine.default = Turn('{"city": "Os', finish="length")
+    gateway = pair()
+    before = gateway.request("/stoker/explain", {"model": "auto", "messages": HELLO}).json["candidates"][0]
+    reply = gateway.chat(response_format=SCHEMA, max_tokens=4)
+    gateway.request("/v1/feedback", {"id": reply.id, "accepted": False})
+    after = gateway.request("/stoker/explain", {"model": "auto", "messages": HELLO}).json["candidates"][0]
+    assert (reply.backend, after["p_accepted"]) == ("small", before["p_accepted"])
+
+
+def test_when_all_are_rejected_the_best_is_returned_and_a_header_says_so(pair, engine, openai_api):
+    engine.default, openai_api.default = Turn("Sydney"), Turn("")
+    gateway = pair(checks=["complete", {"regex": "Canberra"}])
+    reply = gateway.chat()
+    assert (reply.status, reply.backend, reply.json["choices"][0]["message"]["content"]) == (200, "small", "Sydney")
+    assert (reply.headers["x-stoker-verdict"], reply.headers["x-stoker-rejected-by"]) == ("rejected", "regex")
+    record = gateway.record(reply.id)
+    assert (record["backend"], record["verdict"], record["verdict_source"]) == ("small", "rejected", "check")
+
+
+@pytest.mark.parametrize("obstacle", ["worth", "privacy", "outage"])
+def test_a_rejected_answer_stands_when_no_better_can_or_should_be_had(pair, engine, openai_api, obstacle):
+    engine.default, openai_api.default = Turn("Sydney"), Turn(status=500 if obstacle == "outage" else 200)
+    gateway = pair(checks=[{"regex": "Canberra"}], **{"rejection_cost": 1e-6} if obstacle == "worth" else {})
+    reply = gateway.chat(headers={"x-stoker-local-only": str(obstacle == "privacy")})
+    assert (reply.status, reply.backend, len(openai_api.requests)) == (200, "small", obstacle == "outage")
+
+
+TOOL = WEATHER["function"]
+WITH_TOOLS = {
+    "chat/completions": {"messages": HELLO, "tools": [WEATHER]},
+    "messages": {
+        "messages": HELLO,
+        "max_tokens": 99,
+        "tools": [{"name": "weather", "input_schema": TOOL["parameters"]}],
+    },
+    "responses": {"input": HELLO, "tools": [{"type": "function", **TOOL}]},
+}
+
+
+@pytest.mark.parametrize("dialect", WITH_TOOLS)
+@pytest.mark.parametrize(
+    "bad",
+    [Turn(None, tool_calls=[("weather", arguments)], token_delay=0.01) for arguments in ({"town": "Lima"}, '{"Lima')]
+    + [Turn('<tool_call> {"name": "weather", "Lima"}', token_delay=0.01)],
+)
+def test_a_local_streams_bad_tool_call_is_held_and_escalated(pair, engine, openai_api, dialect, bad):
+    engine.default, openai_api.default = bad, GOOD_CALL
+    gateway = pair()
+    reply = gateway.request(f"/v1/{dialect}", {"model": "auto", "stream": True} | WITH_TOOLS[dialect])
+    assert (reply.backend, b"Lima" in reply.body) == ("big", False)
+    assert outcomes(gateway.record(reply.id)) == [("small", "rejected"), ("big", "ok")]
+
+
+def turns(count, *extra):
+    said = [{"role": "assistant", "content": "Well."}, {"role": "user", "content": "And?"}]
+    return [*HELLO, *said * (count - 1), *extra]
+
+
+def test_a_relayed_streams_rejection_steers_the_next_turn_and_hold_streams_escalates_it(pair, engine, openai_api):
+    engine.default, openai_api.default = Turn("It is Sydney"), Turn("It is Canberra")
+    gateway = pair(checks=[{"regex": "Canberra"}])
+    first = gateway.chat(turns(1), stream=True)
+    assert (first.backend, gateway.record(first.id)["verdict"]) == ("small", "rejected")
+    assert outcomes(gateway.record(gateway.chat(turns(2), stream=True).id)) == [("big", "ok")]
+
+    held = pair(checks=[{"regex": "Canberra"}], hold_streams=True).chat(stream=True)
+    assert (held.backend, b"Sydney" in held.body) == ("big", False)
+
+
+def test_an_http_check_gets_chat_forms_and_its_word_is_a_verdict(pair, validator):
+    validator.reply = lambda body: {"accepted": body["backend"] == "big"}
+    gateway = pair(checks=[{"http": validator.url}])
+    reply = gateway.request("/v1/responses", {"model": "auto", "input": "Hello?"}, {"x-stoker-task": "greet"})
+    record, seen = gateway.record(reply.id), validator.seen[0]
+    assert (record["backend"], record["verdict"], record["verdict_source"]) == ("big", "accepted", "check")
+    assert (seen["request_id"], seen["task"], seen["request"]["messages"]) == (reply.id, "greet", HELLO)
+    assert seen["response"]["choices"][0]["message"]["content"] == "Hello."
+
+
+@pytest.mark.parametrize("reply", [lambda _: None, lambda _: {"accepted": "no"}, lambda _: threading.Event().wait(0.5)])
+def test_a_checker_that_fails_or_hangs_gives_no_verdict_and_loses_no_answer(pair, validator, reply):
+    validator.reply = reply
+    gateway = pair(checks=["complete", {"http": validator.url, "timeout": "100ms"}])
+    record = gateway.record(gateway.chat().id)
+    assert (outcomes(record), record["verdict"]) == ([("small", "ok")], None)
+
+
+def test_a_relayed_stream_ends_before_its_http_check_does(pair, validator):
+    gate = threading.Event()
+    validator.reply = lambda _: gate.wait(5) and {"accepted": False}
+    gateway = pair(checks=[{"http": validator.url}])
+    reply = gateway.chat(stream=True)
+    assert gateway.record(reply.id)["verdict"] is None
+    gate.set()
+    until(lambda: gateway.record(reply.id)["verdict"] == "rejected")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_audit_is_a_verdict_whose_cost_counts_and_never_sees_a_private_request(start, engine, openai_api, stream):
+    openai_api.default = Turn("I cannot accept that.\nREJECT", usage=Tokens(1000, 0))
+    routes = in_order("small", checks=[{"audit": "big", "share": 1}])
+    gateway = start(
+        backends={"small": local(engine), "big": paid(openai_api)}, routes=routes, budget={"usd": 1, "per": "day"}
+    )
+    gateway.chat(headers={"x-stoker-local-only": "true"}, stream=stream)
+    request_id = gateway.chat(stream=stream).id
+    record = until(lambda: (found := gateway.record(request_id))["verdict"] and found)
+
+    assert (record["verdict"], record["verdict_source"], len(openai_api.requests)) == ("rejected", "audit", 1)
+    assert record["cost_usd"] == pytest.approx(0.003, abs=1e-5)
+    assert gateway.request("/stoker/report").json["by"]["backend"]["big"]["cost_usd"] == pytest.approx(0.003)
+    assert gateway.status()["budgets"][0]["spent_usd"] == pytest.approx(0.003)
+
+
+def test_a_regenerated_turn_moves_up_for_good_and_is_no_verdict(pair):
+    gateway = pair()
+    replies = [gateway.chat(turns(count)) for count in (1, 2, 2, 3, 4)]
+    assert [reply.backend for reply in replies] == ["small", "small", "big", "big", "big"]
+    assert gateway.chat([{"role": "user", "content": "Another conversation."}]).backend == "small"
+    assert gateway.request("/stoker/report").json["total"]["judged"] == 0
+
+
+def test_sampling_is_not_being_stuck(pair, engine):
+    gateway = pair()
+    backends = [gateway.chat(turns(2), temperature=0.8).backend for _ in range(3)]
+    backends += [gateway.chat(turns(3), seed=seed).backend for seed in range(3)]
+    backends += [gateway.chat().backend for _ in range(3)]
+    engine.default = Turn(delay=0.2)
+    with ThreadPoolExecutor(3) as pool:
+        backends += pool.map(lambda _: gateway.chat(turns(4)).backend, range(6))
+    assert set(backends) == {"small"}
+
+
+@pytest.mark.parametrize(
+    ("results", "last"),
+    [(["No such city."] * 3, "big"), (["Status: pending"] * 3, "small"), (["10%", "50%", "90%"], "small")],
+)
+def test_the_same_call_with_the_same_result_is_a_loop_but_polling_is_not(pair, results, last):
+    gateway, messages, backends = pair(), list(HELLO), []
+    for number, result in enumerate(results):
+        backends.append(gateway.chat(messages, tools=[WEATHER]).backend)
+        call = {"id": f"call_{number}", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+        messages.append({"role": "assistant", "content": f"Try {number}.", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+    assert [*backends, gateway.chat(messages, tools=[WEATHER]).backend] == ["small"] * 3 + [last]

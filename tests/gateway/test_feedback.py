@@ -1,0 +1,155 @@
+"""Feedback, what is learned from it, and the report and replay that are made of it."""
+
+import json
+
+import pytest
+
+from tests.support.gateways import HELLO, local, paid
+from tests.support.upstreams import Tokens, Turn
+
+
+@pytest.fixture
+def config(engine, openai_api):
+    engine.default = openai_api.default = Turn(usage=Tokens(1000, 0))
+    return {"backends": {"small": local(engine, model="s1"), "big": paid(openai_api)}}
+
+
+def judge(gateway, accepted, key=None, **which):
+    return gateway.request("/v1/feedback", {"accepted": accepted, **which}, key=key)
+
+
+def odds(gateway, task=None):
+    headers = {"x-stoker-task": task} if task else {}
+    candidates = gateway.request("/stoker/explain", {"model": "auto", "messages": HELLO}, headers).json["candidates"]
+    return {each["backend"]: each["p_accepted"] for each in candidates}
+
+
+def test_feedback_takes_either_id_and_a_repeat_replaces_the_verdict(start, config):
+    gateway = start(**config)
+    reply = gateway.chat()
+    assert judge(gateway, True, id=reply.json["id"]).json["requests"] == [reply.id]
+    when_accepted = odds(gateway)["small"]
+    for accepted in (False, False, True):
+        judge(gateway, accepted, id=reply.id)
+
+    record, total = gateway.record(reply.id), gateway.request("/stoker/report").json["total"]
+    assert (record["verdict"], record["verdict_source"], total["judged"], total["accepted"]) == (
+        "accepted",
+        "feedback",
+        1,
+        1,
+    )
+    assert odds(gateway)["small"] == pytest.approx(when_accepted, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({"id": "nothing"}, 404),
+        ({"id": "\0"}, 404),
+        ({}, 400),
+        ({"id": "a", "session": "b"}, 400),
+        ({"accepted": "no"}, 400),
+    ],
+)
+def test_feedback_that_names_nothing_is_refused(start, config, body, status):
+    assert start(**config).request("/v1/feedback", {"accepted": True} | body).status == status
+
+
+def test_a_key_judges_only_its_own(start, config):
+    keys = [{"name": name, "key": f"secret-{name}", "admin": name == "boss"} for name in ("boss", "ann", "bob")]
+    gateway = start(**config, keys=keys)
+    request_id = gateway.chat(key="secret-ann", headers={"x-stoker-session": "s"}).id
+    for which in ({"id": request_id}, {"session": "s"}, {"id": "latest"}):
+        assert [judge(gateway, True, f"secret-{name}", **which).status for name in ("bob", "ann", "boss")] == [
+            404,
+            200,
+            200,
+        ]
+
+
+def test_a_conversations_verdict_reaches_every_step_but_weighs_as_one(start, config):
+    gateway = start(**config)
+    for turn in range(10):
+        gateway.chat([{"role": "user", "content": f"Step {turn}"}], {"x-stoker-session": "run-1"})
+    before = odds(gateway)["small"]
+    assert len(judge(gateway, False, session="run-1").json["requests"]) == 10
+    found = gateway.request("/stoker/report").json
+    assert (found["total"]["judged"], found["conversations"]["judged"], found["conversations"]["accepted"]) == (
+        10,
+        1,
+        0,
+    )
+    assert 0.01 < before - odds(gateway)["small"] < 0.04
+
+
+def test_what_is_learned_is_by_task_survives_a_restart_and_goes_with_the_model(start, config):
+    gateway = start(**config)
+    for _ in range(20):
+        for task in ("easy", "hard"):
+            judge(gateway, task == "easy", id=gateway.chat(model="small", headers={"x-stoker-task": task}).id)
+    late = gateway.chat(model="small").id
+    learned = odds(gateway, "hard")["small"]
+    gateway.__exit__()
+
+    gateway = start(**config)
+    assert odds(gateway, "hard")["small"] == pytest.approx(learned, abs=0.02)
+    assert odds(gateway, "easy")["small"] > 0.75 > 0.5 > learned
+    assert next(iter(odds(gateway, "hard"))) == "big"
+    assert judge(gateway, True, id=late).status == 200
+    gateway.__exit__()
+
+    config["backends"]["small"]["model"] = "s2"
+    fresh = odds(start(**config), "hard")
+    assert fresh["small"] == fresh["big"]
+
+
+def test_the_command_judges_the_latest_request_even_while_stoker_is_stopped(start, config):
+    gateway = start(**config)
+    first = gateway.chat(headers={"x-stoker-session": "run-1"}).id
+    assert gateway.command("feedback", "reject").stdout == f"Rejected request {first}.\n"
+    second = gateway.chat([{"role": "user", "content": "Next."}], {"x-stoker-session": "run-2"}).id
+    gateway.__exit__()
+    assert gateway.command("feedback", "accept", "run-2").returncode == 0
+    assert "no such request" in gateway.command("feedback", "accept", "run-3").stderr
+    gateway = start(**config)
+    assert [gateway.record(each)["verdict"] for each in (first, second)] == ["rejected", "accepted"]
+
+
+def test_the_report_charges_all_judged_spend_to_what_was_accepted(start, config, engine):
+    config["backends"]["small"]["price"] = {"input": 1, "output": 1}
+    gateway = start(**config, routes={"auto": {"backends": ["small", "big"], "strategy": "ordered"}})
+    engine.script(Turn("", usage=Tokens(1000, 0)))
+    escalated, wrong, _unjudged = (gateway.chat(headers={"x-stoker-task": "[red]"}).id for _ in range(3))
+    judge(gateway, True, id=escalated)
+    judge(gateway, False, id=wrong)
+
+    found = json.loads(gateway.command("report", "--json").stdout)
+    total, small = found["total"], found["by"]["backend"]["small"]
+    figures = [total[name] for name in ("cost_usd", "cost_per_accepted_usd", "cost_per_passed_usd", "saving_usd")]
+    assert figures == pytest.approx([0.006, 0.005, 0.002, 0.003])
+    assert (total["verdict_coverage"], total["acceptance"], total["escalations"]) == (pytest.approx(2 / 3), 0.5, 1)
+    assert total["acceptance_interval"] == pytest.approx([0.0945, 0.9055], abs=1e-4)
+    assert (small["acceptance"], small["cost_per_accepted_usd"]) == (0, None)
+    assert "[red]" in gateway.command("report").stdout
+
+
+def test_replay_prices_an_edited_policy_and_agrees_with_the_one_that_ran(start, config, openai_api):
+    gateway = start(**config)
+    for _ in range(10):
+        judge(gateway, True, id=gateway.chat().id)
+    gateway.__exit__()
+    sent = len(openai_api.requests)
+
+    def replay(**edits):
+        gateway.save(config | edits)
+        return json.loads(gateway.command("replay", "--json").stdout)
+
+    same = replay()
+    assert same["moved"] <= sent
+    assert same["estimated"]["cost_usd"] <= same["recorded"]["cost_usd"] * 1.1
+    cloud = replay(routes={"auto": {"backends": ["big"]}})
+    assert (cloud["estimated"]["answers"], cloud["estimated"]["cost_usd"]) == ({"big": 10}, pytest.approx(0.03))
+    capped = replay(routes={"auto": {"backends": ["big"]}}, budget={"usd": 0.01, "per": "month"})
+    assert capped["estimated"]["unserved"] == 6
+    assert ("answered by big" in gateway.command("replay").stdout, len(openai_api.requests)) == (True, sent)
