@@ -8,14 +8,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cache.breakpoints import will_go_on, worth_marking
-from cache.difference import overlap
-from cache.history import Sighting
+from cache.forks import Fork, Forks
+from cache.history import Sighting, Turn
 from cache.index import Holding, Shelf, Site
-from cache.rules import LOOKBACK_SEGMENTS
-from cache.tokens import TokenCounter, is_plausible
+from cache.rules import LOOKBACK_SEGMENTS, Rules
+from cache.tokens import LEAST_TELLING_TOKENS, TokenCounter, is_plausible
 
-LEAST_TELLING_TOKENS = 64
-"""A smaller hit or miss says nothing of how a cache behaves."""
 TRUSTED = 0.9
 RELIABILITY_WINDOW = 20
 
@@ -36,71 +34,70 @@ class Outlook(Struct, gc=False):
     """For a cache that keeps only some prefixes: those it will keep, with their lifetimes in seconds."""
     places_marks: bool
     """They are Stoker's breakpoints rather than the client's."""
+    forks: list[Fork]
+    """Where it leaves what the cache holds, if that is within its tools and instructions."""
+
+
+class Reliability:
+    """How often a backend has had what it should have had."""
+
+    def __init__(self) -> None:
+        self.share = self._mean = 1.0
+        self._samples = 1
+
+    def note(self, kept_its_word: bool) -> None:
+        self._samples = min(self._samples + 1, RELIABILITY_WINDOW)
+        self._mean += (kept_its_word - self._mean) / self._samples
+        self.share = 1.0 if self._mean >= TRUSTED else self._mean
 
 
 class Forecaster:
     def __init__(self) -> None:
         self.counter = TokenCounter()
         self.shelves: defaultdict[int, Shelf] = defaultdict(Shelf)
-        self._reliability, self._samples = 1.0, 1
+        self._forks = Forks(self.counter)
+        self._reliability = Reliability()
+        self._is_undone: dict[tuple[str, str], bool] = {}
+        """By reordering and role: whether the engine or its template sorts it away."""
 
     def outlook(self, sighting: Sighting, site: Site, now: float, own_marks: dict[int, float], repair: bool) -> Outlook:
         """`own_marks` are the client's breakpoints, if they reach this backend."""
-        rules, prompt = site.rules, sighting.turn.prompt
+        rules, turn, shelf = site.rules, sighting.turn, self.shelves[site.replica]
         places_marks = repair and rules.keeps == "breakpoints" and not own_marks
         held, marks = self._held(sighting, site, now, own_marks, places_marks)
-        holding = self.shelves[site.replica].get(sighting.turn.chain[held]) if held else None
-        held_tokens, estimated = self._tokens(sighting, held, holding), self.counter.prefix(prompt, held) * bool(held)
-        prompt_tokens = round(held_tokens + self.counter.prefix(prompt, len(prompt.segments)) - estimated)
+        due = self._prefix_tokens(turn, held, shelf)
+        estimated = self.counter.prefix(turn.prompt, held) if held else 0
+        prompt_tokens = round(due + self.counter.prefix(turn.prompt, len(turn.prompt.segments)) - estimated)
 
-        due = held_tokens
+        forks = []
         if rules.keeps == "every_prefix":
-            due = self._to_the_token(sighting, site, now, held, held_tokens)
-        due = min(round(due), prompt_tokens - rules.keeps_answer)  # an engine must process one token, to answer
-        due = due // rules.step_tokens * rules.step_tokens if due >= rules.minimum_tokens else 0
+            if held < turn.prompt.preamble:
+                forks = self._forks.find(turn, shelf, site, now)
+            due = (
+                self._forks.hit_tokens(forks, prompt_tokens) if forks else due + self._run_on(sighting, site, now, held)
+            )
+            if (reordering := _reordering(sighting)) and self._is_undone.get(reordering):
+                due = max(due, self._tokens_if_sorted(sighting, site, now))
+        due = _granted(min(round(due), prompt_tokens - rules.keeps_answer), rules)  # an engine must process one token
 
-        reliability = 1.0 if self._reliability >= TRUSTED else self._reliability
-        cached = round(due * reliability)
-        can_warm = sighting.continues and (bool(marks) or rules.keeps != "breakpoints")
-        warm = self.counter.prefix(prompt, sighting.shared) if can_warm and sighting.shared else 0
-        warm = max(round(min(warm, prompt_tokens) * reliability) if warm >= rules.minimum_tokens else 0, cached)
-        written = 0
-        if rules.charges_writes and (marks or (rules.keeps == "every_prefix" and (will_go_on(sighting) or not repair))):
-            kept = self.counter.prefix(prompt, max(marks)) if marks else prompt_tokens
-            written = max(round(min(kept, prompt_tokens)) - cached, 0) if kept >= rules.minimum_tokens else 0
-        return Outlook(site, prompt_tokens, held, due, cached, warm, written, marks, places_marks and bool(marks))
+        cached = round(due * self._reliability.share)
+        warm = max(self._warm_tokens(sighting, rules, prompt_tokens, marks), cached)
+        written = max(self._kept_tokens(sighting, rules, prompt_tokens, marks, repair) - cached, 0)
+        return Outlook(
+            site, prompt_tokens, held, due, cached, warm, written, marks, places_marks and bool(marks), forks
+        )
 
     def learn(
         self, sighting: Sighting, outlook: Outlook, tokens: int | None, cached: int | None, sent_at: float
     ) -> None:
         """The backend has read the prompt, and reported these counts."""
-        turn, site, prompt = sighting.turn, outlook.site, sighting.turn.prompt
+        if cached is not None:
+            self._learn_from_hit(sighting, outlook, cached, sent_at)
         if tokens:
-            self.counter.learn(prompt, tokens)
-        if cached is not None and outlook.due_tokens >= LEAST_TELLING_TOKENS:
-            self._samples = min(self._samples + 1, RELIABILITY_WINDOW)
-            kept_its_word = cached >= outlook.due_tokens / 2
-            self._reliability += (kept_its_word - self._reliability) / self._samples
+            self.counter.learn(sighting.turn.prompt, tokens)
         tokens = tokens or outlook.prompt_tokens
-        if tokens < site.rules.minimum_tokens:
-            return
-        count = len(prompt.segments)
-        scale = tokens / max(self.counter.prefix(prompt, count), 1)
-        # A count that the text cannot explain still tells how long this prompt is, but no shorter one.
-        scale = scale if 0.8 < scale < 1.25 or is_plausible(prompt, tokens) else min(scale, 1.0)
-
-        def holding(lifetime_seconds: float | None) -> Holding:
-            return Holding(sent_at, lifetime_seconds, site.epoch, turn.settings, count, tokens, scale)
-
-        shelf = self.shelves[site.replica]
-        if site.rules.keeps == "every_prefix":
-            shelf.put(turn.chain, holding(site.rules.lifetime_seconds))
-            return
-        if outlook.held and (read := shelf.get(turn.chain[outlook.held])):  # a read renews it
-            shelf.put([turn.chain[outlook.held]], replace(read, at=sent_at))
-        for length, lifetime_seconds in outlook.marks.items():
-            if length != outlook.held and scale * self.counter.prefix(prompt, length) >= site.rules.minimum_tokens:
-                shelf.put([turn.chain[length]], holding(lifetime_seconds))
+        if tokens >= outlook.site.rules.minimum_tokens:
+            self._shelve(sighting.turn, outlook, tokens, sent_at)
 
     def _held(
         self, sighting: Sighting, site: Site, now: float, own_marks: dict[int, float], places_marks: bool
@@ -125,35 +122,96 @@ class Forecaster:
         long_enough = (each for each in lengths if 1.5 * self.counter.prefix(prompt, each) >= rules.minimum_tokens)
         return held, dict.fromkeys(sorted(long_enough), rules.lifetime_seconds or 0.0)
 
-    def _tokens(self, sighting: Sighting, held: int, holding: Holding | None) -> float:
+    def _prefix_tokens(self, turn: Turn, length: int, shelf: Shelf) -> float:
+        """Exact where an earlier request ended there."""
+        holding = shelf.get(turn.chain[length]) if length else None
         if holding is None:
             return 0.0
-        if holding.segments == held:
-            return holding.tokens
-        return holding.scale * self.counter.prefix(sighting.turn.prompt, held)
+        return (
+            holding.tokens if holding.segments == length else holding.scale * self.counter.prefix(turn.prompt, length)
+        )
 
-    def _to_the_token(self, sighting: Sighting, site: Site, now: float, held: int, held_tokens: float) -> float:
-        """A hit runs on past the last whole segment: into a changed one, or through the answer that was generated."""
+    def _run_on(self, sighting: Sighting, site: Site, now: float, held: int) -> float:
+        """A hit goes past the last whole segment: into a changed one, or through the answer that was generated."""
         relative, prompt, shelf = sighting.relative, sighting.turn.prompt, self.shelves[site.replica]
-        system_is_first = prompt.has_tools and prompt.preamble > 1 and not site.rules.tools_come_first
-        if system_is_first and held == 1:
-            held_tokens = 0.0
         if relative is None or held != sighting.shared or held == len(prompt.segments):
-            return held_tokens
-        if (difference := sighting.difference) is None:
+            return 0
+        if sighting.difference is None:
             is_echoed = relative.answer_start and relative.answer_start in prompt.segments[held].text
-            was_made_here = site.rules.keeps_answer and relative.site == site
-            return held_tokens + (relative.answer_tokens if is_echoed and was_made_here else 0)
-        if not shelf.holds(relative.chain[held + 1], site, now):
-            return held_tokens
+            return relative.answer_tokens if is_echoed and site.rules.keeps_answer and relative.site == site else 0
         holding = shelf.get(relative.chain[held + 1])
-        scale, count = holding.scale if holding else 1.0, self.counter.count
-        if prompt.segments[held].role != "tools":
-            within = count(difference.shared_bytes, 0, 1) - (count(0, 0, 0) if held_tokens else 0)
-            return held_tokens + scale * within
-        if not (system_is_first and relative.prompt.preamble > relative.prompt.has_tools):
-            return scale * count(0, difference.shared_bytes, 1)
-        was, now_is = relative.prompt.segments[relative.prompt.has_tools], prompt.segments[1]
-        if was.digest == now_is.digest:
-            return scale * count(now_is.size, difference.shared_bytes, 2)
-        return scale * count(overlap(was, now_is)[0], 0, 1)
+        if not (holding and shelf.holds(relative.chain[held + 1], site, now)):
+            return 0
+        counted_already = self.counter.count(0, 0, 0) if held else 0  # the template's opening
+        return holding.scale * (self.counter.count(sighting.difference.shared_bytes, 0, 1) - counted_already)
+
+    def _tokens_if_sorted(self, sighting: Sighting, site: Site, now: float) -> float:
+        """What it would share with its relative, but for the segment that is only reordered."""
+        relative, shelf, length = sighting.relative, self.shelves[site.replica], sighting.shared + 1
+        assert relative, "a reordering is found by comparing with one"
+        for was, now_is in zip(relative.prompt.segments[length:], sighting.turn.prompt.segments[length:], strict=False):
+            if was.digest != now_is.digest:
+                break
+            length += 1
+        return self._prefix_tokens(relative, length, shelf) if shelf.holds(relative.chain[length], site, now) else 0
+
+    def _warm_tokens(self, sighting: Sighting, rules: Rules, prompt_tokens: int, marks: dict[int, float]) -> int:
+        if not (sighting.continues and sighting.shared and (marks or rules.keeps != "breakpoints")):
+            return 0
+        warm = self.counter.prefix(sighting.turn.prompt, sighting.shared)
+        return round(min(warm, prompt_tokens) * self._reliability.share) if warm >= rules.minimum_tokens else 0
+
+    def _kept_tokens(
+        self, sighting: Sighting, rules: Rules, prompt_tokens: int, marks: dict[int, float], repair: bool
+    ) -> int:
+        """What a cache that charges for writes will hold afterwards."""
+        if not rules.charges_writes:
+            return 0
+        keeps_all = rules.keeps == "every_prefix" and (will_go_on(sighting) or not repair)
+        kept = self.counter.prefix(sighting.turn.prompt, max(marks)) if marks else prompt_tokens * keeps_all
+        return round(min(kept, prompt_tokens)) if kept >= rules.minimum_tokens else 0
+
+    def _learn_from_hit(self, sighting: Sighting, outlook: Outlook, cached: int, sent_at: float) -> None:
+        if (reordering := _reordering(sighting)) and outlook.held <= sighting.shared:
+            if_sorted = self._tokens_if_sorted(sighting, outlook.site, sent_at)
+            if self._is_undone.get(reordering) or if_sorted - outlook.due_tokens >= LEAST_TELLING_TOKENS:
+                self._is_undone[reordering] = cached >= 0.95 * if_sorted > 0
+            if self._is_undone.get(reordering):
+                return
+        if outlook.forks:
+            self._forks.learn(outlook.forks, outlook.prompt_tokens, cached)
+        # While the layout is in doubt, a short hit is no fault of the backend's.
+        if min([outlook.due_tokens, *(fork.tokens for fork in outlook.forks)]) >= LEAST_TELLING_TOKENS:
+            self._reliability.note(cached >= outlook.due_tokens / 2)
+
+    def _shelve(self, turn: Turn, outlook: Outlook, tokens: int, sent_at: float) -> None:
+        site, prompt, shelf = outlook.site, turn.prompt, self.shelves[outlook.site.replica]
+        count = len(prompt.segments)
+        scale = tokens / max(self.counter.prefix(prompt, count), 1)
+        # A count that the text cannot explain still tells how long this prompt is, but no shorter one.
+        scale = scale if 0.8 < scale < 1.25 or is_plausible(prompt, tokens) else min(scale, 1.0)
+
+        def holding(lifetime_seconds: float | None) -> Holding:
+            return Holding(sent_at, lifetime_seconds, site.epoch, turn.settings, count, tokens, scale)
+
+        if site.rules.keeps == "every_prefix":
+            shelf.put(turn.chain, holding(site.rules.lifetime_seconds))
+            for layout in [fork.layout for fork in outlook.forks]:
+                shelf.put_parts(layout.prefixes(0, len(layout.text)), turn.chain[prompt.preamble])
+            return
+        if outlook.held and (read := shelf.get(turn.chain[outlook.held])):  # a read renews it
+            shelf.put([turn.chain[outlook.held]], replace(read, at=sent_at))
+        for length, lifetime_seconds in outlook.marks.items():
+            if length != outlook.held and scale * self.counter.prefix(prompt, length) >= site.rules.minimum_tokens:
+                shelf.put([turn.chain[length]], holding(lifetime_seconds))
+
+
+def _granted(tokens: int, rules: Rules) -> int:
+    return tokens // rules.step_tokens * rules.step_tokens if tokens >= rules.minimum_tokens else 0
+
+
+def _reordering(sighting: Sighting) -> tuple[str, str] | None:
+    difference = sighting.difference
+    if difference is None or difference.change not in ("key_order", "tool_order"):
+        return None
+    return difference.change, sighting.turn.prompt.segments[difference.at].role

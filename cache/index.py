@@ -46,6 +46,7 @@ class Shelf:
 
     def __init__(self) -> None:
         self._holdings: Recent[int, Holding] = Recent(PREFIXES_PER_REPLICA)
+        self._wholes: Recent[int, int] = Recent(PREFIXES_PER_REPLICA // 4)
         self.get = self._holdings.get
 
     def put(self, prefixes: Iterable[int], holding: Holding) -> None:
@@ -54,6 +55,14 @@ class Shelf:
     def holds(self, prefix: int, site: Site, now: float) -> bool:
         holding = self.get(prefix)
         return holding is not None and holding.epoch == site.epoch and not holding.has_expired(now)
+
+    def put_parts(self, parts: Iterable[int], whole: int) -> None:
+        """Prefixes that end inside a segment. They last as long as the whole one does."""
+        self._wholes.put_all(parts, whole)
+
+    def holds_part(self, part: int, site: Site, now: float) -> bool:
+        whole = self._wholes.get(part)
+        return whole is not None and self.holds(whole, site, now)
 
     def longest(self, chain: Sequence[int], site: Site, now: float) -> int:
         """In segments, for a cache that keeps every prefix of what it holds."""

@@ -16,6 +16,9 @@ class Rules(Struct, frozen=True):
     step_tokens: int = 1
     """Hits are rounded down to this."""
     tools_come_first: bool = True
+    """Before the instructions. A first guess, which reported hits correct."""
+    rebuilds_tools: bool = False
+    """It gives each tool's own keys, though not its schema's, to the template in a fixed order."""
     keeps_answer: bool = False
     """What it generated stays cached behind the prompt."""
     takes_key: bool = False
@@ -24,6 +27,7 @@ class Rules(Struct, frozen=True):
 
 
 ENGINE = Rules(tools_come_first=False, keeps_answer=True)  # nearly all chat templates list tools after the system text
+LLAMA_CPP = replace(ENGINE, rebuilds_tools=True)
 ANTHROPIC = Rules("breakpoints", 1024, 300, charges_writes=True)
 OPENAI = Rules(minimum_tokens=1024, lifetime_seconds=24 * 3600, step_tokens=128, takes_key=True)
 OPENAI_WITH_PAID_WRITES = replace(OPENAI, lifetime_seconds=1800, charges_writes=True)  # from gpt-5.6
@@ -38,7 +42,7 @@ LOOKBACK_SEGMENTS = 20
 def rules_for(engine: str, model: str, charges_writes: bool, minimum_tokens: int | None = None) -> Rules:
     """`charges_writes` and `minimum_tokens` are the price table's word on this model."""
     if engine != "cloud":
-        return ENGINE
+        return LLAMA_CPP if engine == "llama.cpp" else ENGINE
     provider = model.partition("/")[0] if "/" in model else "openai"
     if provider == "anthropic" or ("claude" in model and not model.startswith("openai/")):
         rules = ANTHROPIC
