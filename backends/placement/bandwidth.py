@@ -1,0 +1,96 @@
+"""How fast each tier can be read. RAM and disk are measured, and remembered for a week."""
+
+import ctypes
+import json
+import mmap
+import os
+import platform
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+from backends.models.store import cache_folder, exclusive, replacing
+
+_KEPT_S = 7 * 86400
+_RAM_SAMPLE_BYTES = 512 * 2**20  # larger than a processor's caches
+_RAM_PASSES = 16
+_DISK_SAMPLE_BYTES = 32 * 2**20
+_UNDISTURBED_SHARE = 0.8
+
+
+@dataclass(frozen=True, slots=True)
+class Bandwidths:
+    """Peak rates. The defaults are a mid-range card, a laptop chip, two channels of DDR4, and an NVMe drive."""
+
+    gpu_bytes_per_s: float = 300e9
+    unified_gpu_bytes_per_s: float = 100e9
+    ram_bytes_per_s: float = 40e9
+    disk_bytes_per_s: float = 2e9
+
+
+def measured_bandwidths(free_ram_bytes: int) -> Bandwidths:
+    """A GPU cannot be measured without loading a model on it, so it keeps the default."""
+    cores = _cores()
+    file = cache_folder() / "bandwidths" / f"{platform.node()}-{cores}.json"
+    with suppress(OSError, ValueError):  # absent or damaged: measure again
+        if time.time() - file.stat().st_mtime < _KEPT_S:
+            ram, disk = json.loads(file.read_bytes())
+            return Bandwidths(ram_bytes_per_s=ram, disk_bytes_per_s=disk)
+    ram, core_share = _read_ram(min(_RAM_SAMPLE_BYTES, max(free_ram_bytes // 4, 2**20)), cores)
+    disk = Bandwidths().disk_bytes_per_s
+    with suppress(OSError), exclusive(file):  # a cache that is full or read-only must not stop a launch
+        disk = _read_disk() or disk
+        if core_share >= _UNDISTURBED_SHARE:
+            with replacing(file) as draft:
+                draft.write_text(json.dumps([ram, disk]))
+    return Bandwidths(ram_bytes_per_s=ram, disk_bytes_per_s=disk)
+
+
+def _cores() -> int:
+    """The engine runs a thread on each physical core."""
+    physical = psutil.cpu_count(logical=False) or 1
+    return min(physical, len(os.sched_getaffinity(0))) if sys.platform == "linux" else physical
+
+
+def _read_ram(size: int, cores: int) -> tuple[float, float]:
+    """The best rate of several passes, and the share of the cores that this pass got."""
+    # memchr reads at full speed, and ctypes releases the interpreter's lock around it.
+    libc = ctypes.CDLL(None)
+    libc.memchr.argtypes = (ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t)
+    part = size // cores
+
+    def scan(address: int) -> float:
+        started_s = time.thread_time()
+        libc.memchr(address, 0, part)
+        return time.thread_time() - started_s
+
+    passes = []
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as sample, ThreadPoolExecutor(cores) as pool:
+        start = ctypes.addressof(ctypes.c_char.from_buffer(sample))
+        ctypes.memset(start, 1, size)
+        for _ in range(_RAM_PASSES):
+            started_s = time.perf_counter()
+            busy_s = sum(pool.map(scan, range(start, start + part * cores, part)))
+            elapsed_s = time.perf_counter() - started_s
+            passes.append((part * cores / elapsed_s, busy_s / cores / elapsed_s))
+    return max(passes)
+
+
+def _read_disk() -> float | None:
+    if sys.platform != "linux":  # elsewhere a file cannot be dropped from the page cache
+        return None
+    with tempfile.TemporaryFile(dir=cache_folder()) as sample:
+        sample.write(os.urandom(_DISK_SAMPLE_BYTES))
+        sample.flush()
+        os.fsync(sample.fileno())
+        os.posix_fadvise(sample.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        sample.seek(0)
+        started_s = time.perf_counter()
+        while sample.read(2**20):
+            pass
+        return _DISK_SAMPLE_BYTES / (time.perf_counter() - started_s)

@@ -1,0 +1,106 @@
+"""The plan for one model on given hardware: what goes where, how fast it decodes, or why it cannot run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from backends.models.header import Header
+from backends.placement.estimator import Estimator
+from backends.placement.hardware import Hardware
+from backends.placement.layout import HOST, hand_set_layout
+from backends.placement.options import read_options
+from backends.placement.refusal import remedies, shortfall
+from backends.placement.search import Search, gpu_bytes
+from backends.placement.shape import shape_of
+from backends.placement.tiers import Tier, tiers_of
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    fits: bool
+    context: int
+    cpu_expert_layers: int
+    """How many layers have their routed experts off the GPUs."""
+    gpu_bytes: int
+    ram_bytes: int
+    """Beside `gpu_bytes`, which on unified memory comes out of the same RAM."""
+    disk_bytes: int
+    disk_bytes_per_token: int
+    decode_tokens_per_second: float
+    """For one request, early in its context."""
+    arguments: tuple[str, ...]
+    """For llama-server. None are added to a placement that was set by hand."""
+    refusal: str | None
+    tiers: tuple[Tier, ...]
+    expert_layers: int
+    layers: int
+    gpu_layers: int
+    is_engine_estimate: bool
+
+
+def plan(
+    header: Header,
+    context: int,
+    hardware: Hardware,
+    *,
+    vram_bytes: int | None = None,
+    args: Sequence[str] = (),
+    estimator: Estimator | None = None,
+    step_down: int = 0,
+) -> Plan:
+    """Blocks. `step_down` counts retries after running out of memory: the third leaves nothing on the GPUs."""
+    made = _plan(header, context, hardware, vram_bytes, args, estimator, step_down)
+    if made.fits:
+        return made
+
+    def fits(header: Header, context: int) -> bool:
+        other = _plan(header, context, hardware, vram_bytes, args, None, step_down)
+        return other.fits and not other.disk_bytes
+
+    return replace(made, refusal=f"{made.refusal} {remedies(header, context, fits)}")
+
+
+def _plan(
+    header: Header,
+    context: int,
+    hardware: Hardware,
+    vram_bytes: int | None,
+    args: Sequence[str],
+    estimator: Estimator | None,
+    step_down: int,
+) -> Plan:
+    shape, options = shape_of(header), read_options(args)
+    devices = [device for device in hardware.devices if options.devices is None or device.name in options.devices]
+    room_bytes = {device.name: max(0, device.free_bytes - device.reserve_bytes) for device in devices}
+    cap_bytes = min(sum(room_bytes.values()), math.inf if vram_bytes is None else vram_bytes)
+    if any(device.is_unified for device in devices):
+        cap_bytes = min(cap_bytes, hardware.ram_bytes)
+    room_bytes = {name: min(room, int(cap_bytes)) for name, room in room_bytes.items()}
+    search = Search(shape, context, options, room_bytes, int(cap_bytes), estimator)
+    if options.is_hand_placed:
+        layout = hand_set_layout(shape, args, {device.name: device.free_bytes for device in devices})
+    else:
+        layout = search.best(step_down)
+    used = search.measure(layout)
+    *_, ram, disk = tiers = tiers_of(shape, layout, used, hardware, room_bytes)
+    refusal = shortfall(tiers, int(cap_bytes), options.can_page)
+    # Repacking copies weights out of the file, and then they can no longer be paged.
+    arguments = ("--fit", "off", *layout.arguments(list(room_bytes)), *(["--no-repack"] if disk.total_bytes else []))
+    seconds_per_token = sum(tier.seconds_per_token for tier in tiers)
+    return Plan(
+        fits=refusal is None,
+        context=context,
+        cpu_expert_layers=len({part.layer for part in shape.weights if part.is_routed and layout.home(part) == HOST}),
+        gpu_bytes=gpu_bytes(used),
+        ram_bytes=ram.total_bytes,
+        disk_bytes=disk.total_bytes,
+        disk_bytes_per_token=disk.read_bytes_per_token,
+        decode_tokens_per_second=1 / seconds_per_token if seconds_per_token else 0.0,
+        arguments=() if options.is_hand_placed else arguments,
+        refusal=refusal,
+        tiers=tiers,
+        expert_layers=len(shape.expert_layers),
+        layers=shape.layers,
+        gpu_layers=sum(home != HOST for home in layout.homes[:-1]),
+        is_engine_estimate=search.estimator is not None,
+    )
