@@ -38,7 +38,6 @@ HIT_SHARE = 0.9
 """Of a prefix whose count is known. Less is expected of one that had to be estimated."""
 ESTIMATED_HIT_SHARE = 0.6
 LEAST_LOSS_TOKENS = 32
-PAGE_TOKENS = 64
 
 
 class Miss(Struct, frozen=True):
@@ -49,7 +48,7 @@ class Miss(Struct, frozen=True):
 
 
 def diagnose(
-    sighting: Sighting, outlook: Outlook, forecaster: Forecaster, tokens: int, cached: int, now: float
+    sighting: Sighting, outlook: Outlook, forecaster: Forecaster, tokens: int, cached: int, page_tokens: int, now: float
 ) -> Miss | None:
     """None for a hit. To be called before the forecaster learns of this request."""
     harm = sighting.harmful_difference
@@ -59,7 +58,7 @@ def diagnose(
         is_exact = earlier is not None and earlier.segments == len(sighting.relative.prompt.segments)
         had = earlier.tokens if earlier and is_exact else None
         return _of_a_change(sighting, harm, had, tokens, cached, outlook.site.rules.step_tokens)
-    return _of_an_intact_prefix(sighting, outlook, forecaster, tokens, cached, now)
+    return _of_an_intact_prefix(sighting, outlook, forecaster, tokens, cached, page_tokens, now)
 
 
 def _of_a_change(
@@ -69,14 +68,21 @@ def _of_a_change(
     prompt = sighting.turn.prompt
     reusable = tokens * (prompt.ends[harm.at] + harm.shared_bytes + harm.resent_bytes) / max(prompt.size, 1)
     earlier = min(had or reusable, tokens)
-    if cached >= (earlier if sighting.continues else reusable) - SLACK_TOKENS - step_tokens:
+    if sighting.continues and sighting.relative:
+        # If the change made the prompt longer, more than the earlier one's count can be cached and history still lost.
+        length = min(len(sighting.relative.prompt.segments), len(prompt.segments))
+        added = tokens * (1 - prompt.ends[length] / max(prompt.size, 1))
+        wanted = max(earlier, tokens - added / ESTIMATED_HIT_SHARE)
+    else:
+        wanted = reusable - SLACK_TOKENS
+    if cached >= wanted - step_tokens:
         return None
     is_all_resent = sighting.continues and harm.change in ("volatile_text", "key_order", "tool_order")
     return Miss(harm.change, harm.at, max(round(earlier if is_all_resent else min(reusable, earlier)) - cached, 0))
 
 
 def _of_an_intact_prefix(
-    sighting: Sighting, outlook: Outlook, forecaster: Forecaster, tokens: int, cached: int, now: float
+    sighting: Sighting, outlook: Outlook, forecaster: Forecaster, tokens: int, cached: int, page_tokens: int, now: float
 ) -> Miss | None:
     """The prompt is not at fault. Was there a prefix to reuse, here or where the conversation was before?"""
     prompt, relative, rules, counter = sighting.turn.prompt, sighting.relative, outlook.site.rules, forecaster.counter
@@ -93,21 +99,25 @@ def _of_an_intact_prefix(
 
     if intact - cached >= (SLACK_TOKENS if counted else LEAST_LOSS_TOKENS):
         cause = _mishap(sighting, outlook, holding, intact, now)
-        allowed = _allowed_loss(cause, sighting, length, intact) if counted else intact * (1 - ESTIMATED_HIT_SHARE)
+        allowed = (
+            _allowed_loss(cause, sighting, length, intact, page_tokens)
+            if counted
+            else intact * (1 - ESTIMATED_HIT_SHARE)
+        )
         if intact - cached > allowed + rules.step_tokens * bool(cached):
             return Miss(cause, None, intact - cached) if cause != "first_seen" or sighting.continues else Miss(cause)
     is_new = intact < LEAST_LOSS_TOKENS and not sighting.continues
     return Miss("first_seen") if is_new and cached < min(tokens / 2, LEAST_LOSS_TOKENS) else None
 
 
-def _allowed_loss(cause: Mishap, sighting: Sighting, length: int, intact: int) -> float:
+def _allowed_loss(cause: Mishap, sighting: Sighting, length: int, intact: int, page_tokens: int) -> float:
     """Engines keep whole pages, and templates rewrite a little, so only a known cause is named for a small loss."""
     if cause in ("backend_switched", "engine_restarted", "expired", "settings_changed"):
         return SLACK_TOKENS
     # Other conversations keep a long preamble warm, which must not hide the loss of everything after it.
     prompt = sighting.turn.prompt
     own = intact * (1 - prompt.ends[min(prompt.preamble, length)] / max(prompt.ends[length], 1))
-    return max(min(intact * (1 - HIT_SHARE), max(own / 2, PAGE_TOKENS - 1)), LEAST_LOSS_TOKENS - 1)
+    return max(min(intact * (1 - HIT_SHARE), own / 2), SLACK_TOKENS + page_tokens - 1)
 
 
 def _mishap(sighting: Sighting, outlook: Outlook, holding: Holding | None, intact: int, now: float) -> Mishap:

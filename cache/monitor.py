@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from math import gcd
 
 from msgspec import Struct
 
@@ -12,6 +13,9 @@ from cache.history import History, Sighting
 from cache.index import Site
 from cache.tool_order import ToolOrder
 from cache.volatile import VolatileLines
+
+
+LARGEST_PAGE_TOKENS = 64
 
 
 class Report(Struct, frozen=True):
@@ -29,6 +33,7 @@ class Monitor:
         self.tool_order = ToolOrder()
         self.volatile_lines = VolatileLines()
         self._forecasters: defaultdict[tuple[str, str], Forecaster] = defaultdict(Forecaster)
+        self._pages: defaultdict[tuple[str, str], int] = defaultdict(lambda: LARGEST_PAGE_TOKENS)
 
     def remember(self, sighting: Sighting) -> None:
         """The request is going ahead."""
@@ -47,7 +52,9 @@ class Monitor:
         forecaster, miss = self._forecasters[outlook.site.backend], None
         if report.cached_tokens is not None:
             tokens = report.prompt_tokens or outlook.prompt_tokens
-            miss = diagnose(sighting, outlook, forecaster, tokens, report.cached_tokens, sent_at)
+            # Engines keep whole pages, of a size that divides every count that they report.
+            page = self._pages[outlook.site.backend] = gcd(self._pages[outlook.site.backend], report.cached_tokens)
+            miss = diagnose(sighting, outlook, forecaster, tokens, report.cached_tokens, page, sent_at)
         forecaster.learn(sighting, outlook, report.prompt_tokens, report.cached_tokens, sent_at)
         turn = sighting.turn
         turn.site, turn.tokens, turn.answer_tokens = outlook.site, report.prompt_tokens, report.answer_tokens
