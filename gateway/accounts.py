@@ -90,7 +90,7 @@ class Accounts:
             if record.status == "ok":
                 steering.answered(record.course, answer.backend, exchange.identity)
             if answer.outcome == "rejected":
-                steering.rejected(record.course, answer.backend)
+                steering.rejected(record.course, record.id, answer.backend)
 
     def _tell_of_paying(self, exchange: Exchange, made: AttemptRecord) -> None:
         record = exchange.record

@@ -64,17 +64,16 @@ class Checker:
         judgement.passed = None  # as yet, or for good
         return judgement
 
-    def calls_out(self, exchange: Exchange, judgement: Judgement) -> list[UserCheck]:
+    def calls_out(self, exchange: Exchange, attempt: Attempt, judgement: Judgement) -> list[UserCheck]:
         """The checks still to be asked: every `http` one, and each `audit` for its share of answers."""
-        route = exchange.destination.route
         if judgement.passed is False or judgement.is_void:
             return []
         return [
             check
-            for check in route.checks
+            for check in exchange.destination.route.checks
             if isinstance(check, UserCheck)
             and (check.http or (check.audit and random.random() < check.share))
-            and (check.audit or is_loopback(check.host) or not must_stay_local(route, exchange.demand))
+            and _may_see(check, exchange, attempt)
         ]
 
     async def ask(self, exchange: Exchange, attempt: Attempt, checks: list[UserCheck], judgement: Judgement) -> None:
@@ -118,3 +117,12 @@ class Checker:
             return msgspec.json.decode(await all_of(answer), type=_Verdict).accepted
         finally:
             answer.close()
+
+
+def _may_see(check: UserCheck, exchange: Exchange, attempt: Attempt) -> bool:
+    """A model is no judge of itself, and a private request stays here."""
+    judge = exchange.policy.profiles[check.audit] if check.audit else None
+    if judge and judge.model == attempt.profile.model:
+        return False
+    is_here = judge.local if judge else is_loopback(check.host)
+    return is_here or not must_stay_local(exchange.destination.route, exchange.demand)

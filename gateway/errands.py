@@ -58,8 +58,6 @@ class Errands:
         exchange.demand = replace(exchange.demand, local_only=must_stay_local(route, judged.demand))
         try:
             attempt = self._planner.next_attempt(exchange)
-            if attempt.profile.model == response["model"]:
-                return None  # a model is no judge of itself
             return audit.verdict("".join((await self._run(exchange, attempt)).reader.transcript.text))
         finally:
             into.audits += record.attempts

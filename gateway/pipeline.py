@@ -115,7 +115,7 @@ class Pipeline:
         )
 
         judgement = attempt.record.judgement = self._checker.at_once(exchange, attempt)
-        checks = self._checker.calls_out(exchange, judgement)
+        checks = self._checker.calls_out(exchange, attempt, judgement)
         if attempt.is_released:
             attempt.late_checks = checks  # they can change nothing now, so the stream's end does not wait for them
         elif checks:

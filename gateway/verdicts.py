@@ -100,5 +100,7 @@ class Verdicts:
             self._planner.router.learn(lesson, good, count, time.time())
         for record in amended.records:
             self._metrics.count_verdict(record)
-            if is_one_answer and amended.taught and record.verdict == "rejected" and record.backend:
-                self._planner.steering.rejected(record.course, record.backend)
+            if record.verdict == "accepted":
+                self._planner.steering.accepted(record.course, record.id)
+            elif is_one_answer and amended.taught and record.verdict == "rejected" and record.backend:
+                self._planner.steering.rejected(record.course, record.id, record.backend)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from cache.prompt import Prompt
@@ -18,14 +18,18 @@ _WAITING = re.compile(
     re.IGNORECASE,
 )
 _WRONG = re.compile(rb"error|fail|exception|traceback|not found|no such|invalid", re.IGNORECASE)
+_NOTHING_WRONG = re.compile(
+    rb"\b(?:0|no) (?:error|fail)|(?:error|fail)\w*[\\\"']*\s*[:=]\s*(?:(?:null|none|false|0)\b|\[]|\"\"|'')",
+    re.IGNORECASE,
+)
 
 
 @dataclass(slots=True)
 class _Course:
     outgrown: tuple[str, ...] = ()
-    """Backends that it has left for good."""
-    rejected: tuple[str, ...] = ()
-    """Backends whose rejected answers have reached it."""
+    """Backends that it was stuck on, and has left for good."""
+    rejected: dict[str, str] = field(default_factory=dict)
+    """The backends of the rejected answers that have reached it, by request id. Two of each at most."""
     avoid_once: str | None = None
     backend: str | None = None
     request: Hashable = None
@@ -42,8 +46,10 @@ class Steering:
         """The backends that this turn should go above. `request` tells a repeat; None is never one."""
         course = self._courses.get(conversation) or _Course()
         outgrown, is_repeat = course.outgrown, request is not None and request == course.request
+        backends = list(course.rejected.values())
+        twice = tuple(each for each in dict.fromkeys(backends) if backends.count(each) > 1 and each not in outgrown)
         if course.backend and course.backend not in outgrown:
-            is_looping = (not outgrown or course.turns_here >= LOOP_ROUNDS) and _loops(prompt)
+            is_looping = (not (outgrown or twice) or course.turns_here >= LOOP_ROUNDS) and _loops(prompt)
             outgrown += (course.backend,) * (is_looping or (is_repeat and course.state == "answered"))
         once = (course.avoid_once,) if course.avoid_once else ()
         if not is_trial:
@@ -51,7 +57,9 @@ class Steering:
             course.state = "sampled" if is_repeat and course.state != "answered" else "under_way"
             course.outgrown, course.avoid_once, course.request = outgrown, None, request
             self._courses.put(conversation, course)
-        return outgrown + once
+        # One key may cover many unrelated questions. A fresh one has no part in what went wrong before it.
+        goes_on = prompt.is_conversation or prompt.has_tools or is_repeat
+        return outgrown + twice + once if goes_on else once
 
     def answered(self, conversation: Hashable, backend: str, request: Hashable) -> None:
         if course := self._courses.get(conversation):
@@ -60,12 +68,17 @@ class Steering:
             if (course.request, course.state) == (request, "under_way"):
                 course.state = "answered"
 
-    def rejected(self, conversation: Hashable, backend: str) -> None:
+    def rejected(self, conversation: Hashable, request_id: str, backend: str) -> None:
         """A rejected answer reached the conversation. One steers its next turn, and a second all the rest."""
         if course := self._courses.get(conversation):
-            if backend in course.rejected and backend not in course.outgrown:
-                course.outgrown += (backend,)
-            course.rejected, course.avoid_once = tuple({*course.rejected, backend}), backend
+            course.avoid_once = backend
+            if list(course.rejected.values()).count(backend) < 2:
+                course.rejected[request_id] = backend
+
+    def accepted(self, conversation: Hashable, request_id: str) -> None:
+        """If that answer had been rejected, it no longer steers."""
+        if (course := self._courses.get(conversation)) and course.rejected.pop(request_id, None) == course.avoid_once:
+            course.avoid_once = None
 
 
 def _loops(prompt: Prompt) -> bool:
@@ -85,4 +98,5 @@ def _loops(prompt: Prompt) -> bool:
     if len(rounds) < LOOP_ROUNDS or not rounds[0][0] or rounds.count(rounds[0]) < LOOP_ROUNDS:
         return False
     call, result = rounds[0]
-    return bool(_WRONG.search(result[:500])) or not _WAITING.search(call[:500] + b" " + result[:500])
+    is_wrong = _WRONG.search(_NOTHING_WRONG.sub(b"", result[:500]))
+    return bool(is_wrong) or not _WAITING.search(call[:500] + b" " + result[:500])

@@ -46,7 +46,8 @@ def answer_of(transcript: Transcript) -> Answer:
         for call in transcript.calls.values()
         if call.name or call.arguments
     ]
-    return Answer("".join(transcript.text), calls, transcript.has_other_content)
+    has_custom_call = len(calls) < len(transcript.calls)  # one that is not a function's has neither name nor arguments
+    return Answer("".join(transcript.text), calls, transcript.has_other_content or has_custom_call)
 
 
 def asked_of(call: Call, answer: Answer, is_cloud: bool) -> Asked:

@@ -194,7 +194,7 @@ class Record(Struct):
         judgement = self.answer and self.answer.judgement
         if self.feedback:
             accepted, self.verdict_source = self.feedback.accepted, "feedback"
-        elif judgement and judgement.audited is not None:
+        elif judgement and judgement.audited is not None and judgement.passed is not False:
             accepted, self.verdict_source = judgement.audited, "audit"
         elif judgement and (judgement.passed is False or (judgement.passed and judgement.is_verdict)):
             accepted, self.verdict_source = bool(judgement.passed), "check"

@@ -17,9 +17,10 @@ LOOP_REPEATS = 8
 LONGEST_PASSAGE_CHARS = 2000
 
 _CALL_MARKUP = re.compile(
-    r"<\|?tool_calls?\|?>|\[TOOL_CALLS\]|<\|python_tag\|>|<function[= ]|<invoke name=|<\uff5ctool"
+    r"<\|?tool_calls?\|?>|\[TOOL_CALLS\]|<\|python_tag\|>|<function(?:=| name=)|<invoke name=|<\uff5ctool"
 )
 _BARE_CALL = re.compile(r'\s*(?:```(?:json)?\s*)?\[?\s*\{\s*"(?:name|arguments|function|type)"')
+_NAMED = re.compile(r'"(?:name|function)"\s*:\s*"([^"]*)"')
 _CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
 
 
@@ -74,9 +75,11 @@ def tool_calls(answer: Answer, asked: Asked) -> str | None:
 
 def _leaks(text: str, asked: Asked) -> bool:
     """Markup inside code is an explanation, and so is any that names none of the tools."""
-    prose = text if _BARE_CALL.match(text) else _CODE.sub("", text)
-    is_call = _CALL_MARKUP.search(prose) or (_BARE_CALL.match(text) and re.search('"(?:arguments|parameters)"', text))
-    return bool(is_call) and any(name in prose for name in asked.tools)
+    if _BARE_CALL.match(text) and re.search('"(?:arguments|parameters)"', text):
+        return not asked.tools.keys().isdisjoint(_NAMED.findall(text))
+    prose = _CODE.sub("", text)
+    markup = _CALL_MARKUP.search(prose)
+    return markup is not None and any(name in prose[markup.end() :] for name in asked.tools)
 
 
 BUILT_IN: dict[BuiltIn, Callable[[Answer, Asked], str | None]] = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from fractions import Fraction
 from typing import Any
 
 import msgspec
@@ -18,7 +19,6 @@ def fits(value: Any, schema: Any) -> bool:
     import jsonschema  # slow to import, and many users never need it
     import referencing
 
-    base = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     steps = iter(range(MAX_STEPS))
 
     def counted(keyword: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,10 +28,17 @@ def fits(value: Any, schema: Any) -> bool:
         if isinstance(instance, str) and not matches(expression, instance):
             yield jsonschema.ValidationError("no match")
 
-    keywords = {name: counted(keyword) for name, keyword in {**base.VALIDATORS, "pattern": pattern}.items()}
-    bounded = jsonschema.validators.extend(base, keywords)  # type: ignore[no-untyped-call]
+    def multiple_of(_: Any, step: float, instance: Any, __: Any) -> Iterator[jsonschema.ValidationError]:
+        """As written, in decimal: in binary, 19.99 is no multiple of 0.01."""
+        if type(instance) in (int, float) and Fraction(str(instance)) % Fraction(str(step)):
+            yield jsonschema.ValidationError("no multiple")
+
     try:
-        validator = bounded(_of_one_draft(schema), registry=referencing.Registry())
+        base = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+        keywords = {**base.VALIDATORS, "pattern": pattern, "multipleOf": multiple_of}
+        keywords = {name: counted(keyword) for name, keyword in keywords.items()}
+        bounded = jsonschema.validators.extend(base, keywords)  # type: ignore[no-untyped-call]
+        validator = bounded(_plain(schema), registry=referencing.Registry())
         return bool(validator.is_valid(value))
     except Exception:  # noqa: BLE001 - a malformed schema can make the library raise anything
         return True
@@ -44,10 +51,16 @@ def matches(expression: str, text: str) -> bool:
     return regex.search(expression, text, timeout=PATTERN_SECONDS) is not None
 
 
-def _of_one_draft(schema: Any) -> Any:
-    """At each `$schema` that it meets, the library would go back to a validator without our limits."""
-    if isinstance(schema, dict):
-        return {
-            name: _of_one_draft(item) for name, item in schema.items() if name != "$schema" or not isinstance(item, str)
-        }
-    return [_of_one_draft(item) for item in schema] if isinstance(schema, list) else schema
+def _plain(schema: Any) -> Any:
+    """Without OpenAPI's spellings, which tools made from an API's description have, and without `$schema`."""
+    if not isinstance(schema, dict):
+        return [_plain(item) for item in schema] if isinstance(schema, list) else schema
+    plain = {name: _plain(item) for name, item in schema.items()}
+    if isinstance(plain.get("$schema"), str):
+        del plain["$schema"]  # at each one, the library would go back to a validator without our limits
+    for flag in ("exclusiveMinimum", "exclusiveMaximum"):
+        if isinstance(plain.get(flag), bool):
+            del plain[flag]  # it would be taken for a bound of 0 or 1
+    if plain.get("nullable") is True and isinstance(plain.get("type"), str):
+        plain["type"] = [plain["type"], "null"]
+    return plain

@@ -74,6 +74,31 @@ def test_a_malformed_answer_is_escalated_and_both_attempts_are_charged(
     assert record["cost_usd"] == pytest.approx(sum(each["cost_usd"] for each in record["attempts"]))
 
 
+def calling(value, **schema):
+    tool = {"type": "function", "function": {"name": "read", "parameters": {"properties": {"p": schema}}}}
+    return Turn(None, tool_calls=[("read", {"p": value})]), tool
+
+
+def test_a_good_answer_that_only_looks_odd_is_not_escalated(pair, engine):
+    gateway, (_, read) = pair(strategy="ordered"), calling(1)
+    custom = {
+        "role": "assistant",
+        "tool_calls": [{"id": "c", "type": "custom", "custom": {"name": "sh", "input": "ls"}}],
+    }
+    for engine.default, tool in [
+        (Turn("It printed <function read at 0x7f>, as it was already bound."), read),
+        (Turn('```json\n{"name": "app", "parameters": {}}\n```\nPlease read it.'), read),
+        calling(19.99, multipleOf=0.01),
+        calling(None, type="string", nullable=True),
+        calling(0.5, minimum=0, exclusiveMinimum=True),
+        (calling(1)[0], {"type": "function", "function": {"name": "read", "parameters": {"$schema": []}}}),
+        (Turn(extra={"choices": [{"message": custom}]}), {"type": "custom", "custom": {"name": "sh"}}),
+    ]:
+        assert outcomes(gateway.record(gateway.chat(tools=[tool]).id)) == [("small", "ok")], engine.default
+    for engine.default, tool in [calling(19.995, multipleOf=0.01), calling(7, type="string", nullable=True)]:
+        assert outcomes(gateway.record(gateway.chat(tools=[tool], temperature=1).id))[0] == ("small", "rejected")
+
+
 def test_an_answer_cut_by_the_clients_own_limit_is_neither_escalated_nor_learned_from(pair, engine):
     engine.default = Turn('{"city": "Os', finish="length")
     gateway = pair()
@@ -189,6 +214,42 @@ def test_an_audit_is_a_verdict_whose_cost_counts_and_never_sees_a_private_reques
     assert gateway.status()["budgets"][0]["spent_usd"] == pytest.approx(0.003)
 
 
+def test_an_audits_acceptance_does_not_outrank_a_checks_rejection(pair, openai_api, validator):
+    openai_api.default, validator.reply = Turn("ACCEPT"), lambda _: {"accepted": False}
+    gateway = pair(checks=[{"audit": "big", "share": 1}, {"http": validator.url}], max_attempts=1, strategy="ordered")
+    record = gateway.record(gateway.chat().id)
+    assert (record["attempts"][0]["judgement"]["audited"], record["verdict"]) == (True, "rejected")
+
+
+def test_a_judge_that_says_it_cannot_accept_has_not_accepted(pair, openai_api):
+    gateway = pair(checks=[{"audit": "big", "share": 1}], max_attempts=1, strategy="ordered")
+    openai_api.script(*map(Turn, ("I can't accept this.", "Not accepted: REJECT", "No errors, so ACCEPT")))
+    assert [gateway.record(gateway.chat().id)["verdict"] for _ in range(3)] == [None, "rejected", "accepted"]
+
+
+def test_an_audit_that_does_not_apply_is_no_trouble(pair, openai_api, caplog):
+    gateway = pair(checks=[{"audit": "big", "share": 1}], backends=["big", "small"], strategy="ordered")
+    backends = [gateway.chat(headers={"x-stoker-local-only": private}).backend for private in ("false", "true")]
+    assert (backends, len(openai_api.requests), "no verdict" in caplog.text) == (["big", "small"], 1, False)
+
+
+def test_one_repeated_question_does_not_move_others_that_share_its_key(pair):
+    gateway = pair()
+    questions = [[{"role": "user", "content": text}] for text in ("One?", "One?", "Two?", "Three?")]
+    backends = [gateway.chat(each, prompt_cache_key="faq-v1").backend for each in questions]
+    assert backends == ["small", "big", "small", "small"]
+
+
+def test_a_rejection_steers_only_while_it_stands_and_a_second_moves_the_conversation_for_good(pair):
+    gateway, backends = pair(strategy="ordered"), []
+    for count, verdicts in enumerate([(False, True), (False, True, False), (), (False,), (), ()], 1):
+        reply = gateway.chat(turns(count), {"x-stoker-session": "run"})
+        backends.append(reply.backend)
+        for accepted in verdicts:
+            gateway.request("/v1/feedback", {"id": reply.id, "accepted": accepted})
+    assert backends == ["small", "small", "big", "small", "big", "big"]
+
+
 def test_a_regenerated_turn_moves_up_for_good_and_is_no_verdict(pair):
     gateway = pair()
     replies = [gateway.chat(turns(count)) for count in (1, 2, 2, 3, 4)]
@@ -210,7 +271,13 @@ def test_sampling_is_not_being_stuck(pair, engine):
 
 @pytest.mark.parametrize(
     ("results", "last"),
-    [(["No such city."] * 3, "big"), (["Status: pending"] * 3, "small"), (["10%", "50%", "90%"], "small")],
+    [
+        (["No such city."] * 3, "big"),
+        (["Error: failed while running"] * 3, "big"),
+        (["Status: pending"] * 3, "small"),
+        (['{"status": "running", "error": null, "jobs": "0 failed"}'] * 3, "small"),
+        (["10%", "50%", "90%"], "small"),
+    ],
 )
 def test_the_same_call_with_the_same_result_is_a_loop_but_polling_is_not(pair, results, last):
     gateway, messages, backends = pair(), list(HELLO), []
