@@ -69,8 +69,9 @@ class Replayer:
         try:
             destination = self._policy.resolve(demand.route, self._keys.get(record.key or ""))
             steps = self._steps(record, demand, destination)
+            judges = {check.audit for check in destination.route.checks if not isinstance(check, str)}
         except Failure:
-            steps = []
+            steps, judges = [], set()
         prior = record.decision.candidates if record.decision else []
         chance = next((each.p_accepted for each in prior if each.backend == record.backend), 0.0)
         accepted = record.verdict == "accepted" if record.verdict else chance * (record.status == "ok")
@@ -80,7 +81,7 @@ class Replayer:
         replay.moved += not steps or steps[0][0].backend != record.attempts[0].backend
         reach = 1.0
         for position, (candidate, offer) in enumerate(steps):
-            cost_usd, passes, right = self._attempt(record, candidate, offer, accepted)
+            cost_usd, passes, right = self._attempt(record, candidate, offer, accepted, judges)
             ends_here = 1.0 if position == len(steps) - 1 else passes
             _add(replay.estimated, candidate.backend, reach * ends_here, reach * cost_usd, reach * right)
             for cap in self._caps(record) if offer.profile.is_billed else ():
@@ -136,7 +137,7 @@ class Replayer:
         )
 
     def _attempt(
-        self, record: Record, candidate: Candidate, offer: Offer, accepted: float
+        self, record: Record, candidate: Candidate, offer: Offer, accepted: float, judges: set[str | None]
     ) -> tuple[float, float, float]:
         """Its cost, and its chances of passing and of being accepted. What really happened there is not guessed at."""
         profile = offer.profile
@@ -144,7 +145,7 @@ class Replayer:
             if (made.backend, made.model) == profile.identity and made.outcome != "cancelled":
                 cost_usd = profile.price.cost_usd(made.usage, made.engine_seconds)
                 if made is record.answer or made.outcome == "rejected":
-                    cost_usd += sum(audit.cost_usd for audit in made.audits)
+                    cost_usd += sum(audit.cost_usd for audit in made.audits if audit.backend in judges)
                     return cost_usd, float(made.outcome == "ok"), accepted * (made is record.answer)
         output = candidate.output_tokens if record.usage.completion_tokens is None else record.usage.completion_tokens
         usage = Usage(offer.prompt_tokens, output, offer.cached_tokens, offer.write_tokens)

@@ -30,6 +30,7 @@ class Judging(Struct, frozen=True):
 
 class Amended(Struct, frozen=True):
     records: list[Record]
+    """The clients' own: a conversation's verdict reaches its cache refreshes too, but only for their cost."""
     taught: lessons.Taught
 
 
@@ -52,11 +53,12 @@ def judge(
     if judging.id:
         return amend(connection, [found["record"]], lambda record: record.hear(Feedback(judging.accepted)), writer)
     column = requests.c.line if name == found["line"] else requests.c.conversation
-    whole = select(requests.c.record).where(column == found[column.name], requests.c.key == found["key"])
-    stored = list(connection.scalars(whole.order_by(requests.c.at.desc()).limit(MAX_CONVERSATION_REQUESTS)))
+    whole = select(requests).where(column == found[column.name], requests.c.key == found["key"])
+    steps = connection.execute(whole.order_by(requests.c.at.desc()).limit(MAX_CONVERSATION_REQUESTS)).all()
+    asked = sum(step.answer_id is not None for step in steps)
     # It weighs as one verdict, however long: failed runs go on longest.
-    feedback = Feedback(judging.accepted, weight=1 / len(stored), is_for_conversation=True)
-    return amend(connection, stored, lambda record: record.hear(feedback), writer)
+    feedback = Feedback(judging.accepted, weight=1 / max(asked, 1), is_for_conversation=True)
+    return amend(connection, [step.record for step in steps], lambda record: record.hear(feedback), writer)
 
 
 def amend_one(connection: Connection, request_id: str, change: Callable[[Record], None], writer: str) -> Amended:
@@ -72,7 +74,7 @@ def amend(connection: Connection, stored: list[str], change: Callable[[Record], 
     totals.count(connection, after, before)
     news = lessons.taught(after, before)
     lessons.store(connection, news, writer, time.time())
-    return Amended(after, news)
+    return Amended([record for record in after if not record.is_errand], news)
 
 
 def _newest(connection: Connection, match: ColumnElement[bool], owner: str | None) -> RowMapping | None:

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.support.gateways import HELLO, local, paid
+from tests.support.gateways import HELLO, claude, in_order, local, paid, until
+from tests.support.upstream_anthropic_cache import CachingAnthropic
 from tests.support.upstreams import Tokens, Turn
 
 
@@ -83,6 +84,21 @@ def test_a_conversations_verdict_reaches_every_step_but_weighs_as_one(start, con
     assert 0.01 < before - odds(gateway)["small"] < 0.04
 
 
+def test_a_conversations_cache_refreshes_cost_but_are_not_among_its_steps(start, stack):
+    backends = {"sonnet": claude(stack.enter_context(CachingAnthropic(lifetime_seconds=60)), cache_lifetime="1s")}
+    gateway = start(backends=backends, cache={"keep_warm": True})
+    opening = [{"role": "system", "content": "Be good. " * 1000}, *HELLO]
+    later = [*opening, {"role": "assistant", "content": "Hello."}, *HELLO]
+    asked = [gateway.chat(messages, {"x-stoker-session": "run"}).id for messages in (opening, later)]
+    until(lambda: gateway.metric("stoker_attempts_total") >= 3)
+
+    assert sorted(judge(gateway, True, session="run").json["requests"]) == sorted(asked)
+    records = [gateway.record(each) for each in asked]
+    assert sum(record["feedback"]["weight"] for record in records) == 1
+    total = gateway.request("/stoker/report").json["total"]
+    assert total["cost_per_accepted_usd"] * 2 > sum(record["cost_usd"] for record in records) * 1.01
+
+
 def test_what_is_learned_is_by_task_survives_a_restart_and_goes_with_the_model(start, config):
     gateway = start(**config)
     for _ in range(20):
@@ -132,6 +148,16 @@ def test_the_report_charges_all_judged_spend_to_what_was_accepted(start, config,
     assert total["acceptance_interval"] == pytest.approx([0.0945, 0.9055], abs=1e-4)
     assert (small["acceptance"], small["cost_per_accepted_usd"]) == (0, None)
     assert "[red]" in gateway.command("report").stdout
+
+
+def test_replay_charges_for_an_audit_only_while_the_policy_has_it(start, config):
+    gateway = start(**config, routes=in_order("small", checks=[{"audit": "big", "share": 1}]))
+    gateway.chat()
+    costs = []
+    for edited in (gateway.config, config | {"routes": in_order("small")}):
+        gateway.save(edited)
+        costs.append(json.loads(gateway.command("replay", "--json").stdout)["estimated"]["cost_usd"])
+    assert costs == pytest.approx([0.003, 0], abs=1e-4)
 
 
 def test_replay_prices_an_edited_policy_and_agrees_with_the_one_that_ran(start, config, openai_api):
