@@ -48,6 +48,7 @@ class QueuedBackend:
             )
             for replica, (slots, health) in enumerate(zip(self._slots, self._health, strict=True))
         ]
+        obstacle = upstream.obstacle()
         return Status(
             upstream.state,
             tuple(replicas),
@@ -56,6 +57,9 @@ class QueuedBackend:
             upstream.loads,
             upstream.restarts,
             upstream.last_error or self._last_failure,
+            obstacle.wait_seconds,
+            obstacle.loss_seconds,
+            upstream.memory_use(),
         )
 
     async def ready(self) -> None:

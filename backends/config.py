@@ -43,6 +43,14 @@ class Timeouts(Section):
     """For a launched engine to become ready. A download counts only if the engine itself makes it, as SGLang does."""
 
 
+class MemoryConfig(Section):
+    """What launched engines may use together. Default: what is free."""
+
+    ram: Size | None = None
+    vram: Size | None = None
+    """Over all GPUs."""
+
+
 class BackendConfig(Section):
     """One model, and the way to reach it."""
 
@@ -70,6 +78,7 @@ class BackendConfig(Section):
     cache_lifetime: Duration | None = None
     """How long its prefix cache keeps an unused entry. Default: what its provider documents."""
     idle_unload: Duration | None = None
+    """Unload after this long without a request. Default: only when another model needs the memory."""
     vram: Size | None = None
     """This backend's share of GPU memory. Default: what is free."""
     chat_template: File | None = None

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from backends.attached import Attached
 from backends.backend import QueuedBackend
-from backends.config import BackendConfig
+from backends.config import BackendConfig, MemoryConfig
 from backends.interface import Backend
 from backends.launch import launch_alike
 from backends.relay import Relay
+from backends.sharing.memory import Memory
 from backends.state_files import StateFiles
 from backends.supervisor import Supervisor
 from backends.upstream import CloudUpstream, Upstream
@@ -22,6 +23,7 @@ class Fleet:
     def __init__(self, state_dir: Path) -> None:
         self.state_dir = state_dir
         self._state_files = StateFiles(state_dir / "kv-state")
+        self._memory = Memory()
         self._relay: Relay | None = None
         self._backends: dict[str, QueuedBackend] = {}
         self._draining: list[Supervisor] = []
@@ -34,7 +36,9 @@ class Fleet:
         """A snapshot: `apply` replaces it and leaves this one as it is."""
         return self._backends
 
-    async def apply(self, configs: Mapping[str, BackendConfig], persist_bytes: int | None = None) -> None:
+    async def apply(
+        self, configs: Mapping[str, BackendConfig], persist_bytes: int | None = None, memory: MemoryConfig | None = None
+    ) -> None:
         """Take on a config, at start or on a reload. Launched engines are not waited for.
 
         `persist_bytes` caps the KV state that engines save. With `None` they save none, and what was saved is deleted.
@@ -45,6 +49,7 @@ class Fleet:
             # Nothing waits until the swap is over, so a request sees the old fleet or the new one, never a mixture.
             saving = [name for name, config in configs.items() if config.is_launched and config.engine == "llama.cpp"]
             self._state_files.configure(saving, persist_bytes)
+            self._memory.configure(memory or MemoryConfig())
             leaving = [
                 backend.upstream
                 for name, backend in self._backends.items()
@@ -70,7 +75,7 @@ class Fleet:
             await self._state_files.tidy()
 
     def preload(self) -> None:
-        """Load new engines in the background, in turn, so that each sees what memory the others left."""
+        """Load new engines in the background, in turn. One that finds no room waits for its first request."""
         if not self._preloader or self._preloader.done():
             self._preloader = asyncio.create_task(self._load_in_turn())
 
@@ -104,7 +109,7 @@ class Fleet:
                 self._draining.remove(supervisor)
                 supervisor.name = name
                 return supervisor
-        return Supervisor(name, config, relay, self._state_files)
+        return Supervisor(name, config, relay, self._state_files, self._memory)
 
     async def _load_in_turn(self) -> None:
         while self._to_preload:

@@ -11,7 +11,8 @@ from backends.config import BackendConfig, Service
 Endpoint = Literal[
     "chat/completions", "completions", "embeddings", "rerank", "responses", "messages", "messages/count_tokens"
 ]
-State = Literal["unloaded", "loading", "ready", "down"]
+State = Literal["unloaded", "loading", "ready", "draining", "down"]
+Tier = Literal["gpu", "ram"]
 CANNOT_BE_SENT = "stoker_cannot_send"
 """The error code of a 400 that Stoker gave in a provider's place."""
 
@@ -78,15 +79,31 @@ class ReplicaStatus:
 
 
 @dataclass(frozen=True, slots=True)
+class MemoryUse:
+    """A launched engine's latest plan, and what the engine says that it holds now."""
+
+    planned_bytes: Mapping[Tier, int]
+    allocated_bytes: Mapping[Tier, int] = field(default_factory=dict)
+    cpu_expert_layers: int | None = None
+    disk_bytes_per_token: int | None = None
+    decode_tokens_per_second: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Status:
     state: State
     replicas: tuple[ReplicaStatus, ...]
     waiting: int = 0
     load_seconds: float = 0.0
-    """The expected wait until it can take a request; 0 when ready."""
+    """What is expected to be left of its loading; 0 when ready."""
     loads: int = 0
     restarts: int = 0
     last_error: str | None = None
+    room_seconds: float = 0.0
+    """The expected wait before it can begin to load, while other models finish their turn and drain."""
+    eviction_seconds: float = 0.0
+    """The engine time that those models are expected to lose, in loading again and rebuilding their caches."""
+    memory: MemoryUse | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,8 @@ import asyncio
 import logging
 import secrets
 import socket
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from backends.config import BackendConfig
@@ -16,6 +17,7 @@ from backends.engines.engine import Launch, LaunchError, Savable
 from backends.interface import Abilities, BackendError
 from backends.models.errors import ModelError
 from backends.persist import SavedSlots
+from backends.placing import Placing
 from backends.process import EngineProcess
 from backends.relay import Relay
 from backends.server import Server
@@ -36,12 +38,13 @@ def launch_alike(one: BackendConfig, other: BackendConfig) -> bool:
 class Life:
     """Every failure is a `LaunchError`. Whatever happened, `end` must follow."""
 
-    def __init__(self, config: BackendConfig, relay: Relay, files: StateFiles) -> None:
+    def __init__(self, config: BackendConfig, relay: Relay, files: StateFiles, placing: Placing) -> None:
         self.config = config
         self.abilities = Abilities()
         self.process: EngineProcess | None = None
         self._relay = relay
         self._files = files
+        self._placing = placing
         self._slots: SavedSlots | None = None
         self._key = (
             option(config.args, "--api-key", "--api_key")
@@ -53,18 +56,31 @@ class Life:
         """Find or fetch the engine and the model. This may download for hours."""
         prepare = ENGINES[self.config.engine].prepare
         assert prepare, "the config refuses to launch an engine that can only be attached"
-        try:
+        with _as_launch_error():
             return await in_thread(lambda: prepare(self.config))
-        except (ModelError, OSError) as error:
-            raise LaunchError(f"could not be launched: {error}") from error
 
     async def start(self, launch: Launch, name: str) -> Server:
+        """Plan, wait for room, and load. An engine that runs out of memory is tried again with more offloaded."""
+        while True:
+            with _as_launch_error():
+                placement = await self._placing.claim(launch.sizing, name)
+            try:
+                server = await self._load(launch, placement, name)
+            except LaunchError:
+                if not (self.process and self.process.ran_out_of_memory() and await self._placing.step_down(name)):
+                    raise
+            else:
+                assert self.process
+                self._placing.loaded(launch.sizing.allocated(self.process.take_start_log()))
+                return server
+
+    async def _load(self, launch: Launch, placement: Sequence[str], name: str) -> Server:
         # Chosen only now: a port that was free before a long download may not be after it.
         port = option(self.config.args, "--port") or _free_port()
         savable = self._savable(launch, name)
         saving = [*savable.flags, str(self._files.folder)] if savable else []
         # The user's arguments come last, where they win.
-        command = [*launch.command, *saving, "--host", "127.0.0.1", "--port", port, *self.config.args]
+        command = [*launch.command, *placement, *saving, "--host", "127.0.0.1", "--port", port, *self.config.args]
         env = {**launch.env, **self.config.env, launch.key_variable: self._key}
         try:
             self.process = EngineProcess(command, env, writes_prompts=savable is not None)
@@ -90,16 +106,23 @@ class Life:
 
     async def end(self, name: str) -> str:
         """Save what is to persist, stop the whole process group, and return what can safely be told of its log."""
-        if not self.process:
-            return ""
+        with self._placing.ending():
+            if not self.process:
+                return ""
+            has_crashed = self.process.exited.done()
+            await self._save_and_stop(self.process, name)
+            if has_crashed and self.process.has_seen_prompts and self.process.ran_out_of_memory():
+                await self._placing.step_down(name)
+            return self.process.describe_log()
+
+    async def _save_and_stop(self, process: EngineProcess, name: str) -> None:
         try:
-            if self._slots and not self.process.exited.done():
+            if self._slots and not process.exited.done():
                 await self._slots.save(name)
         finally:
-            await self.process.stop()
+            await process.stop()
         if self._slots:
             self._slots.discard_draft(name)
-        return self.process.describe_log()
 
     def _savable(self, launch: Launch, name: str) -> Savable | None:
         if not (launch.savable and self._files.keeps(name)):
@@ -120,7 +143,16 @@ class Life:
                     return await server.probe(self.config) or Abilities()
             await asyncio.wait([process.exited], timeout=interval_seconds)
             interval_seconds = min(1.1 * interval_seconds, 0.5)
+        await process.stop()  # which also reads its log to the end
         raise LaunchError(f"{process.describe_exit()} while starting.")
+
+
+@contextmanager
+def _as_launch_error() -> Iterator[None]:
+    try:
+        yield
+    except (ModelError, OSError) as error:
+        raise LaunchError(f"could not be launched: {error}") from error
 
 
 def _free_port() -> str:

@@ -15,13 +15,15 @@ from backends.threads import in_thread
 TERM_GRACE_SECONDS = 3.0
 TAIL_BYTES = 16384
 TAIL_LINES = 20
+START_LOG_BYTES = 2**21
 LINE_CHARACTERS = 300
 
 # The group's leader. Its input is a pipe from Stoker, which the kernel closes however Stoker ends. While it
 # lives, the group's id cannot pass to a stranger.
 _GUARD = ("/bin/sh", "-c", "trap '' TERM HUP INT; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0")
 
-_KNOWN_CAUSES = ("out of memory", "failed to allocate", "CUDA error", "GGML_ASSERT", "DeviceLost", "Watchdog timeout")
+_OUT_OF_MEMORY = ("out of memory", "failed to allocate", "unable to allocate", "OutOfDeviceMemory")
+_KNOWN_CAUSES = (*_OUT_OF_MEMORY, "CUDA error", "GGML_ASSERT", "DeviceLost", "Watchdog timeout")
 
 
 class EngineProcess:
@@ -29,6 +31,8 @@ class EngineProcess:
         inherited = inherited_environment()
         self._secrets = [value for name, value in env.items() if value and names_a_secret(name)]
         self._tail = b""
+        self._start_log = bytearray()
+        self._is_starting = True
         self.has_seen_prompts = False
         self._guard = subprocess.Popen(
             _GUARD,
@@ -56,6 +60,8 @@ class EngineProcess:
 
     async def stop(self) -> None:
         """SIGKILL follows SIGTERM, because SGLang drains with no deadline and children outlive their parent."""
+        if self._guard.returncode is not None:  # stopped already, and the group's id may be a stranger's by now
+            return
         self._signal_group(signal.SIGTERM)
         try:
             await asyncio.wait([self.exited], timeout=TERM_GRACE_SECONDS)
@@ -67,6 +73,15 @@ class EngineProcess:
     def describe_exit(self) -> str:
         code = self.exited.result()
         return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+    def ran_out_of_memory(self) -> bool:
+        return self.exited.done() and any(sign.lower().encode() in self._tail.lower() for sign in _OUT_OF_MEMORY)
+
+    def take_start_log(self) -> str:
+        """What it has logged while loading. From here on, only the end of its log is kept."""
+        self._is_starting = False
+        log, self._start_log = self._start_log, bytearray()
+        return log.decode(errors="replace")
 
     def describe_log(self) -> str:
         text = self._tail.decode(errors="replace")
@@ -84,6 +99,8 @@ class EngineProcess:
         with self._engine.stdout as output:
             while chunk := os.read(output.fileno(), 65536):
                 self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+                if self._is_starting and len(self._start_log) < START_LOG_BYTES:
+                    self._start_log += chunk
 
     def _kill_group(self) -> None:
         self._signal_group(signal.SIGKILL)

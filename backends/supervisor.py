@@ -1,4 +1,4 @@
-"""When a launched engine runs: it loads on demand, unloads when idle, and restarts after a crash or an edit."""
+"""When a launched engine runs: it loads on demand, unloads when idle or evicted, restarts after a crash or edit."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from collections.abc import Callable
 
 from backends.config import BackendConfig
 from backends.engines.engine import LaunchError
-from backends.interface import Abilities, NotSent, Outgoing, Response
+from backends.interface import Abilities, MemoryUse, NotSent, Outgoing, Response
 from backends.launch import Life, launch_alike
+from backends.placing import Placing
 from backends.relay import Relay
 from backends.server import Server
+from backends.sharing.memory import Lease, Memory
+from backends.sharing.policy import Obstacle
 from backends.state_files import StateFiles
 from backends.upstream import Upstream
 
@@ -24,13 +27,12 @@ REST_SECONDS = 30.0
 """How long requests are refused once the restarts are used up."""
 STABLE_SECONDS = 30.0
 """An engine that ran this long has its earlier failures forgotten."""
-ASSUMED_LOAD_SECONDS = 10.0
 
 
 class Supervisor(Upstream):
     """One task runs the engine's lives one after another, so there are never two processes."""
 
-    def __init__(self, name: str, config: BackendConfig, relay: Relay, files: StateFiles) -> None:
+    def __init__(self, name: str, config: BackendConfig, relay: Relay, files: StateFiles, memory: Memory) -> None:
         super().__init__(name, config)
         self.state = "unloaded"
         self.is_untried = True
@@ -39,19 +41,18 @@ class Supervisor(Upstream):
         self._relay = relay
         self._files = files
         self._runner: asyncio.Task[None] | None = None
-        self._life = Life(config, relay, files)
+        self._lease = Lease(memory, lambda: bool(self._holders or self._waiters), self._open)
+        self._placing = Placing(self._lease)
+        self._life = Life(config, relay, files, self._placing)
         self._living: asyncio.Task[None] | None = None
         self._server: Server | None = None
         self._is_wanted = False
         self._holders = 0
         self._waiters: dict[asyncio.Future[None], BackendConfig] = {}
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._idle_since = 0.0
         self._failures = 0
         self._launch_error: str | None = None
         self._retry_at = 0.0
-        self._loading_since: float | None = None
-        self._last_load_seconds = ASSUMED_LOAD_SECONDS
 
     @property
     def is_running(self) -> bool:
@@ -65,6 +66,7 @@ class Supervisor(Upstream):
             self.is_untried = True
             self._failures, self._retry_at, self._launch_error = 0, 0.0, None
             self.learned, self.last_error = Abilities(), None
+            self._placing = Placing(self._lease)
             self.state = "loading" if self._is_wanted else "unloaded"
         self.config, self._is_retired = config, False
         self._open()
@@ -99,7 +101,7 @@ class Supervisor(Upstream):
     def release(self) -> None:
         self._holders -= 1
         if not self._holders:
-            self._idle_since = time.monotonic()
+            self._lease.use.idle_since = time.monotonic()
             self._reconsider()
 
     async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
@@ -107,6 +109,7 @@ class Supervisor(Upstream):
             on_close()
             raise NotSent(f"{self.name} stopped while this request was waiting for it")
         self._life.process.has_seen_prompts = True
+        on_close = self._lease.use.track(request.context_tokens, self.learned.context, on_close)
         return await self._server.post(request, self.config, on_close)
 
     def retire(self) -> None:
@@ -121,17 +124,20 @@ class Supervisor(Upstream):
             await self._runner
 
     def load_seconds(self, now: float) -> float:
-        if self.state == "ready":
-            return 0.0
-        spent_seconds = now - self._loading_since if self._loading_since else 0.0
-        return max(self._last_load_seconds - spent_seconds, 0.1 * self._last_load_seconds)
+        return 0.0 if self.state == "ready" else self._lease.load_seconds(now)
+
+    def obstacle(self) -> Obstacle:
+        return self._lease.obstacle()
+
+    def memory_use(self) -> MemoryUse | None:
+        return self._placing.memory_use
 
     def unavailable_seconds(self, replica: int, now: float) -> float:
         return max(0.0, self._retry_at - now)
 
     def epoch(self, replica: int) -> int:
         """It rises when a process ends. A request routed while the next one loads already belongs to that one."""
-        return self.loads - (self._server is not None)
+        return self.loads - (self._server is not None and not self._lease.must_leave)
 
     def _want(self) -> None:
         self._is_wanted, self.is_untried = True, False
@@ -144,24 +150,27 @@ class Supervisor(Upstream):
         return self._life.config is not self.config and not launch_alike(self._life.config, self.config)
 
     def _own_waiters(self) -> list[asyncio.Future[None]]:
-        """Those that the current life serves. After an edit, newcomers wait for the next."""
+        """Those that the current life serves. After an edit or an eviction, newcomers wait for the next."""
+        if self._lease.must_leave:
+            return []
         if not self._is_outdated():
             return list(self._waiters)
         return [turn for turn, config in self._waiters.items() if launch_alike(config, self._life.config)]
 
     def _reconsider(self) -> None:
         """Stop the engine if it has no work and no future; time its idleness if it has no work."""
+        self._lease.memory.changed()
         if self._idle_timer:
             self._idle_timer.cancel()
             self._idle_timer = None
         if self._holders or (self._waiters and self._own_waiters()):
             return
-        if self._is_retired:
+        if self._is_retired or self._lease.must_leave:
             self._stop(is_wanted=bool(self._waiters))
         elif self._is_wanted and self._is_outdated():
             self._stop(is_wanted=True)
         elif self._server and self.config.idle_unload:
-            left_seconds = self._idle_since + self.config.idle_unload - time.monotonic()
+            left_seconds = self._lease.use.idle_since + self.config.idle_unload - time.monotonic()
             self._idle_timer = asyncio.get_running_loop().call_later(left_seconds, self._unload_if_idle)
 
     def _unload_if_idle(self) -> None:
@@ -172,16 +181,17 @@ class Supervisor(Upstream):
     def _stop(self, *, is_wanted: bool) -> None:
         self._server, self._is_wanted = None, is_wanted
         self.state = "loading" if is_wanted else "unloaded"
+        self._lease.end()
         if self._living:
             self._living.cancel()
 
     async def _run(self) -> None:
         while self._is_wanted:
             self.is_untried = False
-            self._life = life = Life(self.config, self._relay, self._files)
+            self._life = life = Life(self.config, self._relay, self._files, self._placing)
             self._living = living = asyncio.create_task(self._live(life))
             await asyncio.wait([living])
-            had_loaded, self._server, self._loading_since = self._server is not None, None, None
+            had_loaded, self._server = self._server is not None, None
             failure = None if living.cancelled() else living.exception()
             if failure:
                 self.state = "down"
@@ -194,17 +204,14 @@ class Supervisor(Upstream):
     async def _live(self, life: Life) -> None:
         await asyncio.sleep(max(0.0, self._retry_at - time.monotonic()))
         self.restarts += self._failures > 0
-        log.info("%s is loading", self.name)
         launch = await life.prepare()
         if self.learned == Abilities() and not self._is_outdated():
             self.learned = Abilities(serves=launch.serves, context=launch.context)
-        self._loading_since = started = time.monotonic()
         self._server = await life.start(launch, self.name)
-        self._idle_since = loaded = time.monotonic()
-        self._loading_since, self._last_load_seconds = None, loaded - started
+        loaded = time.monotonic()
         self.loads += 1
         self.last_error = self._launch_error = None
-        log.info("%s is ready after %.1f s", self.name, loaded - started)
+        log.info("%s is ready after %.1f s", self.name, self._lease.use.load_seconds)
         self._open()
         crash = await life.wait_for_crash()
         if time.monotonic() - loaded >= STABLE_SECONDS:
@@ -215,7 +222,7 @@ class Supervisor(Upstream):
         """Let in those whom a running engine can serve."""
         if self._server:
             if not self._is_outdated():
-                self.state = "ready"
+                self.state = "draining" if self._lease.must_leave else "ready"
                 self._learn(self._life.abilities)
             for turn in self._own_waiters():
                 del self._waiters[turn]

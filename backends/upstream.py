@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 from backends.cloud import Cloud
 from backends.config import BackendConfig
-from backends.interface import Abilities, Outgoing, Response, State
+from backends.interface import Abilities, MemoryUse, Outgoing, Response, State
 from backends.relay import Relay
+from backends.sharing.policy import Obstacle
 
 log = logging.getLogger(__name__)
+_NO_OBSTACLE = Obstacle()
 
 
 class Upstream(ABC):
@@ -59,6 +61,12 @@ class Upstream(ABC):
 
     def load_seconds(self, now: float) -> float:
         return 0.0
+
+    def obstacle(self) -> Obstacle:
+        return _NO_OBSTACLE
+
+    def memory_use(self) -> MemoryUse | None:
+        return None
 
     def unavailable_seconds(self, replica: int, now: float) -> float:
         return 0.0

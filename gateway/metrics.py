@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
+from backends.interface import MemoryUse, Tier
 from gateway.ledger.record import AttemptRecord, CacheRecord, Record
 from gateway.status import BackendView, BudgetView, Overview
 
@@ -121,6 +122,7 @@ class _OverviewCollector(Collector):
         overview = self._overview()
         for kind, name, text, read in _PER_BACKEND:
             yield _family(kind, name, text, ["backend"], (([b.name], read(b)) for b in overview.backends))
+        yield from _memory_families({b.name: b.memory for b in overview.backends if b.memory})
         for name, text, read_budget in _PER_BUDGET:
             budgets = (([b.key or "", b.per], read_budget(b)) for b in overview.budgets)
             yield _family(GaugeMetricFamily, name, text, ["key", "per"], budgets)
@@ -132,7 +134,7 @@ class _OverviewCollector(Collector):
 _Family = type[GaugeMetricFamily] | type[CounterMetricFamily]
 _PER_BACKEND: tuple[tuple[_Family, str, str, Callable[[BackendView], float]], ...] = (
     (GaugeMetricFamily, "backend_up", "1 if it can take requests, now or after loading.", lambda b: b.is_up),
-    (GaugeMetricFamily, "backend_loaded", "1 if its model is loaded.", lambda b: b.state == "ready"),
+    (GaugeMetricFamily, "backend_loaded", "1 if its model is loaded.", lambda b: b.state in ("ready", "draining")),
     (GaugeMetricFamily, "backend_in_flight", "Requests that it is working on.", lambda b: b.in_flight),
     (GaugeMetricFamily, "backend_waiting", "Requests waiting for it in Stoker.", lambda b: b.waiting),
     (CounterMetricFamily, "backend_loads", "Times that its model was loaded.", lambda b: b.loads),
@@ -142,6 +144,24 @@ _PER_BUDGET: tuple[tuple[str, str, Callable[[BudgetView], float]], ...] = (
     ("budget_usd", "A budget. The overall one has an empty key.", lambda b: b.usd),
     ("budget_spent_usd", "What is spent of it in this period.", lambda b: b.spent_usd),
 )
+_PER_TIER: tuple[tuple[str, str, Callable[[MemoryUse], Mapping[Tier, int]]], ...] = (
+    ("backend_planned_bytes", "The memory that its plan calls for.", lambda use: use.planned_bytes),
+    ("backend_allocated_bytes", "The memory that its running engine says it took.", lambda use: use.allocated_bytes),
+)
+_PER_PLAN: tuple[tuple[str, str, Callable[[MemoryUse], float | None]], ...] = (
+    ("backend_cpu_expert_layers", "Layers whose routed experts are off the GPUs.", lambda use: use.cpu_expert_layers),
+    ("backend_planned_disk_bytes_per_token", "Weights read from disk.", lambda use: use.disk_bytes_per_token),
+    ("backend_planned_decode_tokens_per_second", "Predicted speed.", lambda use: use.decode_tokens_per_second),
+)
+
+
+def _memory_families(uses: Mapping[str, MemoryUse]) -> Iterator[Metric]:
+    for name, text, by_tier in _PER_TIER:
+        sizes = (([backend, tier], size) for backend, use in uses.items() for tier, size in by_tier(use).items())
+        yield _family(GaugeMetricFamily, name, text, ["backend", "tier"], sizes)
+    for name, text, read in _PER_PLAN:
+        values = (([backend], value) for backend, use in uses.items() if (value := read(use)) is not None)
+        yield _family(GaugeMetricFamily, name, text, ["backend"], values)
 
 
 def _family(kind: _Family, name: str, text: str, labels: list[str], rows: Iterable[tuple[list[str], float]]) -> Metric:

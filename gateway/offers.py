@@ -56,6 +56,9 @@ class Offers:
             outlook.cached_tokens,
             outlook.write_tokens,
             outlook.warm_tokens,
+            status.room_seconds,
+            status.eviction_seconds,
+            _planned_speed(exchange, status),
         )
 
     def _best_outlook(self, exchange: Exchange, profile: Profile, abilities: Abilities, status: Status) -> Outlook:
@@ -80,6 +83,13 @@ class Offers:
         prompt = turn.prompt
         placement = Placement(prompt.preamble, prompt.opening, turn.chain[prompt.opening], config.is_replicated)
         return by_replica[self.shares[profile.name].choose(replicas, placement)]
+
+
+def _planned_speed(exchange: Exchange, status: Status) -> float | None:
+    """SGLang has no plan, and a predicted speed set against its assumed one would undo the order assumed by shape."""
+    if not status.memory or any(profile.engine == "sglang" for profile in exchange.destination.profiles):
+        return None
+    return status.memory.decode_tokens_per_second
 
 
 def _usable(exchange: Exchange, name: str, status: Status) -> list[int]:

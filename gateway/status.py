@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from backends.interface import Backend, ReplicaStatus, State
+from backends.interface import Backend, MemoryUse, ReplicaStatus, State
 
 
 class BackendView(Struct):
@@ -24,6 +24,7 @@ class BackendView(Struct):
     replicas: tuple[ReplicaStatus, ...]
     last_error: str | None
     notes: tuple[str, ...]
+    memory: MemoryUse | None = None
 
     @classmethod
     def of(cls, backend: Backend) -> BackendView:
@@ -45,6 +46,7 @@ class BackendView(Struct):
             status.replicas,
             status.last_error,
             abilities.notes,
+            status.memory,
         )
 
 

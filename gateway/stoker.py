@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from backends.fleet import Fleet
 from gateway.access import Headers
@@ -20,6 +20,7 @@ from gateway.keep_warm import KeepWarm
 from gateway.ledger.budgets import Budgets
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
+from gateway.ledger.retention import prune
 from gateway.metrics import Metrics
 from gateway.pipeline import Pipeline
 from gateway.planner import Planner
@@ -28,6 +29,8 @@ from gateway.status import BackendView, BudgetView, LedgerView, Overview
 from gateway.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
+
+PRUNE_SECONDS = 60.0
 
 
 class Stoker:
@@ -52,14 +55,22 @@ class Stoker:
         return self.planner.policy
 
     async def apply(self, policy: Policy) -> None:
-        cache = policy.config.cache
-        await self.fleet.apply(policy.config.backends, cache.persist_limit if cache.persist else None)
+        config, cache = policy.config, policy.config.cache
+        await self.fleet.apply(config.backends, cache.persist_limit if cache.persist else None, config.memory)
         self.planner.policy = policy
         if policy.has_default_budget:
             log.info(
                 "Paid backends are capped at $%g a day, as no `budget` is set. Set your own, or `budget: none`.",
                 DEFAULT_BUDGET.usd,
             )
+
+    async def prune_ledger(self) -> None:
+        """For as long as it serves."""
+        while True:
+            with suppress(DatabaseError):
+                while await self.database.write(lambda connection: prune(connection, self.policy.config.retention)):
+                    await asyncio.sleep(0.05)
+            await asyncio.sleep(PRUNE_SECONDS)
 
     def explain(self, body: bytes, headers: Headers, key: KeyConfig | None) -> Explanation:
         exchange = self.planner.size_up(CHAT, body, headers, key, new_record(CHAT.endpoint, key), is_trial=True)
@@ -95,9 +106,6 @@ async def running(config: Config) -> AsyncIterator[Stoker]:
             await part.close()
         for chore in chores:
             chore.cancel()
-        try:
-            await stoker.journal.flush()
-        except DatabaseError as error:
-            log.error("%d records are lost: %s", stoker.journal.waiting_records, error)
+        await stoker.journal.close()
         await stoker.fleet.close()
         database.close()

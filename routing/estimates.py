@@ -28,16 +28,19 @@ class Estimates:
         profile = offer.profile
         speed = self._speeds.of(profile, demand.shape)
         output = self.output_tokens(profile, demand)
-        decode = speed.decode(output)
-        delay = offer.load_seconds + offer.queue_depth * (
-            speed.prefill(offer.prompt_tokens - offer.cached_tokens) + decode
+        planned_speed = offer.planned_tokens_per_second if speed.measured_at is None else None
+        decode = output / planned_speed if planned_speed else speed.decode(output)
+        delay = (
+            offer.room_seconds
+            + offer.load_seconds
+            + offer.queue_depth * (speed.prefill(offer.prompt_tokens - offer.cached_tokens) + decode)
         )
 
         def costs(cached: int, written: int) -> tuple[float, float]:
             """Of the work, and of the wait."""
             seconds = speed.prefill(offer.prompt_tokens - cached) + decode
             usage = Usage(offer.prompt_tokens, output, cached, written)
-            work = profile.price.cost_usd(usage, offer.load_seconds + seconds * speed.share)
+            work = profile.price.cost_usd(usage, offer.load_seconds + offer.eviction_seconds + seconds * speed.share)
             return work, (delay + seconds) * route.wait_cost_per_hour / 3600
 
         now = turn = costs(offer.cached_tokens, offer.write_tokens)

@@ -84,3 +84,9 @@ class Offer(Struct, frozen=True):
     write_tokens: int = 0
     warm_tokens: int = 0
     """What would be cached, had the conversation been here all along."""
+    room_seconds: float = 0.0
+    """The wait, before it can load, for other models to finish their turn and drain."""
+    eviction_seconds: float = 0.0
+    """The engine time that its loading would cost them."""
+    planned_tokens_per_second: float | None = None
+    """Stands in for the assumed decode speed until one is measured."""

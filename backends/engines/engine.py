@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from backends.config import BackendConfig, Service
-from backends.interface import Abilities
+from backends.interface import Abilities, MemoryUse, Tier
+from backends.sharing.pools import Amounts
 
 
 class Get(Protocol):
@@ -28,11 +29,34 @@ class Savable:
 
 
 @dataclass(frozen=True, slots=True)
+class Footprint:
+    needs: Amounts
+    use: MemoryUse
+    weight_bytes: int
+    arguments: Sequence[str] = ()
+    """They make the engine keep to it."""
+
+
+class Sizing(Protocol):
+    """How much memory a launch takes, and where. `survey` and `fit` block."""
+
+    def survey(self) -> Amounts:
+        """What is free now in each pool that it may use."""
+
+    def fit(self, room: Amounts, step_down: int) -> Footprint:
+        """Each step down leaves more of the GPUs unused, where that is possible. Refuses with a `LaunchError`."""
+
+    def allocated(self, start_log: str) -> Mapping[Tier, int]:
+        """What the engine says that it took."""
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     command: Sequence[str]
     """`--host`, `--port` and the user's `args` are added to this."""
     key_variable: str
     """The key travels in the environment, because any user can read a command line."""
+    sizing: Sizing
     env: Mapping[str, str] = field(default_factory=dict)
     serves: Service | None = None
     context: int | None = None

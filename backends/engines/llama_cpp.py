@@ -3,34 +3,31 @@
 from __future__ import annotations
 
 import re
-import subprocess
-from collections.abc import Collection
 from pathlib import Path
 
 from backends.config import BackendConfig
 from backends.engines.answers import at, count_at, flag_at, model_entry, text_at
 from backends.engines.arguments import option
 from backends.engines.engine import Engine, Get, Launch
-from backends.engines.environment import inherited_environment
 from backends.engines.gguf_model import GgufModel, fetch_model
 from backends.engines.llama_state import savable
 from backends.interface import Abilities
 from backends.llama_binary import find_llama_server, supported_flags
 
-MIB = 2**20
-SMALLEST_MARGIN_MIB = 256
 _WHERE_SUPPORTED = (
     "--jinja",
     "--kv-unified",  # the slots share the context, so one request can use all of it
     "--no-context-shift",  # never drop part of a prompt to make room
     "--no-webui",
 )
-_PLACEMENT_FLAGS = (
-    "-ngl", "--gpu-layers", "--n-gpu-layers", "-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe", "-ot", "--override-tensor",
-)  # fmt: skip
+# Only at this level does it list its buffers. Builds from before the level was added, which are known by the lack of
+# this flag, list them anyway, and would log prompts at level 4.
+_TRACE, _HAS_TRACE = ("--log-verbosity", "4"), "--no-log-prefix"
 
 
 def prepare(config: BackendConfig) -> Launch:
+    from backends.engines.llama_sizing import LlamaSizing  # a gateway that launches nothing needs no planner
+
     binary = find_llama_server(config.binary)
     flags = supported_flags(binary)
     model = fetch_model(config)
@@ -42,9 +39,11 @@ def prepare(config: BackendConfig) -> Launch:
         command += _pooling(model)
     elif model.projector:
         command += ["--mmproj", str(model.projector)]
-    command += placement(config, model, binary, flags)
+    if _HAS_TRACE in flags:
+        command += _TRACE
+    sizing = LlamaSizing(config, model, binary, flags, command[1:])
     state = savable(config, model, binary, flags)
-    return Launch(command, "LLAMA_API_KEY", serves=model.serves, context=model.context, savable=state)
+    return Launch(command, "LLAMA_API_KEY", sizing, serves=model.serves, context=model.context, savable=state)
 
 
 def _pooling(model: GgufModel) -> list[str]:
@@ -54,31 +53,6 @@ def _pooling(model: GgufModel) -> list[str]:
         return ["--reranking", *batch]
     has_own_pooling = model.header.serves == "embedding"
     return ["--embeddings", *batch, *([] if has_own_pooling else ["--pooling", "mean"])]
-
-
-def placement(config: BackendConfig, model: GgufModel, binary: Path, flags: Collection[str]) -> list[str]:
-    """Where the weights go. The engine's fitting moves experts to RAM first, and leaves a given context alone."""
-    if option(config.args, *_PLACEMENT_FLAGS) is not None:
-        return []
-    if "--fit" not in flags:
-        return ["--n-gpu-layers", "999", "--cpu-moe"] if model.header.is_moe and "--cpu-moe" in flags else []
-    if config.vram is None or not (free_mib := _free_mib(binary, config)):
-        return ["--fit", "on"]
-    # The engine takes a margin to leave free on each device, not a share to use.
-    unused_share = 1 - config.vram / MIB / sum(free_mib)
-    margins_mib = [max(SMALLEST_MARGIN_MIB, round(free * unused_share)) for free in free_mib]
-    return ["--fit", "on", "--fit-target", ",".join(map(str, margins_mib))]
-
-
-def _free_mib(binary: Path, config: BackendConfig) -> list[int]:
-    listing = subprocess.run(
-        [binary, "--list-devices"],
-        env={**inherited_environment(), **config.env},
-        capture_output=True,
-        text=True,
-        timeout=60,
-    )
-    return [free for free in map(int, re.findall(r"(\d+) MiB free\)", listing.stdout)) if free]
 
 
 async def is_ready(get: Get) -> bool:

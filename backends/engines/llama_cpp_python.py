@@ -10,6 +10,7 @@ from backends.engines.answers import model_entry, text_at
 from backends.engines.arguments import option
 from backends.engines.engine import Engine, Get, Launch, LaunchError
 from backends.engines.gguf_model import fetch_model
+from backends.engines.weights_in_ram import WeightsInRam
 from backends.interface import Abilities
 
 _NOTE = (
@@ -34,7 +35,8 @@ def prepare(config: BackendConfig) -> Launch:
         command += ["--embedding", "true", "--n_batch", str(model.context), "--n_ubatch", str(model.context)]
     own_context = option(config.args, "--n_ctx") or ""
     context = int(own_context) if own_context.isdecimal() else model.context
-    return Launch(command, "API_KEY", {"PYTHONSAFEPATH": "1"}, model.serves, context or None)
+    sizing = WeightsInRam(model.header.total_bytes)
+    return Launch(command, "API_KEY", sizing, {"PYTHONSAFEPATH": "1"}, model.serves, context or None)
 
 
 async def probe(get: Get, config: BackendConfig) -> Abilities | None:

@@ -11,6 +11,7 @@ from backends.config import BackendConfig
 from backends.engines.answers import count_at, flag_at, list_at, model_entry, text_at
 from backends.engines.arguments import option, service_of
 from backends.engines.engine import Engine, Get, Launch
+from backends.engines.sglang_sizing import SglangSizing
 from backends.interface import Abilities
 
 # SGLang takes its key only as an argument. Adding it inside the process keeps it out of `ps`.
@@ -52,7 +53,7 @@ def prepare(config: BackendConfig) -> Launch:
         command += ["--chat-template", str(Path(config.chat_template).expanduser())]
     env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
     env |= {"PYTHONSAFEPATH": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    return Launch(command, "STOKER_ENGINE_KEY", env, serves, config.context)
+    return Launch(command, "STOKER_ENGINE_KEY", SglangSizing(config), env, serves, config.context)
 
 
 async def probe(get: Get, config: BackendConfig) -> Abilities | None:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import platformdirs
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
-from backends.config import BackendConfig, Dollars, Section
+from backends.config import BackendConfig, Dollars, MemoryConfig, Section
 from backends.units import Duration, Folder, Size, beside_config
 from cache.config import CacheConfig
 from routing.config import BuiltIn, RouteConfig, UserCheck
@@ -32,6 +32,13 @@ class BudgetConfig(Section):
 
     usd: Dollars
     per: Literal["day", "week", "month"]
+
+
+class RetentionConfig(Section):
+    """How long the ledger keeps each request's record. Totals are kept for good."""
+
+    keep: Duration = 90 * 86400.0
+    max_records: Annotated[int, Field(gt=0)] = 500_000
 
 
 class KeyConfig(Section):
@@ -76,6 +83,7 @@ class Config(Section):
     """Where the ledger lives. Default: the user's data folder."""
     database: SecretStr | None = None
     """A `postgresql://` or `sqlite://` URL. Default: SQLite in `state_dir`."""
+    retention: RetentionConfig = RetentionConfig()
     keys: tuple[KeyConfig, ...] = ()
     budget: BudgetConfig | Literal["none"] | None = None
     """Over all keys. Default: $10 a day if a route mixes local and paid backends."""
@@ -92,6 +100,7 @@ class Config(Section):
         return SecretStr(f"{scheme}{beside_config(file, info)}")
 
     cache: Cache = Cache()
+    memory: MemoryConfig = MemoryConfig()
 
     @property
     def is_replicated(self) -> bool:

@@ -1,0 +1,113 @@
+"""Placing a llama.cpp launch by its plan, and reading from its log what it really took."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from backends.config import BackendConfig
+from backends.engines.arguments import option
+from backends.engines.engine import Footprint, LaunchError
+from backends.engines.environment import inherited_environment
+from backends.engines.gguf_model import GgufModel
+from backends.interface import MemoryUse, Tier
+from backends.placement.estimator import engine_estimator
+from backends.placement.hardware import MIB, Device, Hardware, detect
+from backends.placement.options import number, read_options
+from backends.placement.planner import Plan, plan
+from backends.sharing.pools import ALL_GPUS, RAM, Amounts, gpu_pool
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PROMPT_CACHE_MIB = 8192
+_BUFFER = re.compile(r"(\S+) +(model|KV|RS|output|compute) buffer size = +([\d.]+) MiB")
+_DRY_RUN = re.compile(r"_fit_params|_params_fit")
+
+
+class LlamaSizing:
+    def __init__(
+        self, config: BackendConfig, model: GgufModel, binary: Path, flags: Collection[str], own_args: list[str]
+    ) -> None:
+        self._vram_bytes = config.vram
+        self._model = model
+        self._binary = binary
+        self._flags = flags
+        self._env = {**inherited_environment(), **config.env}
+        self._args = [*_as_arguments(self._env), *own_args, *config.args]
+        self._hardware = Hardware((), 0, 0)
+
+    def survey(self) -> Amounts:
+        self._hardware = hardware = detect(self._binary, self._env)
+        return {RAM: hardware.ram_bytes} | {self._pool(device): device.free_bytes for device in hardware.devices}
+
+    def fit(self, room: Amounts, step_down: int) -> Footprint:
+        model, seen = self._model, self._hardware
+        devices = tuple(replace(device, free_bytes=room[self._pool(device)]) for device in seen.devices)
+        cap_bytes = min((cap for cap in (self._vram_bytes, room.get(ALL_GPUS)) if cap is not None), default=None)
+        made = plan(
+            model.header,
+            number(self._args, ("-c", "--ctx-size")) or model.context,
+            replace(seen, devices=devices, ram_bytes=room[RAM]),
+            vram_bytes=cap_bytes,
+            args=self._args,
+            estimator=engine_estimator(self._binary, model.path, self._args, self._env),
+            step_down=step_down,
+        )
+        if not made.fits:
+            is_over_cap = cap_bytes is not None and made.gpu_bytes > cap_bytes
+            if is_over_cap or not read_options(self._args).is_hand_placed:
+                raise LaunchError(f"does not fit. {made.refusal}")
+            log.warning("%s is placed by hand, so it is started though it may not fit. %s", model.name, made.refusal)
+        needs = self._needs(made)
+        planned: dict[Tier, int] = {"gpu": made.gpu_bytes, "ram": made.ram_bytes}
+        use = MemoryUse(planned, {}, made.cpu_expert_layers, made.disk_bytes_per_token, made.decode_tokens_per_second)
+        return Footprint(needs, use, model.header.total_bytes, self._arguments(made, room[RAM] - needs[RAM]))
+
+    def allocated(self, start_log: str) -> Mapping[Tier, int]:
+        return allocated_bytes(start_log)
+
+    def _needs(self, made: Plan) -> Amounts:
+        needs = {RAM: made.ram_bytes, ALL_GPUS: made.gpu_bytes}
+        held = {tier.name: tier.total_bytes for tier in made.tiers}
+        for device in self._hardware.devices:
+            if size := held.get(device.name):
+                needs[self._pool(device)] = size + device.reserve_bytes
+                needs[RAM] += size if device.is_unified else 0
+        return needs
+
+    def _arguments(self, made: Plan, spare_ram_bytes: int) -> list[str]:
+        arguments = [each for each in made.arguments if each != "--no-repack" or each in self._flags]
+        if "--fit" in arguments and "--fit" not in self._flags:
+            del arguments[arguments.index("--fit") : arguments.index("--fit") + 2]
+        # Idle conversations move to a cache in RAM, which would otherwise grow past what there is.
+        is_set = option(self._args, "-cram", "--cache-ram") is not None
+        if "--cache-ram" in self._flags and not is_set and spare_ram_bytes < DEFAULT_PROMPT_CACHE_MIB * MIB:
+            arguments += ["--cache-ram", str(max(spare_ram_bytes, 0) // MIB)]
+        return arguments
+
+    def _pool(self, device: Device) -> str:
+        return gpu_pool(int(re.sub(r"\D", "", device.name) or 0), self._env)
+
+
+def allocated_bytes(start_log: str) -> Mapping[Tier, int]:
+    """Empty if the log lists no buffers."""
+    real_load = _DRY_RUN.split(start_log)[-1]
+    buffers: Counter[tuple[str, str]] = Counter()
+    for device, kind, mib in _BUFFER.findall(real_load):
+        # A compute buffer is told again each time it is reserved. The others are told once for each part.
+        buffers[device, kind] = round(float(mib) * MIB) + (0 if kind == "compute" else buffers[device, kind])
+    ram = sum(size for (device, _), size in buffers.items() if device.startswith("CPU") or device.endswith("_Host"))
+    return {"gpu": buffers.total() - ram, "ram": ram} if buffers else {}
+
+
+def _as_arguments(env: Mapping[str, str]) -> list[str]:
+    """The engine also takes its flags from the environment, as LLAMA_ARG_N_CPU_MOE for --n-cpu-moe."""
+    return [
+        f"--{name.removeprefix('LLAMA_ARG_').lower().replace('_', '-')}={value}"
+        for name, value in env.items()
+        if name.startswith("LLAMA_ARG_")
+    ]

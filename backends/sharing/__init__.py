@@ -1,0 +1,1 @@
+"""Launched engines share the memory of one machine."""
