@@ -17,7 +17,7 @@ from gateway.failures import Failure
 from gateway.ledger import lessons
 from gateway.ledger.amendments import Amended, Judging, amend_one, judge
 from gateway.ledger.database import Database, DatabaseError
-from gateway.ledger.journal import FLUSH_SECONDS, Journal
+from gateway.ledger.journal import ELSEWHERE_SECONDS, Journal
 from gateway.ledger.record import Judgement
 from gateway.metrics import Metrics
 from gateway.planner import Planner
@@ -49,9 +49,9 @@ class Verdicts:
         try:
             amended = await store()
         except Failure as failure:
-            if failure.kind != "not_found" or not self._planner.policy.config.is_replicated:
+            if failure.kind != "not_found" or not self._database.is_shared:
                 raise
-            await asyncio.sleep(2 * FLUSH_SECONDS)  # another replica may not have stored it yet
+            await asyncio.sleep(ELSEWHERE_SECONDS)
             amended = await store()
         self._take_in(amended, is_one_answer=judging.id is not None)
         return [record.id for record in amended.records]

@@ -13,13 +13,19 @@ from rich.table import Table
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """The first column is a name and the rest are figures. Users' text is never read as markup."""
+    rows = [list(row) for row in rows]
+    widths = [
+        8,
+        *(max((len(row[at]) for row in rows), default=0) for at in range(1, len(header))),
+    ]  # no figure is folded
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, title in enumerate(header):
-        table.add_column(title, justify="right" if index else "left", overflow="fold")
+        table.add_column(title, justify="right" if index else "left", overflow="fold", min_width=widths[index])
     for row in rows:
         table.add_row(*row)
     console = Console(markup=False, emoji=False, highlight=False)
-    console.print(table, width=None if console.is_terminal else 200, crop=False)
+    console.width = max(console.width if console.is_terminal else 200, sum(widths) + 4 * len(widths))
+    console.print(table)
     console.print()
 
 

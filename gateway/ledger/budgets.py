@@ -109,9 +109,11 @@ class Budgets:
 
     async def _try(self, key: str, caps: Sequence[Cap], ask: Ask) -> Hold | None:
         self._settled.clear()
+        if self._journal.is_failing:  # it keeps trying; requests need not each wait for that
+            raise DatabaseError
         await self._journal.flush()
         hold = Hold(secrets.token_hex(12), _today(), 0)
-        placing = self._database.write(partial(_place, hold, key, caps, ask))
+        placing = asyncio.create_task(self._database.write(partial(_place, hold, key, caps, ask)))
         try:
             self._books, granted = await asyncio.shield(placing)
         except BaseException:  # cancelled or failed, the hold may be written all the same

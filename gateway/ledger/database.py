@@ -19,6 +19,10 @@ from gateway.ledger.tables import REVISION
 
 T = TypeVar("T")
 
+PATIENCE_SECONDS = 20.0
+"""A database that hangs is treated as one that is down."""
+# Without these, one frozen replica would hold the lock that every other one needs.
+_SESSION_LIMITS = "-c lock_timeout=10s -c idle_in_transaction_session_timeout=30s"
 _LOCK_ID = int.from_bytes(b"stoker")
 
 
@@ -28,6 +32,7 @@ class DatabaseError(UserError):
 
 class Database:
     def __init__(self, config: Config) -> None:
+        self.is_shared = config.is_replicated
         self._engine = _engine(config)
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="ledger")
         with self.transaction(exclusive=True) as connection:
@@ -47,22 +52,26 @@ class Database:
             cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
             raise DatabaseError(f"the ledger's database failed: {cause}") from error
 
-    def read(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        return self._in_thread(work, exclusive=False)
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        return await self._in_thread(work, exclusive=False)
 
-    def write(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        return self._in_thread(work, exclusive=True)
+    async def write(self, work: Callable[[Connection], T]) -> T:
+        return await self._in_thread(work, exclusive=True)
 
     def close(self) -> None:
-        self._threads.shutdown()
+        self._threads.shutdown(wait=False, cancel_futures=True)
         self._engine.dispose()
 
-    def _in_thread(self, work: Callable[[Connection], T], exclusive: bool) -> asyncio.Future[T]:
+    async def _in_thread(self, work: Callable[[Connection], T], exclusive: bool) -> T:
         def run() -> T:
             with self.transaction(exclusive=exclusive) as connection:
                 return work(connection)
 
-        return asyncio.get_running_loop().run_in_executor(self._threads, run)
+        try:
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+        except TimeoutError:
+            raise DatabaseError(f"the ledger's database did not answer within {PATIENCE_SECONDS:g} s") from None
 
 
 def add_or_insert(connection: Connection, table: Table, identity: dict[str, Any], amounts: dict[str, Any]) -> None:
@@ -88,7 +97,7 @@ def _engine(config: Config) -> Engine:
     try:
         return create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 3, "tcp_user_timeout": 10_000},
+            connect_args={"connect_timeout": 3, "tcp_user_timeout": 10_000, "options": _SESSION_LIMITS},
             pool_pre_ping=True,
             hide_parameters=True,
         )

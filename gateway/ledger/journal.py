@@ -21,6 +21,9 @@ from gateway.ledger.tables import holds, requests, row_of, spending, writers
 log = logging.getLogger(__name__)
 
 FLUSH_SECONDS = 0.5
+ELSEWHERE_SECONDS = 2 * FLUSH_SECONDS
+"""The wait for a record that another replica may not have stored yet."""
+CLOSING_SECONDS = 10.0
 MAX_WAITING_RECORDS = 50_000
 """While the database is away. Past this the oldest records are dropped; what they spent is still counted."""
 
@@ -74,6 +77,9 @@ class Journal:
             return record
         query = select(requests.c.record).where(requests.c.id == request_id)
         stored = await self._database.read(lambda connection: connection.scalar(query))
+        if stored is None and self._database.is_shared:
+            await asyncio.sleep(ELSEWHERE_SECONDS)
+            stored = await self._database.read(lambda connection: connection.scalar(query))
         return msgspec.json.decode(stored, type=Record) if stored else None
 
     async def flush(self) -> None:
@@ -90,6 +96,18 @@ class Journal:
             await asyncio.sleep(FLUSH_SECONDS)
             with suppress(DatabaseError):
                 await self.flush()
+
+    async def close(self) -> None:
+        """Store what is left, giving a database that is restarting a little time."""
+        deadline = time.monotonic() + CLOSING_SECONDS
+        while self._open or self._closed:
+            try:
+                await self.flush()
+            except DatabaseError as error:
+                if time.monotonic() > deadline:
+                    return log.error("%d records are lost: %s", self.waiting_records, error)
+                await asyncio.sleep(FLUSH_SECONDS)
+        return None
 
     async def _write_closed(self) -> None:
         try:

@@ -44,7 +44,7 @@ async def serve(path: Path | None, read: Callable[[], Config]) -> None:
         async with running(config) as stoker:
             server = http_server(stoker)
             reloads = Reloads(stoker, read)
-            chores = [asyncio.create_task(reloads.run())]
+            chores = [asyncio.create_task(reloads.run()), asyncio.create_task(stoker.prune_ledger())]
             if saves:
                 chores.append(asyncio.create_task(reloads.watch(saves)))
 

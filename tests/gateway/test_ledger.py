@@ -1,13 +1,18 @@
+import time
+
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 
+from gateway.config.model import RetentionConfig
 from gateway.config.starter import starter_config
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
-from gateway.ledger.record import Record
-from gateway.ledger.tables import metadata, requests, spending
+from gateway.ledger.record import AttemptRecord, Record
+from gateway.ledger.retention import prune
+from gateway.ledger.tables import metadata, requests, spending, totals
+from gateway.report import report
 
 
 @pytest.fixture
@@ -40,3 +45,23 @@ async def test_a_commit_whose_acknowledgement_was_lost_is_not_counted_twice(data
     with database.transaction() as connection:
         assert connection.scalar(select(func.count()).select_from(requests)) == 2
         assert connection.scalar(select(spending.c.usd)) == 2.0
+
+
+async def test_retention_bounds_the_records_and_keeps_every_total(database):
+    journal, now = Journal(database), time.time()
+    for number in range(600):
+        record = Record(f"r{number}", now - number * 600, "chat/completions", task=f"task-{number}")
+        record.add(AttemptRecord("big", "m", False, 0, "", cost_usd=number))
+        journal.add(record, {})
+    await journal.flush()
+
+    with database.transaction(exclusive=True) as connection:
+        before = report(connection).total
+        while prune(connection, RetentionConfig(keep=86400, max_records=100)):
+            pass
+        assert list(connection.scalars(select(requests.c.id).order_by(requests.c.at.desc()))) == [
+            f"r{n}" for n in range(100)
+        ]
+        after = report(connection)
+        assert (after.total, "other" in after.by["task"]) == (before, True)
+        assert connection.scalar(select(func.count(totals.c.at.distinct()))) <= 2 * 144 + 4

@@ -1,0 +1,60 @@
+"""Keeping the ledger bounded. Old records go; what they added up to stays, by the day."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+
+from sqlalchemy import Connection, func, select
+
+from gateway.config.model import RetentionConfig
+from gateway.ledger.budgets import DAY_SECONDS
+from gateway.ledger.lessons import REMEMBERED
+from gateway.ledger.tables import holds, lessons, requests, totals
+from gateway.ledger.tally import Slice, Tally, add_up
+
+STEP_RECORDS = 5000
+"""The most that one transaction deletes, so that budgets never wait long behind it."""
+TASKS_A_DAY = 100
+
+
+def prune(connection: Connection, config: RetentionConfig) -> bool:
+    """Take one step, and say whether there is more to do."""
+    now = time.time()
+    newest_first = select(requests.c.at).order_by(requests.c.at.desc())
+    cutoff = max(now - config.keep, connection.scalar(newest_first.offset(config.max_records).limit(1)) or 0)
+    doomed = select(requests.c.id).where(requests.c.at <= cutoff).limit(STEP_RECORDS)
+    if connection.execute(requests.delete().where(requests.c.id.in_(doomed))).rowcount == STEP_RECORDS:
+        return True
+
+    for is_verdict in (True, False):
+        kind = lessons.c.is_verdict == is_verdict
+        numbers = select(lessons.c.number).where(kind).order_by(lessons.c.number.desc())
+        if faded := connection.scalar(numbers.offset(REMEMBERED).limit(1)):
+            connection.execute(lessons.delete().where(kind, lessons.c.number <= faded))
+    connection.execute(holds.delete().where(holds.c.expires_at < now - 32 * DAY_SECONDS))
+
+    # Only days whose records are all gone: feedback can no longer change those.
+    whole_days_end = int((now - config.keep) // DAY_SECONDS * DAY_SECONDS)
+    unmerged = select(func.min(totals.c.at)).where(totals.c.at < whole_days_end, totals.c.at % DAY_SECONDS != 0)
+    if (at := connection.scalar(unmerged)) is not None:
+        _merge_day(connection, at - at % DAY_SECONDS)
+    return at is not None
+
+
+def _merge_day(connection: Connection, start: int) -> None:
+    day = totals.c.at >= start, totals.c.at < start + DAY_SECONDS
+    rows = [
+        (Slice._make(row[name] for name in Slice._fields), Tally._make(row[name] for name in Tally._fields))
+        for row in connection.execute(select(totals).where(*day)).mappings()
+    ]
+    busiest: Counter[str] = Counter()
+    for part, tally in rows:
+        busiest[part.task] += round(tally.attempts)
+    kept = {"", *dict(busiest.most_common(TASKS_A_DAY))}
+    merged: dict[Slice, Tally] = {}
+    add_up(merged, ((part if part.task in kept else part._replace(task="other"), tally) for part, tally in rows))
+    connection.execute(totals.delete().where(*day))
+    connection.execute(
+        totals.insert(), [{"at": start, **part._asdict(), **sums._asdict()} for part, sums in merged.items()]
+    )

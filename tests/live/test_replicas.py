@@ -1,0 +1,134 @@
+"""Two Stokers on one real PostgreSQL."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.support.gateways import HELLO, InProcess, free_port, in_order, local, paid, until
+from tests.support.upstreams import OpenAIUpstream, Tokens, Turn
+
+A_CENT = Turn(usage=Tokens(10, 10), delay=0.02)
+PRICE = {"input": 0, "output": 1000}
+
+
+class Postgres:
+    def __init__(self, folder):
+        found = shutil.which("pg_ctl") or max(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None)
+        assert found, "PostgreSQL's server is not installed"
+        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(folder, self._user)
+        self._command, self._folder, port = [found, "--pgdata", f"{folder}/data", "--silent"], folder, free_port()
+        self._options = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        self.url = f"postgresql://stoker@127.0.0.1:{port}/postgres"
+        self._control("init", "-o", "--username=stoker --auth=trust --encoding=UTF8 --locale=C --no-sync")
+
+    def start(self):
+        self._control("start", "--log", f"{self._folder}/log", "-o", self._options)
+
+    def stop(self):
+        self._control("stop", "--mode", "immediate")
+
+    def _control(self, *arguments):
+        subprocess.run([*self._command, *arguments], check=True, user=self._user, cwd=self._folder)
+
+
+@pytest.fixture
+def postgres(stack):
+    server = Postgres(stack.enter_context(tempfile.TemporaryDirectory()))
+    server.start()
+    stack.callback(server.stop)
+    return server
+
+
+@pytest.fixture
+def two(postgres, stack, tmp_path):
+    def two(**config):
+        gateways = [InProcess(tmp_path / name, {"database": postgres.url, **config}) for name in "ab"]
+        with ThreadPoolExecutor() as pool:  # together, so that they race to make the tables
+            return list(pool.map(stack.enter_context, gateways))
+
+    return two
+
+
+def total(gateway):
+    return json.loads(gateway.command("report", "--json").stdout)["total"]
+
+
+def test_a_race_for_a_budget_admits_no_overspend(two, openai_api):
+    openai_api.default = A_CENT
+    gateways = two(backends={"big": paid(openai_api, price=PRICE)}, budget={"usd": 0.255, "per": "month"})
+    with ThreadPoolExecutor(40) as pool:
+        statuses = list(pool.map(lambda number: gateways[number % 2].chat(max_tokens=10).status, range(80)))
+    assert (sorted(statuses), len(openai_api.requests)) == ([200] * 25 + [402] * 55, 25)
+    until(lambda: total(gateways[0])["requests"] == 80)
+    assert total(gateways[1])["cost_usd"] == pytest.approx(0.25)
+
+
+def test_feedback_sent_to_one_moves_the_other(two, engine, openai_api):
+    first, second = two(backends={"small": local(engine), "big": paid(openai_api)})
+
+    def choice(gateway):
+        return gateway.request("/stoker/explain", {"model": "auto", "messages": HELLO}).json["backend"]
+
+    assert choice(second) == "small"
+    ids = [second.chat(model="small").id for _ in range(20)]
+    assert first.record(ids[-1])["status"] == "ok"
+    assert {first.request("/v1/feedback", {"id": each, "accepted": False}).status for each in ids} == {200}
+    until(lambda: choice(second) == "big")
+    assert json.loads(second.command("replay", "--json").stdout)["requests"] == 20
+
+
+@pytest.mark.parametrize("has_key", [True, False])
+def test_a_conversation_that_alternates_between_them_stays_on_one_engine_replica(two, stack, has_key):
+    engines = [stack.enter_context(OpenAIUpstream()) for _ in range(3)]
+    gateways = two(backends={"pool": local(*engines)})
+    histories = [[{"role": "system", "content": "Shared rules. " * 400}] for _ in range(40)]
+    for turn in range(4):
+        for number, history in enumerate(histories):
+            history.append({"role": "user", "content": f"Conversation {number}, turn {turn}"})
+            gateways[(number + turn) % 2].chat(history, {"x-stoker-session": f"s{number}"} if has_key else {})
+            history.append({"role": "assistant", "content": "Hello."})
+    served = [{request.json["messages"][1]["content"] for request in engine.requests} for engine in engines]
+    assert (sum(map(len, served)), min(map(len, served)) > 3) == (40, True)
+
+
+def test_a_database_crash_loses_no_record_and_stops_only_budgeted_spending(two, postgres, engine, openai_api):
+    backends = {"big": paid(openai_api), "small": local(engine)}
+    gateways = two(backends=backends, routes=in_order(*backends), budget={"usd": 5, "per": "day"})
+
+    def ten_requests():
+        return [gateways[number % 2].chat() for number in range(10)]
+
+    before = ten_requests()
+    postgres.stop()
+    during = ten_requests()
+    assert (gateways[0].chat(model="big").status, gateways[0].request("/ready").status) == (503, 200)
+    postgres.start()
+    until(lambda: not any(each.status()["ledger"]["waiting_records"] for each in gateways), 30)
+    after = ten_requests()
+
+    assert [{reply.backend for reply in replies} for replies in (before, during, after)] == [
+        {"big"},
+        {"small"},
+        {"big"},
+    ]
+    assert {gateways[0].record(reply.id)["status"] for reply in before + during + after} == {"ok"}
+    until(lambda: total(gateways[1])["requests"] == 31)
+    billed = gateways[0].request("/stoker/report").json["by"]["backend"]["big"]["cost_usd"]
+    until(lambda: gateways[0].status()["budgets"][0]["spent_usd"] == pytest.approx(billed))
+
+
+def test_retention_runs_on_postgresql_too(two, engine):
+    first, _ = two(backends={"small": local(engine)}, retention={"max_records": 2})
+    ids = [first.chat().id for _ in range(5)]
+    first.__exit__()
+    with first:
+        until(lambda: first.request(f"/stoker/requests/{ids[0]}").status == 404)
+        assert (first.record(ids[-1])["status"], total(first)["requests"]) == ("ok", 5)
