@@ -19,6 +19,7 @@ app = typer.Typer(
 ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="The policy file. Default: stoker.yaml.")]
 PortOption = Annotated[int | None, typer.Option(min=0, max=65535, help="In place of the config's port.")]
 DaysOption = Annotated[float | None, typer.Option(min=0, max=36500, help="Only the last so many days.")]
+BandwidthOption = Annotated[str | None, typer.Option(metavar="RATE", help="Its peak, such as 200GB/s.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -86,6 +87,28 @@ def replay(config: ConfigOption = None, days: DaysOption = None, as_json: JsonOp
     from gateway.commands.replay import run
 
     run(config, days, as_json)
+
+
+@app.command()
+def plan(
+    model: Annotated[str, typer.Argument(help="A path, or hf:ORG/REPO[:QUANT]. No weights are downloaded.")],
+    context: Annotated[int | None, typer.Option(min=1, max=2**30, help="In tokens. Default: as for serve.")] = None,
+    vram: Annotated[
+        list[str] | None, typer.Option(metavar="SIZE", help="Describe a GPU by the memory to use. Repeat for more.")
+    ] = None,
+    ram: Annotated[str | None, typer.Option(metavar="SIZE", help="Describe a machine by its free RAM.")] = None,
+    unified: Annotated[bool, typer.Option("--unified", help="Describe a GPU that shares the RAM.")] = False,
+    gpu_bandwidth: BandwidthOption = None,
+    ram_bandwidth: BandwidthOption = None,
+    disk_bandwidth: BandwidthOption = None,
+    args: Annotated[str, typer.Option(help="Your own llama-server arguments, such as '-ctk q8_0'.")] = "",
+    as_json: JsonOption = False,
+) -> None:
+    """Show where a model's weights would go and how fast it would be. Exits 1 if it does not fit."""
+    from gateway.commands.plan import Description, run
+
+    description = Description(vram or [], ram, unified, gpu_bandwidth, ram_bandwidth, disk_bandwidth)
+    raise typer.Exit(0 if run(model, context, description, args, as_json) else 1)
 
 
 def main() -> None:

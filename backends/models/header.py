@@ -3,7 +3,7 @@
 import io
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -103,6 +103,10 @@ def read_header(path: Path) -> Header:
                 shards.append(parse_header(stream, str(shard)))
     except OSError as error:
         raise ModelError(f"Cannot read the model {path}: {error}") from error
+    return joined(shards)
+
+
+def joined(shards: Sequence[Header]) -> Header:
     return Header(shards[0].metadata, tuple(tensor for shard in shards for tensor in shard.tensors))
 
 

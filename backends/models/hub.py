@@ -1,25 +1,29 @@
 """Listing a Hugging Face repository and downloading its files into huggingface_hub's cache."""
 
 import hashlib
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub as hf
 from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.file_download import http_get, repo_folder_name
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from backends.models.errors import ModelError
+from backends.models.header import Header, parse_header
 from backends.models.store import announce, exclusive
 
 # Not through the environment, which the library reads only once, perhaps before now.
 constants.HF_HUB_DISABLE_TELEMETRY = True
 
 _LISTING_TIMEOUT_S = 60
+_RANGE_BYTES = 2**20
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _NOT_VISIBLE = (
     "Check the name. For a gated or private model, accept its terms on its page and set HF_TOKEN. "
@@ -38,6 +42,11 @@ class Repository:
             if not isinstance(hf.try_to_load_from_cache(self.name, file, revision=self.commit), str):
                 self._prefetch(file)
             return Path(hf.hf_hub_download(self.name, file, revision=self.commit))
+
+    def header(self, file: str) -> Header:
+        """A GGUF file's header, without downloading its weights."""
+        remote = _RemoteFile(hf.hf_hub_url(self.name, file, revision=self.commit), f"{file} from {self.name}")
+        return parse_header(io.BufferedReader(remote, _RANGE_BYTES), remote.name)
 
     def _prefetch(self, file: str) -> None:
         """Put a large file where `hf_hub_download` will find it. Left alone, that restarts an interrupted one."""
@@ -64,6 +73,43 @@ class Repository:
                     partial.unlink()
                     raise OSError("it arrived damaged (its SHA-256 is not the hub's) and was discarded")
             partial.replace(blob)
+
+
+class _RemoteFile(io.RawIOBase):
+    """Each read is one ranged request."""
+
+    def __init__(self, url: str, name: str) -> None:
+        self.name = name
+        self._url = url
+        self._position = 0
+        with _explained(f"look up {name}"):
+            self._size = hf.get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT).size or 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        if (wanted := min(len(buffer), self._size - self._position)) <= 0:
+            return 0
+        headers = {**build_hf_headers(), "Range": f"bytes={self._position}-{self._position + wanted - 1}"}
+        with (
+            _explained(f"read {self.name}"),
+            hf.get_session().stream("GET", self._url, headers=headers, timeout=_LISTING_TIMEOUT_S) as response,
+        ):
+            hf_raise_for_status(response)
+            if response.status_code != 206 and self._position:
+                raise OSError("the server does not serve parts of a file")
+            data = next(response.iter_bytes(wanted), b"")
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def look_up(name: str) -> Repository:

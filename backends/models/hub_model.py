@@ -1,6 +1,7 @@
 """A model on the hub: fetched once, then found through a receipt, with no network and no heavy import."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,11 +10,13 @@ from urllib.parse import quote
 from backends.models import imports
 from backends.models.choice import choose_model, choose_projector
 from backends.models.errors import ModelError
+from backends.models.header import Header, joined
 from backends.models.store import exclusive, models_folder, replacing
 
 if TYPE_CHECKING:
     from backends.models.hub import Repository
 
+_SHARDS_AT_A_TIME = 4
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json")
 
 
@@ -50,6 +53,19 @@ class HubModel:
                 draft.write_text(json.dumps([fetched.shards, fetched.projector], default=str))
         return fetched
 
+    def header(self) -> Header:
+        """Of the file that `fetch` would give, without downloading any weights."""
+        from backends.models.hub import look_up
+
+        repository = look_up(self.repository)
+        if shards := choose_model(self.repository, repository.files, self.quant):
+            with ThreadPoolExecutor(_SHARDS_AT_A_TIME) as pool:
+                return joined(list(pool.map(repository.header, shards)))
+        from backends.models.importer import header_of_import
+
+        quant = self._import_quant(repository)
+        return header_of_import(repository.download("config.json").parent, self.repository, quant)
+
     @property
     def _receipt(self) -> Path:
         return models_folder() / "fetched" / self.repository / f"{quote(self.quant or 'default', safe='')}.json"
@@ -71,15 +87,7 @@ class HubModel:
         from backends.models.architectures import read_config
         from backends.models.vocabulary import read_vocabulary
 
-        listed = [file for file in (safetensors.INDEX, safetensors.SINGLE_FILE) if file in repository.files]
-        if not listed or "config.json" not in repository.files:
-            raise ModelError(f"{self.repository} has no GGUF file, nor config.json with {safetensors.SINGLE_FILE}.")
-        quant = self.quant or imports.DEFAULT_QUANT
-        if quant not in imports.QUANTS:
-            raise ModelError(
-                f"{self.repository} has only safetensors, which Stoker imports as {', '.join(imports.QUANTS)}. "
-                f"For {quant}, name a GGUF repository of this model."
-            )
+        quant = self._import_quant(repository)
         # The small files first: they decide whether the weights are worth downloading.
         folder = repository.download("config.json").parent
         config = read_config(folder, self.repository)
@@ -90,3 +98,17 @@ class HubModel:
         for file in safetensors.weight_files(folder):
             repository.download(file)
         return imports.imported(folder, self.repository.partition("/")[2], quant)
+
+    def _import_quant(self, repository: "Repository") -> str:
+        from backends.models import safetensors
+
+        listed = [file for file in (safetensors.INDEX, safetensors.SINGLE_FILE) if file in repository.files]
+        if not listed or "config.json" not in repository.files:
+            raise ModelError(f"{self.repository} has no GGUF file, nor config.json with {safetensors.SINGLE_FILE}.")
+        quant = self.quant or imports.DEFAULT_QUANT
+        if quant not in imports.QUANTS:
+            raise ModelError(
+                f"{self.repository} has only safetensors, which Stoker imports as {', '.join(imports.QUANTS)}. "
+                f"For {quant}, name a GGUF repository of this model."
+            )
+        return quant

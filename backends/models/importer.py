@@ -12,6 +12,7 @@ from gguf import GGMLQuantizationType
 
 from backends.models.architectures import Weight, read_config
 from backends.models.errors import cannot_import
+from backends.models.header import Header, Tensor
 from backends.models.safetensors import StoredTensor, read_tensors
 from backends.models.vocabulary import read_vocabulary
 
@@ -55,6 +56,19 @@ def write_gguf(folder: Path, target: Path, name: str, quant: str) -> None:
             _align(stream)
         for weight in weights:
             _append(stream, weight, stored[f"{weight.source}.weight"], _stored_as(weight, quant))
+
+
+def header_of_import(folder: Path, model: str, quant: str) -> Header:
+    """The settings and tensors that `write_gguf` would write, from config.json alone. `model` is for errors."""
+    config = read_config(folder, model)
+    writer = gguf.GGUFWriter(None, config.gguf_name)
+    config.write_settings(writer)
+    tensors = []
+    for weight in config.weights():
+        kind = _stored_as(weight, quant)
+        size = math.prod(gguf.quant_shape_to_byte_shape(weight.shape, kind))
+        tensors.append(Tensor(f"{weight.name}.weight", weight.shape[::-1], kind.name, size))
+    return Header({key: entry.value for key, entry in writer.kv_data[0].items()}, tuple(tensors))
 
 
 def _mismatch(weights: Sequence[Weight], stored: Mapping[str, StoredTensor]) -> str | None:

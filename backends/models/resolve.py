@@ -8,6 +8,7 @@ from pathlib import Path
 
 from backends.models import imports
 from backends.models.errors import ModelError
+from backends.models.header import Header, read_header
 from backends.models.hub_model import HubModel
 from backends.models.shards import shard_names, shard_paths
 
@@ -23,10 +24,22 @@ def resolve_gguf(model: str) -> Path:
             return source.fetch().gguf
         if not source.is_dir():
             return shard_paths(source)[0]
-        if not any(source.glob("*.safetensors")):
-            held = ", ".join(sorted(path.name for path in source.glob("*.gguf")))
-            raise ModelError(f"{source} has no safetensors files. {f'Name one of: {held}' if held else _FORMS}")
-        return imports.imported(source, source.resolve().name, imports.DEFAULT_QUANT)
+        return imports.imported(_importable(source), source.resolve().name, imports.DEFAULT_QUANT)
+
+
+def header_for(model: str) -> Header:
+    """The header of what `resolve_gguf` would return. No weights are downloaded or imported."""
+    if path := local_gguf(model):
+        return read_header(path)
+    with _explained(model):
+        source = _source(model)
+        if isinstance(source, HubModel):
+            return source.header()
+        if not source.is_dir():
+            return read_header(source)  # which names what is missing
+        from backends.models.importer import header_of_import
+
+        return header_of_import(_importable(source), str(source), imports.DEFAULT_QUANT)
 
 
 def projector_for(model: str) -> Path | None:
@@ -47,6 +60,13 @@ def local_gguf(model: str) -> Path | None:
             source = imports.import_path(source, source.resolve().name, imports.DEFAULT_QUANT)
         shards = [source.parent / name for name in shard_names(source.name)]
         return shards[0] if all(shard.is_file() for shard in shards) else None
+
+
+def _importable(folder: Path) -> Path:
+    if not any(folder.glob("*.safetensors")):
+        held = ", ".join(sorted(path.name for path in folder.glob("*.gguf")))
+        raise ModelError(f"{folder} has no safetensors files. {f'Name one of: {held}' if held else _FORMS}")
+    return folder
 
 
 def _source(model: str) -> HubModel | Path:

@@ -3,7 +3,7 @@
 import re
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from backends.models.errors import ModelError
@@ -40,7 +40,7 @@ class Hardware:
     ram_bytes: int
     """Free, counting page cache that can be reclaimed."""
     ram_total_bytes: int
-    bandwidths: Bandwidths = Bandwidths()
+    bandwidths: Bandwidths = field(default_factory=Bandwidths)
 
 
 def detect(binary: Path | None, env: Mapping[str, str]) -> Hardware:

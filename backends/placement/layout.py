@@ -38,9 +38,11 @@ class Layout:
         arguments = ["--n-gpu-layers", str(sum(counts))]
         if self.host_experts_below:
             arguments += ["--n-cpu-moe", str(self.host_experts_below)]
-        if len(devices) > 1:
-            used = {device: str(count) for device, count in zip(devices, counts, strict=True) if count}
-            arguments += ["--device", ",".join(used), "--tensor-split", ",".join(used.values())]
+        used = {device: str(count) for device, count in zip(devices, counts, strict=True) if count}
+        if len(used) < len(devices):
+            arguments += ["--device", ",".join(used)]
+        if len(used) > 1:
+            arguments += ["--tensor-split", ",".join(used.values())]
         return tuple(arguments)
 
 
@@ -66,12 +68,8 @@ def hand_set_layout(shape: Shape, args: Sequence[str], free_bytes: dict[str, int
 
 def override_rules(args: Sequence[str]) -> list[str]:
     """The flag may be repeated, and each may hold several rules."""
-    values = (option([argument, following], *flags.OVERRIDE_TENSOR) for argument, following in _pairs(args))
-    return [rule for value in values if value for rule in value.split(",")]
-
-
-def _pairs(args: Sequence[str]) -> list[tuple[str, str]]:
-    return list(zip(args, [*args[1:], ""], strict=False))
+    values = (option(args[index : index + 2], *flags.OVERRIDE_TENSOR) for index in range(len(args)))
+    return list(dict.fromkeys(rule for value in values if value for rule in value.split(",")))
 
 
 def _override(rule: str, devices: Sequence[str]) -> tuple[re.Pattern[str], str]:

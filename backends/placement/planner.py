@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from backends.models.header import Header
 from backends.placement.estimator import Estimator
+from backends.placement.footprint import compute_bytes
 from backends.placement.hardware import Hardware
 from backends.placement.layout import HOST, hand_set_layout
 from backends.placement.options import read_options
@@ -13,6 +14,9 @@ from backends.placement.refusal import remedies, shortfall
 from backends.placement.search import Search, gpu_bytes
 from backends.placement.shape import shape_of
 from backends.placement.tiers import Tier, tiers_of
+
+_UNIFIED_GPU_SHARE = 0.9
+"""Of free RAM. What a GPU holds cannot be paged out, and weights on disk need page cache to pass through."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,11 +74,13 @@ def _plan(
     step_down: int,
 ) -> Plan:
     shape, options = shape_of(header), read_options(args)
-    devices = [device for device in hardware.devices if options.devices is None or device.name in options.devices]
+    by_name = {device.name: device for device in hardware.devices}
+    devices = [by_name[name] for name in options.devices or by_name if name in by_name]
     room_bytes = {device.name: max(0, device.free_bytes - device.reserve_bytes) for device in devices}
     cap_bytes = min(sum(room_bytes.values()), math.inf if vram_bytes is None else vram_bytes)
     if any(device.is_unified for device in devices):
-        cap_bytes = min(cap_bytes, hardware.ram_bytes)
+        host_buffer_bytes = compute_bytes(shape, context, options, holds_output=False)
+        cap_bytes = min(cap_bytes, max(0, hardware.ram_bytes * _UNIFIED_GPU_SHARE - host_buffer_bytes))
     room_bytes = {name: min(room, int(cap_bytes)) for name, room in room_bytes.items()}
     search = Search(shape, context, options, room_bytes, int(cap_bytes), estimator)
     if options.is_hand_placed:

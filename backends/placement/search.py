@@ -1,5 +1,6 @@
 """Finding the layout that keeps the most on the GPUs."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -84,8 +85,10 @@ class Search:
         return ladder[rung]
 
     def _first_within(self, ladder: list[Layout], cap_bytes: int) -> int:
-        sizes = (gpu_bytes(footprint(self.shape, layout, self.context, self.options)) for layout in ladder)
-        return next((rung for rung, size in enumerate(sizes) if size <= cap_bytes), len(ladder) - 1)
+        def is_within(layout: Layout) -> bool:
+            return gpu_bytes(footprint(self.shape, layout, self.context, self.options)) <= cap_bytes
+
+        return bisect_left(ladder, True, hi=len(ladder) - 1, key=is_within)
 
     def _ladder(self, errors: Mapping[str, int]) -> list[Layout]:
         """The layouts that the devices have room for, from the most on them to nothing."""

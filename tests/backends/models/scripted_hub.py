@@ -15,6 +15,7 @@ class ScriptedHub(ThreadingHTTPServer):
         self.files = {}
         self.requests = []
         self.downloads = []  # (file, first byte)
+        self.served_bytes = 0
         self.damaged = False
         self.stall_at_byte = None
         self.released = threading.Event()
@@ -36,10 +37,12 @@ class _Handler(BaseHTTPRequestHandler):
         elif not self.path.startswith("/storage/"):  # as the real hub does for large files
             self._answer(302, b"", {"Location": f"{hub.url}/storage/{name}"})
         else:
-            start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+            first, last = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").split("-")
+            start = int(first)
             hub.downloads.append((name, start))
-            body = hub.files[name][start:]
-            self._answer(206 if start else 200, body[::-1] if hub.damaged else body)
+            body = hub.files[name][start : int(last) + 1 if last else None]
+            hub.served_bytes += len(body)
+            self._answer(206 if start or last else 200, body[::-1] if hub.damaged else body)
 
     do_HEAD = do_GET
 

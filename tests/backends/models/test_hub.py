@@ -11,8 +11,8 @@ from huggingface_hub import constants
 from backends.models.choice import choose_model
 from backends.models.errors import ModelError
 from backends.models.header import read_header
-from backends.models.resolve import local_gguf, projector_for, resolve_gguf
-from tests.backends.models.made_up import write_folder
+from backends.models.resolve import header_for, local_gguf, projector_for, resolve_gguf
+from tests.backends.models.made_up import GRANITE, weights, write_folder, write_gguf
 from tests.backends.models.scripted_hub import ScriptedHub
 
 SHARDS = ["Q8_0/m-Q8_0-00001-of-00002.gguf", "Q8_0/m-Q8_0-00002-of-00002.gguf"]
@@ -127,3 +127,26 @@ def test_a_model_is_refused_before_its_weights_are_downloaded(hub, tmp_path, opt
     with pytest.raises(ModelError, match=r"org/repo.*convert_hf_to_gguf"):
         resolve_gguf("org/repo")
     assert ("model.safetensors", 0) not in hub.downloads
+
+
+def test_the_header_of_a_split_model_is_read_without_its_weights(hub, tmp_path):
+    (folder := tmp_path / "shards").mkdir()
+    write_gguf(folder / "m.gguf", {"block_count": 3, "notes": "longer than one read" * 70_000}, shard_tensors=1)
+    hub.files = {file.name: file.read_bytes() + bytes(8_000_000) for file in folder.iterdir()}
+
+    assert header_for("hf:org/repo") == read_header(folder / "m-00001-of-00003.gguf")
+    assert hub.served_bytes < 5_000_000
+    assert local_gguf("hf:org/repo") is None
+
+
+def test_the_header_of_an_import_is_known_from_its_config_alone(hub, tmp_path):
+    publish(hub, write_folder(tmp_path / "source", weights(moe=True), config=GRANITE))
+
+    foreseen = header_for("hf:org/repo")
+
+    assert [name for name, _ in hub.downloads] == ["config.json"]
+    assert header_for(str(tmp_path / "source")) == foreseen
+    imported = read_header(resolve_gguf("hf:org/repo"))
+    assert foreseen.tensors == imported.tensors
+    assert foreseen.is_moe
+    assert foreseen.block_count == imported.block_count

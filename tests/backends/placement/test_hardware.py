@@ -1,0 +1,74 @@
+import platformdirs
+import pytest
+
+from backends.placement.bandwidth import measured_bandwidths
+from backends.placement.hardware import detect
+from backends.placement.host_memory import host_memory
+
+MIB = 2**20
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr("backends.placement.bandwidth._RAM_SAMPLE_BYTES", 8 * MIB)
+    return tmp_path / "stoker"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "proc/self/cgroup": "0::/pod/container",
+            "sys/fs/cgroup/pod/container/memory.max": "max",
+            "sys/fs/cgroup/pod/memory.max": 1000,
+            "sys/fs/cgroup/pod/memory.current": 900,
+            "sys/fs/cgroup/pod/memory.stat": "anon 400\nactive_file 200\ninactive_file 300",
+        },
+        {
+            "proc/self/cgroup": "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc",
+            "sys/fs/cgroup/memory/memory.limit_in_bytes": 1000,
+            "sys/fs/cgroup/memory/memory.usage_in_bytes": 900,
+            "sys/fs/cgroup/memory/memory.stat": "total_active_file 200\ntotal_inactive_file 300",
+        },
+    ],
+    ids=["v2", "v1"],
+)
+def test_a_containers_limit_bounds_ram_and_its_page_cache_counts_as_free(tmp_path, files):
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+
+    assert host_memory(tmp_path) == (600, 1000)
+
+
+@pytest.mark.parametrize(
+    ("listing", "expected"),
+    [
+        ("  BLAS: MKL (0 MiB, 0 MiB free)", []),
+        ("  MTL0: Apple M1 Max (49152 MiB, 49000 MiB free)", [("MTL0", 49000, True)]),
+        (
+            "  Vulkan0: Intel(R) UHD Graphics 630 (CFL GT2) (16000 MiB, 16000 MiB free)\n"
+            "  Vulkan1: AMD Radeon RX 7900 XTX (RADV NAVI31) (24560 MiB, 20000 MiB free)",
+            [("Vulkan1", 20000, False)],
+        ),
+    ],
+)
+def test_devices_are_those_that_the_engine_would_use(tmp_path, listing, expected):
+    binary = tmp_path / "llama-server"
+    binary.write_text('#!/bin/sh\necho "Available devices:"; echo "$LISTING"')
+    binary.chmod(0o755)
+
+    devices = detect(binary, {"LISTING": listing}).devices
+
+    assert [(device.name, device.free_bytes // MIB, device.is_unified) for device in devices] == expected
+
+
+def test_bandwidths_are_remembered_and_a_damaged_record_is_replaced(cache, monkeypatch):
+    monkeypatch.setattr("backends.placement.bandwidth._UNDISTURBED_SHARE", 0)
+    first = measured_bandwidths(2**30)
+    assert measured_bandwidths(2**30) == first
+
+    (record,) = cache.glob("bandwidths/*.json")
+    record.write_text("[")
+    assert measured_bandwidths(2**30) == measured_bandwidths(2**30) != first
