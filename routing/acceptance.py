@@ -15,8 +15,12 @@ from routing.shape import Shape
 BUILT_IN_PASS_PRIOR = 0.95
 HARDER = 0.8
 """A prompt that one backend got wrong is likely hard: the first guess at how much less often the next is right."""
-EXPLORATION = 0.5
-"""Thompson sampling, at this share of the standard deviation."""
+OPTIMISM = 0.5
+JITTER = 0.25
+"""The mean and the spread of a draw, in standard deviations. Wider draws cost more in bad choices than they teach."""
+SECOND_CHANCE = 1 / 512
+"""How often a local backend is taken to be always right, whatever its record. Each acceptance in a row doubles that."""
+MAX_DOUBLINGS = 8
 IDLE_HALF_LIFE_VERDICTS = 3000
 IDLE_HALF_LIFE_SECONDS = 30 * 86400
 LEAK_PRIOR_WEIGHT = 3.0
@@ -60,7 +64,9 @@ class Acceptance:
         self._leaks: dict[str, tuple[float, float]] = {}
         """For each gate, over all backends: the wrong answers it let through, and those it stopped meanwhile."""
 
-    def odds(self, profile: Profile, demand: Demand, gate: str, is_retry: bool, now: float, rng: Random | None) -> Odds:
+    def odds(
+        self, profile: Profile, demand: Demand, gate: str, is_retry: bool, now: float, rng: Random | None = None
+    ) -> Odds:
         """With `rng`, a draw from what is plausible, so that a backend of which little is known gets its turn."""
         age = self._age(now)
 
@@ -83,7 +89,12 @@ class Acceptance:
             return Odds(passes, _drawn(right, judged, rng), passes, checked)
         passes, checked = learned("passing", BUILT_IN_PASS_PRIOR, 1.0)
         right, judged = learned("being_right", profile.prior_acceptance, HARDER)
-        return Odds(passes, _drawn(right, judged, rng), min(passes + 2 * _spread(passes, checked), 1.0), judged)
+        right = _drawn(right, judged, rng)
+        if rng and profile.local:
+            streak = self._evidence.streak(("being_right", profile.identity, gate, is_retry), demand.shape, demand.task)
+            if rng.random() < SECOND_CHANCE * 2 ** min(streak, MAX_DOUBLINGS):
+                right = 1.0
+        return Odds(passes, right, min(passes + 2 * _spread(passes, checked), 1.0), judged)
 
     def learn(self, lesson: Lesson, good: float, count: float, now: float) -> None:
         age = self._age(now)
@@ -107,4 +118,4 @@ def _spread(rate: float, count: float) -> float:
 
 
 def _drawn(rate: float, count: float, rng: Random | None) -> float:
-    return min(max(rng.gauss(rate, EXPLORATION * _spread(rate, count)), 0.01), 1.0) if rng else rate
+    return min(max(rate + rng.gauss(OPTIMISM, JITTER) * _spread(rate, count), 0.01), 1.0) if rng else rate

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
+from math import inf
 
+from routing.acceptance import Odds
 from routing.decision import Candidate
 from routing.inputs import Offer
 from routing.price import Usage
@@ -24,6 +27,25 @@ def by_expected_cost(candidates: list[Candidate]) -> tuple[list[Candidate], str]
     if ranked[0].expected_usd > min(candidate.expected_usd for candidate in ranked):
         return ranked, "local comes first: no evidence or setting of yours makes a paid backend better"
     return ranked, "it has the lowest expected cost for an accepted answer"
+
+
+def best_opening(ranked: list[Candidate], as_retries: list[Odds], attempts: int, rejection_usd: float) -> Candidate:
+    """With fewer attempts than candidates, a cheap long shot may not be worth the attempt that it uses up."""
+
+    def expected(candidate: Candidate, passes: float, accepted: float, after_usd: float) -> float:
+        usd = candidate.turn_usd - candidate.guessed_usd
+        return usd + rejection_usd * (passes - accepted) + (1 - passes) * after_usd
+
+    # Going up from the foot of the ranking: the least that those below can cost, in each number of attempts.
+    below_usd, best, best_usd = [rejection_usd] * attempts, ranked[0], inf
+    for candidate, odds in zip(reversed(ranked), reversed(as_retries), strict=True):
+        if (usd := expected(candidate, candidate.p_passes, candidate.p_accepted, below_usd[-1])) <= best_usd:
+            best, best_usd = candidate, usd
+        below_usd[1:] = [
+            min(without, expected(candidate, odds.passes, odds.accepted, after))
+            for after, without in pairwise(below_usd)
+        ]
+    return best
 
 
 def moved_up(

@@ -12,7 +12,7 @@ from routing.decision import Candidate, Decision, Exclusion
 from routing.estimates import Estimates
 from routing.filters import sift
 from routing.inputs import Demand, Offer, Progress
-from routing.ordering import by_expected_cost, moved_up
+from routing.ordering import best_opening, by_expected_cost, moved_up
 from routing.shape import Shape
 from routing.speed import Mean
 from routing.trials import Trials
@@ -57,7 +57,8 @@ class Router:
 
         # A conversation under way is left to what is known: chance would move it back and forth.
         rng = rng if self._exploring_requests and demand.turn == 1 else None
-        has_next = len(left) > 1 and progress.attempts + 1 < route.max_attempts
+        attempts_left = route.max_attempts - progress.attempts
+        has_next = len(left) > 1 and attempts_left > 1
         ranked = []
         for offer in left:
             candidate = estimated[offer.profile.name]
@@ -70,7 +71,9 @@ class Router:
 
         reason = "it is the only backend that can serve this request" if ranked else "no further attempt is worthwhile"
         if len(ranked) > 1:
-            ranked, reason = self._order(route, demand, ranked, offers, estimated)
+            ranked, reason = self._rank(route, demand, ranked, left, attempts_left, rejection_usd, now)
+            ranked, overruled = self._overrule(route, demand, ranked, offers, estimated)
+            reason = overruled or reason
         return Decision(ranked, excluded, reason, rejection_usd, dearest.backend, dearest.turn_usd)
 
     def commit(self, demand: Demand, decision: Decision) -> None:
@@ -85,17 +88,39 @@ class Router:
         if lesson.is_verdict and is_news:
             self._exploring_requests = EXPLORING_REQUESTS
 
-    def _order(
+    def _rank(
+        self,
+        route: RouteConfig,
+        demand: Demand,
+        candidates: list[Candidate],
+        offers: Sequence[Offer],
+        attempts_left: int,
+        rejection_usd: float,
+        now: float,
+    ) -> tuple[list[Candidate], str]:
+        if route.strategy == "ordered":
+            return candidates, "it is listed first"
+        ranked, reason = by_expected_cost(candidates)
+        # Only the user's own checks reject so often that the attempts run out.
+        if route.gate and len(ranked) > attempts_left and all(each.can_withdraw for each in ranked):
+            profiles = {offer.profile.name: offer.profile for offer in offers}
+            as_retries = [self._acceptance.odds(profiles[c.backend], demand, route.gate, True, now) for c in ranked]
+            if (first := best_opening(ranked, as_retries, attempts_left, rejection_usd)) is not ranked[0]:
+                reason = f"{ranked[0].backend} is not worth one of the {attempts_left} attempts that are left"
+                ranked.sort(key=lambda candidate: candidate is not first)
+        return ranked, reason
+
+    def _overrule(
         self,
         route: RouteConfig,
         demand: Demand,
         ranked: list[Candidate],
         offers: Sequence[Offer],
         estimated: dict[str, Candidate],
-    ) -> tuple[list[Candidate], str]:
-        reason = "it is listed first"
+    ) -> tuple[list[Candidate], str | None]:
+        """What counts for more than the ranking, and the reason if it changed the first choice."""
+        reason = None
         if route.strategy == "cost":
-            ranked, reason = by_expected_cost(ranked)
             unloaded = {offer.profile.name for offer in offers if offer.load_seconds}
             if trial := self._trials.due(demand, [ranked[0], *(c for c in ranked[1:] if c.backend not in unloaded)]):
                 ranked.sort(key=lambda candidate: candidate is not trial)
