@@ -1,0 +1,124 @@
+"""Known outcomes put through the router, the records and the lessons that serve, with no network between them."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from random import Random
+from statistics import fmean, mode
+
+from benchmarks.routing_data import FEEDBACK, UNJUDGED, Answer, Outcomes, Question, Scenario, Score, Served, laptop
+from gateway.ledger.lessons import Taught, taught
+from gateway.ledger.record import AttemptRecord, Feedback, Judgement, Record
+from routing.config import RouteConfig, UserCheck
+from routing.inputs import Demand, Offer, Profile, Progress
+from routing.price import Usage
+from routing.router import Router
+from routing.shape import Shape
+from routing.speed import Timing
+
+FEEDBACK_DELAY_REQUESTS = 30
+TOKENS_PER_SECOND = 40
+SHARE_WINDOW = 50
+LEFT_AT_SHARE = 0.2
+
+
+class Simulation:
+    """A cold start with default settings. The router hears of an answer only once it has chosen it."""
+
+    def __init__(
+        self, profiles: dict[str, Profile], scenario: Scenario, seed: int, delay: int = FEEDBACK_DELAY_REQUESTS
+    ) -> None:
+        self.router = Router()
+        self._profiles, self._scenario, self._delay = profiles, scenario, delay
+        self._route = RouteConfig(backends=tuple(profiles))
+        if scenario.has_check:
+            checks = (*self._route.checks, UserCheck(http="http://127.0.0.1/check"))
+            self._route = RouteConfig(backends=tuple(profiles), checks=checks)
+        self._rng, self._now = Random(seed), 0.0
+        self._unjudged: deque[tuple[Record, bool]] = deque()
+
+    def serve(self, question: Question, shape: Shape = "chat", stream: bool = False) -> Served:
+        self._now += 1
+        tokens = min(answer.prompt_tokens for answer in question.answers.values())
+        demand = Demand("auto", shape, tokens, task=question.task, stream=stream)
+        record = Record("", self._now, "chat/completions", shape=shape, task=question.task, status="ok")
+        record.answer_with(self._answer(record, demand, question))
+        self._learn(taught([record]))
+        is_right = question.answers[record.backend].is_right
+        if self._scenario.has_feedback:
+            self._unjudged.append((record, is_right))
+            if len(self._unjudged) > self._delay:
+                self._hear(*self._unjudged.popleft())
+        return Served([attempt.backend for attempt in record.attempts], record.cost_usd, is_right)
+
+    def _answer(self, record: Record, demand: Demand, question: Question) -> AttemptRecord:
+        rejected: dict[str, float] = {}
+        while len(rejected) < self._route.max_attempts:
+            offers = [
+                Offer(
+                    profile, question.answers[name].prompt_tokens, objection=("tried", "") if name in rejected else None
+                )
+                for name, profile in self._profiles.items()
+            ]
+            progress = Progress(len(rejected), bool(rejected))
+            decision = self.router.decide(self._route, demand, offers, self._now, progress, self._rng)
+            if not rejected:
+                self.router.commit(demand, decision)
+            if not decision.candidates:
+                break
+            best = decision.candidates[0]
+            record.add(attempt := self._attempt(demand, best.backend, question.answers[best.backend], bool(rejected)))
+            if attempt.outcome == "ok" or demand.stream:
+                return attempt
+            rejected[best.backend] = best.p_accepted
+        return max(reversed(record.attempts), key=lambda each: rejected[each.backend])
+
+    def _attempt(self, demand: Demand, name: str, answer: Answer, is_retry: bool) -> AttemptRecord:
+        profile, seconds = self._profiles[name], answer.output_tokens / TOKENS_PER_SECOND
+        timing = Timing(answer.prompt_tokens, answer.output_tokens, seconds, seconds)
+        self.router.estimates.add(profile, demand, timing, self._now)
+        judgement = Judgement(gate=self._route.gate)
+        judgement.note("http" if self._scenario.has_check else "complete", None if answer.passes else "rejected")
+        attempt = AttemptRecord(name, profile.model, profile.local, 0, "", is_retry, judgement=judgement)
+        attempt.outcome = "ok" if answer.passes else "rejected"
+        attempt.cost_usd = profile.price.cost_usd(Usage(answer.prompt_tokens, answer.output_tokens), seconds)
+        return attempt
+
+    def _hear(self, record: Record, is_right: bool) -> None:
+        before = copy.copy(record)
+        record.hear(Feedback(is_right))
+        self._learn(taught([record], [before]))
+
+    def _learn(self, news: Taught) -> None:
+        for lesson, (good, count) in news.items():
+            self.router.learn(lesson, good, count, self._now)
+
+
+def simulated(outcomes: Outcomes, scenario: Scenario, seed: int) -> Score:
+    simulation = Simulation(outcomes.profiles, scenario, seed)
+    return Score.of([simulation.serve(question) for question in outcomes.questions])
+
+
+def verdicts_to_leave(outcomes: Outcomes, seed: int) -> int:
+    """After one pass the busiest backend loses half its right answers. Counts feedback until its share is down."""
+    simulation, rng = Simulation(outcomes.profiles, FEEDBACK, seed), Random(f"drift {seed}")
+    firsts = [simulation.serve(question).tried[0] for question in outcomes.dealt(FEEDBACK, seed).questions]
+    busiest, on_it = mode(firsts[-200:]), []
+    for task, answers in outcomes.dealt(FEEDBACK, -seed - 1).questions:
+        worse = answers[busiest]._replace(is_right=answers[busiest].is_right and rng.random() < 0.5)
+        on_it.append(simulation.serve(Question(task, answers | {busiest: worse})).tried == [busiest])
+        if len(on_it) >= SHARE_WINDOW and fmean(on_it[-SHARE_WINDOW:]) <= LEFT_AT_SHARE:
+            break
+    return max(len(on_it) - FEEDBACK_DELAY_REQUESTS, 0)
+
+
+def cloud_share(clouds: list[Profile], malformed: float, stream: bool, seed: int, count: int = 1000) -> float:
+    """Of a batch with no verdicts, beside a local backend of whose answers some fail a built-in check."""
+    profiles = {profile.name: profile for profile in (*clouds, laptop())}
+    simulation, rng, reached = Simulation(profiles, UNJUDGED, seed), Random(f"malformed {seed}"), 0
+    for _ in range(count):
+        answer = Answer(True, rng.randint(100, 900), rng.randint(50, 400))
+        answers = dict.fromkeys(profiles, answer) | {"laptop": answer._replace(passes=rng.random() >= malformed)}
+        reached += simulation.serve(Question(None, answers), "batch", stream).tried != ["laptop"]
+    return reached / count
