@@ -9,6 +9,7 @@ from gateway.dialects.table import CHAT, DIALECTS, MESSAGES
 from gateway.failures import Failure
 from gateway.stoker import Stoker
 from gateway.web.endpoints import endpoints
+from gateway.web.page import challenge
 
 OPEN_PATHS = ("/health", "/ready")
 
@@ -34,4 +35,5 @@ class Front:
             else:
                 raise Failure("method_not_allowed", f"{path} takes POST.")
         except Failure as failure:
-            await client.refuse(failure)
+            sign_in = challenge(path, failure)
+            await (sign_in(scope, receive, send) if sign_in else client.refuse(failure))

@@ -1,0 +1,87 @@
+// The four figures at the top, each above its chart.
+
+import { Chart } from "./chart.js";
+import { byId, dotted, h, show } from "./dom.js";
+import { count, counted, money, percent, usd } from "./format.js";
+
+const HEADLINES = [
+  {
+    title: "Spend",
+    figure: (total) => money(total.cost_usd),
+    notes: (total) => [
+      counted(total.requests, "request"),
+      dotted(counted(total.escalations, "escalation"), `${count(total.failed)} failed`),
+    ],
+    format: usd,
+    stacked: true,
+    series: [
+      { name: "cloud", tone: "cloud", value: (period) => period.figures.cost_usd - period.local_usd },
+      { name: "local", tone: "local", value: (period) => period.local_usd },
+    ],
+  },
+  {
+    title: "Cost per accepted result",
+    figure: (total) => money(total.cost_per_accepted_usd),
+    notes: (total) => [
+      total.judged
+        ? `${percent(total.verdict_coverage)} of requests have a verdict`
+        : ["No verdicts: try ", h("code", "stoker feedback accept")],
+      `${usd(total.cost_per_passed_usd)} per passed result`,
+    ],
+    format: usd,
+    series: [
+      { name: "accepted", tone: "cloud", value: (period) => period.figures.cost_per_accepted_usd },
+      { name: "passed", tone: "faint", value: (period) => period.figures.cost_per_passed_usd },
+    ],
+  },
+  {
+    title: "Saving",
+    figure: (total) => money(total.saving_usd),
+    notes: (total) => [
+      `Against ${usd(total.saving_usd + total.cost_usd)} for the same tokens on each route’s dearest backend`,
+    ],
+    format: usd,
+    stacked: true,
+    series: [{ name: "saving", tone: "good", value: (period) => period.figures.saving_usd }],
+  },
+  {
+    title: "Cache hit rate",
+    figure: (total) => percent(total.hit_rate),
+    notes: (total) => [
+      total.hit_rate === null
+        ? "No cached tokens were reported"
+        : `Of prompt tokens; ${percent(total.predicted_hit_rate)} was predicted`,
+      dotted(`${usd(total.cache_saved_usd)} saved`, `${usd(total.cache_lost_usd)} lost to misses`),
+    ],
+    format: percent,
+    ceiling: 1,
+    series: [
+      { name: "reported", tone: "local", value: (period) => period.figures.hit_rate },
+      { name: "predicted", tone: "faint", value: (period) => period.figures.predicted_hit_rate },
+    ],
+  },
+];
+
+export class Headlines {
+  #history;
+  #cursor = null;
+  #tiles = HEADLINES.map((spec) => ({ spec, text: h("div"), chart: new Chart(spec, (index) => this.#point(index)) }));
+
+  constructor() {
+    const cards = this.#tiles.map(({ spec, text, chart }) => h("div.card", h("h2", spec.title), text, chart.element));
+    byId("headlines").append(...cards);
+  }
+
+  show(total, history) {
+    this.#history = history;
+    for (const { spec, text } of this.#tiles) {
+      show(text, h("p.figure", spec.figure(total)), spec.notes(total).map((note) => h("p.quiet", note)));
+    }
+    this.#point(this.#cursor);
+  }
+
+  #point(index) {
+    this.#cursor = index;
+    if (this.#history) for (const { chart } of this.#tiles) chart.draw(this.#history, index);
+  }
+}

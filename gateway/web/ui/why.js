@@ -1,0 +1,99 @@
+// An opened request: the decision, what was tried, and what the cache did.
+
+import { dotted, h } from "./dom.js";
+import { count, counted, duration, money, percent, sentence, usd, words } from "./format.js";
+
+export const OUTCOME_TONES = { ok: "good", accepted: "good", rejected: "warn", failed: "bad", cancelled: "faint" };
+
+const CANDIDATE_COLUMNS = [
+  ["Prompt", (each) => count(each.prompt_tokens)],
+  ["Cached", (each) => count(each.cached_tokens)],
+  ["Output", (each) => count(each.output_tokens)],
+  ["First token", (each) => (each.measured ? "" : "≈ ") + duration(each.first_token_seconds)],
+  ["In all", (each) => (each.measured ? "" : "≈ ") + duration(each.seconds)],
+  ["One attempt", (each) => money(each.cost_usd)],
+  ["Per turn", (each) => money(each.turn_usd)],
+  ["Passes", (each) => percent(each.p_passes)],
+  ["Accepted", (each) => percent(each.p_accepted)],
+  ["Verdicts", (each) => count(each.verdicts)],
+  ["Expected cost", (each) => h("b", money(each.expected_usd))],
+];
+
+export function why(record, excerpt) {
+  const about = dotted(
+    record.id,
+    record.endpoint,
+    record.route && `route ${record.route}`,
+    record.task && `task ${record.task}`,
+    record.verdict && `${record.verdict} by ${record.verdict_source}`,
+    record.left_out.length && `left out: ${record.left_out.join(", ")}`,
+  );
+  return [
+    record.error && section("Error", h("p.bad", record.error)),
+    record.decision && section("Decision", decision(record.decision)),
+    record.attempts.length && section("Attempts", h("ol", record.attempts.map((each) => attempt(each, record)))),
+    record.attempts.length && section("Cache", finding(record, excerpt)),
+    section("Record", h("p.quiet", about)),
+  ];
+}
+
+const section = (title, ...content) => h("section", h("h3", title), h("div", ...content));
+
+function decision({ reason, candidates, excluded, rejection_cost_usd }) {
+  const head = h("tr", h("th", "As predicted"), CANDIDATE_COLUMNS.map(([title]) => h("th", title)));
+  const row = (each) => h("tr", h("th", { scope: "row" }, each.backend), CANDIDATE_COLUMNS.map(([, cell]) => h("td", cell(each))));
+  return [
+    h("p", candidates.length && [h("b", candidates[0].backend), " came first: "], reason),
+    candidates.length && [
+      h(
+        "div.scrolls",
+        { tabindex: 0, role: "group", "aria-label": "Candidates" },
+        h("table", h("thead", head), h("tbody", candidates.map(row))),
+      ),
+      h("p.quiet", `Expected cost is that of reaching an accepted answer, with a rejected one priced at ${usd(rejection_cost_usd)}.`),
+    ],
+    excluded.map((each) => h("p", h("b", each.backend), h("span.quiet", ` was ruled out (${each.ground}): `), each.reason)),
+  ];
+}
+
+function attempt(made, record) {
+  const figures = dotted(
+    usd(made.cost_usd),
+    duration(made.seconds),
+    made.first_token_seconds && `first token in ${duration(made.first_token_seconds)}`,
+    made.replica && `replica ${made.replica}`,
+  );
+  return h(
+    "li",
+    h("p.spaced", h("b", made.backend), h(`span.state.${OUTCOME_TONES[made.outcome]}`, made.outcome), h("span.quiet", figures)),
+    made.reason !== record.decision?.reason && h("p.quiet", sentence(made.reason)),
+    made.error && h("p.bad", made.error),
+    made.judgement && h("p", checks(made.judgement)),
+  );
+}
+
+function checks({ rejected_by, why: objection, checks_passed, audited, audits = [] }) {
+  const verdict = audited === undefined ? "no verdict" : audited ? "accepted" : "rejected";
+  return dotted(
+    checks_passed && `Passed ${counted(checks_passed, "check")}`,
+    rejected_by && `Rejected by ${rejected_by}: ${objection}`,
+    ...audits.map((audit) => `Audited by ${audit.backend} for ${usd(audit.cost_usd)}: ${verdict}`),
+  );
+}
+
+function finding({ usage, cache }, excerpt) {
+  const counts = dotted(
+    usage.cached_tokens === null ? "The backend did not report cached tokens" : `${count(usage.cached_tokens)} tokens cached`,
+    cache.predicted_tokens !== null && `${count(cache.predicted_tokens)} predicted`,
+    usage.cache_write_tokens && `${count(usage.cache_write_tokens)} written`,
+    cache.saved_usd > 0 && `${usd(cache.saved_usd)} saved`,
+    cache.repairs.length && `repaired: ${cache.repairs.map(words).join(", ")}`,
+  );
+  const loss = cache.lost_tokens && `: ${count(cache.lost_tokens)} tokens and ${usd(cache.lost_usd)} lost`;
+  return [
+    h("p", counts),
+    cache.miss_cause &&
+      h("p", h("b", sentence(words(cache.miss_cause))), cache.where && [" at ", h("code", cache.where)], loss, ". ", h("span.quiet", cache.fix)),
+    excerpt && h("pre.excerpt", h("del", `− ${excerpt.before}`), h("ins", `+ ${excerpt.after}`)),
+  ];
+}

@@ -1,0 +1,184 @@
+"""The page, in a real Chromium."""
+
+import msgspec
+import pytest
+from playwright.sync_api import expect
+
+from backends.interface import MemoryUse
+from tests.support.browsers import chromium
+from tests.support.gateways import HELLO, InThread, claude, in_order, local, paid
+from tests.support.upstreams import CachingAnthropic, Tokens, Turn
+
+KEYS = [{"name": "me", "key": "admin-secret", "admin": True}, {"name": "ci", "key": "ci-secret"}]
+MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=30_000)
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a gateway's page. No request may leave its origin, and no error may come but the one tolerated."""
+    contexts, faults = [], []
+
+    def visit(gateway, tolerated=None, **options):
+        def logged(message):
+            if message.type in ("error", "warning") and not (tolerated and tolerated in message.text):
+                faults.append(message.text)
+
+        contexts.append(browser.new_context(**options))
+        page = contexts[-1].new_page()
+        page.on("console", logged)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: request.url.startswith(f"{gateway.url}/") or faults.append(request.url))
+        page.clock.install()
+        page.goto(f"{gateway.url}/ui")
+        expect(page.locator("#pulse")).to_have_text("Live")
+        return page
+
+    yield visit
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def gateway(start, engine):
+    return start(backends={"laptop": local(engine)})
+
+
+def tab_to(page, target):
+    for _ in range(20):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    pytest.fail(f"the keyboard does not reach {target}")
+
+
+def headline(page, title):
+    return page.locator("#headlines .card").filter(has=page.get_by_role("heading", name=title))
+
+
+def test_an_empty_page_says_what_to_do_and_fills_in_by_itself(gateway, visit):
+    page = visit(gateway)
+    expect(page.locator("#welcome")).to_contain_text(f"curl {gateway.url}/v1/chat/completions")
+    gateway.chat()
+    expect(page.locator("summary")).to_contain_text("laptop")
+    expect(page.locator("#welcome")).to_be_hidden()
+
+
+def test_an_escalation_is_read_by_keyboard_alone(start, engine, openai_api, visit):
+    gateway = start(
+        backends={"tiny": local(engine, context=1), "laptop": local(engine), "big": paid(openai_api)},
+        routes=in_order("tiny", "laptop", "big", checks=[{"regex": "Canberra"}]),
+        budget={"usd": 12, "per": "month"},
+    )
+    openai_api.script(Turn("Canberra", usage=Tokens(1_000_000, 0, cached=0)))
+    gateway.chat()
+    page = visit(gateway, color_scheme="light")
+    expect(headline(page, "Spend").locator(".figure")).to_have_text("$3.00")
+    expect(headline(page, "Cost per accepted result")).to_contain_text("$3.00100% of requests have a verdict")
+    expect(page.locator("#budgets")).to_contain_text("25% of $12.00 a month")
+
+    tab_to(page, page.get_by_label("24 h"))
+    with page.expect_response("**/stoker/history?days=7"):
+        page.keyboard.press("ArrowRight")
+    expect(page.get_by_role("slider").first).to_have_attribute("aria-valuemax", "42")
+
+    tab_to(page, page.get_by_role("button", name="Dark theme"))
+    page.keyboard.press("Space")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(18, 19, 22)")
+
+    chart = page.get_by_role("slider", name="Spend over time")
+    tab_to(page, chart)
+    page.keyboard.press("Home")
+    page.keyboard.press("ArrowRight")
+    expect(chart).to_have_attribute("aria-valuenow", "1")
+    expect(headline(page, "Spend").locator(".legend")).to_have_text("cloud$0local$0")
+
+    tab_to(page, page.locator("summary"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".why tbody th")).to_have_text(["laptop", "big"])
+    expect(page.locator(".why")).to_contain_text("tiny was ruled out (context)")
+    expect(page.locator(".why li").first).to_contain_text("Rejected by regex")
+
+
+def test_an_open_row_keeps_its_place_and_the_focus_while_newer_ones_push_it_off_the_list(gateway, visit):
+    first = gateway.chat().id
+    page = visit(gateway)
+    page.locator("summary").press("Enter")
+    gateway.request("/v1/feedback", {"id": first, "accepted": False})
+    expect(page.locator("[open] .why")).to_contain_text("rejected by feedback")
+    for _ in range(35):
+        gateway.chat()
+    expect(headline(page, "Spend")).to_contain_text("36 requests")
+    expect(page.locator("summary")).to_have_count(31)
+    expect(page.locator("[open] summary")).to_be_focused()
+    expect(page.locator("[open] .why")).to_contain_text(first)
+
+
+def test_a_miss_has_its_fix_and_markup_in_a_label_or_a_prompt_stays_text_on_a_phone(start, stack, visit):
+    gateway = start(backends={"sonnet": claude(stack.enter_context(CachingAnthropic()))})
+    for clock in ("10:15:00", "10:16:30"):
+        system = [
+            {"type": "text", "text": f"<i>{clock}</i>\n" + "Be brief. " * 900, "cache_control": {"type": "ephemeral"}}
+        ]
+        body = {"model": "auto", "max_tokens": 9, "system": system, "messages": HELLO}
+        gateway.request("/v1/messages", body, {"x-stoker-task": MARKUP, "x-stoker-session": "one"})
+    page = visit(gateway, viewport={"width": 360, "height": 740})
+    expect(page.locator("#misses")).to_contain_text("Move the time, id or counter")
+    page.locator("summary").first.click()
+    expect(page.locator("summary bdi").first).to_have_text(MARKUP)
+    expect(page.locator("ins")).to_contain_text("<i>10:16:30</i>")
+    assert page.locator("main img").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_model_split_over_gpu_ram_and_disk_is_drawn_in_proportion(gateway, visit):
+    status, memory = gateway.status(), MemoryUse({"gpu": 6 << 30, "ram": 18 << 30}, {}, 31, 512 << 20)
+    status["backends"][0]["memory"] = msgspec.to_builtins(memory)
+    page = visit(gateway)
+    page.route("**/stoker/status", lambda route: route.fulfill(json=status))
+    expect(page.locator(".placement")).to_contain_text("GPU6 GiBRAM18 GiBDisk512 MiB a token")
+    expect(page.locator(".placement")).to_contain_text("The CPU runs the experts of 31 layers")
+    assert page.locator(".placement i").evaluate_all("bars => bars.map(bar => bar.style.width)")[:2] == ["25%", "75%"]
+
+
+def test_with_keys_the_password_decides_whose_requests_are_shown(start, engine, visit):
+    gateway = start(backends={"laptop": local(engine)}, keys=KEYS)
+    for key in KEYS:
+        gateway.chat(headers={"x-stoker-task": f"of-{key['name']}"}, key=key["key"])
+    for password, tasks in {"ci-secret": ["of-ci"], "admin-secret": ["of-ci", "of-me"]}.items():
+        page = visit(gateway, http_credentials={"username": "anyone", "password": password})
+        expect(page.locator("summary bdi")).to_have_text(tasks)
+        expect(headline(page, "Spend")).to_contain_text(f"{len(tasks)} request")
+
+
+def test_it_says_when_stoker_is_unreachable_and_recovers(tmp_path, engine, visit):
+    gateway = InThread(tmp_path, {"backends": {"laptop": local(engine)}})
+    with gateway:
+        gateway.chat()
+        page = visit(gateway, tolerated="net::ERR_")
+    expect(page.get_by_role("alert")).to_contain_text("Stoker is unreachable")
+    expect(page.locator("summary")).to_have_count(1)
+    with gateway:
+        expect(page.locator("#pulse")).to_have_text("Live")
+        expect(page.locator(".alert")).to_have_count(0)
+
+
+def test_a_hidden_page_asks_for_nothing_until_it_is_shown(gateway, visit):
+    page = visit(gateway)
+    set_hidden = """value => {
+        Object.defineProperty(document, "hidden", {value, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    page.evaluate(set_hidden, True)
+    page.evaluate("() => { const real = fetch; window.asked = 0; window.fetch = (...all) => (asked++, real(...all)); }")
+    page.clock.run_for(600_000)
+    assert page.evaluate("asked") == 0
+    page.evaluate(set_hidden, False)
+    assert page.evaluate("asked") > 0
