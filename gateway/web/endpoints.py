@@ -21,10 +21,12 @@ from gateway.ledger.amendments import Judging
 from gateway.ledger.database import DatabaseError
 from gateway.report import report
 from gateway.stoker import Stoker
+from gateway.web.page import page
 
 
 def endpoints(stoker: Stoker) -> FastAPI:
     app = FastAPI(openapi_url=None)
+    app.include_router(page(stoker))
 
     @app.get("/health")
     async def health() -> Response:
