@@ -4,104 +4,119 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from backends.interface import MemoryUse, Tier
+from gateway.ledger.database import Database
 from gateway.ledger.record import AttemptRecord, CacheRecord, Record
+from gateway.metrics_report import MAX_TASK_LABELS, ReportMetrics
+from gateway.metrics_series import Counter, Timings
 from gateway.status import BackendView, BudgetView, Overview
 
-MAX_TASK_LABELS = 50
-"""Clients choose tasks freely, so further ones are counted together as `other`. The ledger keeps them apart."""
-_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
+_Sums = dict[tuple[str, ...], float]
 
 
 class Metrics:
-    def __init__(self, overview: Callable[[], Overview]) -> None:
+    """Counters are this process's own, for rates. The ledger's totals, which replicas share, are added at a scrape."""
+
+    def __init__(self, overview: Callable[[], Overview], database: Database) -> None:
+        self._overview = overview
+        self._report = ReportMetrics(database)
         self._registry = registry = CollectorRegistry()
         self._tasks: set[str] = set()
+        self._by_backend: list[_Sums] = []
         registry.register(_OverviewCollector(overview))
         ProcessCollector(namespace="stoker", registry=registry)
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(name, text, labels, namespace="stoker", registry=registry)
+        def counter(name: str, text: str, *labels: str) -> _Sums:
+            registry.register(made := Counter(f"stoker_{name}", text, labels))
+            if labels == ("backend",):
+                self._by_backend.append(made.sums)
+            return made.sums
 
-        def histogram(name: str, text: str, *labels: str) -> Histogram:
-            return Histogram(name, text, labels, namespace="stoker", registry=registry, buckets=_SECONDS)
+        def timings(name: str, text: str) -> Timings:
+            registry.register(made := Timings(f"stoker_{name}", text))
+            return made
 
         work = ("route", "backend", "shape", "task")
         self._requests = counter("requests", "Requests, by how they ended.", *work, "status")
         self._cost = counter("cost_usd", "Spend on all attempts.", *work, "local")
-        self._verdicts = counter(
-            "verdicts", "Verdicts, as they come. One may replace another.", *work, "verdict", "source"
-        )
-        self._attempts = counter("attempts", "Attempts, by how they ended.", "backend", "outcome")
+        self._verdicts = counter("verdicts", "Verdicts, as they come, even to replace one.", *work, "verdict", "source")
+        self._attempts = counter("attempts", "Attempts, by how they ended.", "backend", "outcome", "error")
         self._prompt = counter("prompt_tokens", "Prompt tokens, cache reads and writes included.", "backend")
         self._cached = counter("cached_tokens", "Prompt tokens read from a cache.", "backend")
         self._written = counter("cache_write_tokens", "Prompt tokens written to a paid cache.", "backend")
         self._completion = counter("completion_tokens", "Tokens generated.", "backend")
+        self._decoded = counter("decode_tokens", "Tokens after the first, in whole streams.", "backend")
+        self._decoding = counter("decode_seconds", "Time after the first token, in whole streams.", "backend")
         self._reported = counter("cache_reported_tokens", "Prompt tokens whose cached part was reported.", "backend")
         self._predicted = counter("cache_predicted_tokens", "Of those, the ones predicted to be cached.", "backend")
-        self._saved = Gauge(
-            "stoker_cache_saved_usd", "Saved against no cache, less writes.", ["backend"], registry=registry
-        )
         self._misses = counter("cache_misses", "Misses, by cause.", "backend", "cause")
-        self._lost_tokens = counter("cache_lost_tokens", "Tokens that misses cost.", "backend", "cause")
-        self._lost_usd = counter("cache_lost_usd", "Dollars that misses cost.", "backend", "cause")
         self._repairs = counter("cache_repairs", "Repairs made.", "backend", "repair")
-        self._duration = histogram("attempt_seconds", "Time from sending to the end of a whole answer.", "backend")
-        self._first_token = histogram("first_token_seconds", "Time from sending to a stream's first token.", "backend")
+        self._duration = timings("attempt_seconds", "Time from sending to the end of a whole answer.")
+        self._first_token = timings("first_token_seconds", "Time from sending to a stream's first token.")
 
     def count(self, record: Record) -> None:
         if not record.is_errand:
-            self._requests.labels(*self._work(record, record.backend), record.status).inc()
+            self._requests[*self._work(record, record.backend), record.status] += 1
         self.count_attempts(record, [each for attempt in record.attempts for each in (attempt, *attempt.audits)])
         self.count_verdict(record)
 
     def count_attempts(self, record: Record, attempts: list[AttemptRecord]) -> None:
         for attempt in attempts:
-            self._cost.labels(*self._work(record, attempt.backend), str(attempt.local).lower()).inc(attempt.cost_usd)
-            self._count_attempt(attempt)
+            self._cost[*self._work(record, attempt.backend), "true" if attempt.local else "false"] += attempt.cost_usd
+            self._attempts[attempt.backend, attempt.outcome, attempt.error or ""] += 1
+            self._count_tokens(attempt)
+            self._count_time(attempt)
+            if attempt.cache:
+                self._count_cache(attempt, attempt.cache)
 
     def count_verdict(self, record: Record) -> None:
         if record.verdict:
-            self._verdicts.labels(*self._work(record, record.backend), record.verdict, record.verdict_source).inc()
+            self._verdicts[*self._work(record, record.backend), record.verdict, record.verdict_source or ""] += 1
 
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+    async def exposition(self) -> bytes:
+        report = await self._report.exposition()
+        for backend in self._overview().backends:
+            self._start_at_zero(backend.name)
+        return generate_latest(self._registry) + report
 
-    def _count_attempt(self, attempt: AttemptRecord) -> None:
-        backend, usage = attempt.backend, attempt.usage
-        self._attempts.labels(backend, attempt.outcome).inc()
-        for counter, tokens in (
-            (self._prompt, usage.prompt_tokens),
-            (self._cached, usage.cached_tokens),
-            (self._written, usage.cache_write_tokens),
-            (self._completion, usage.completion_tokens),
-        ):
-            if tokens is not None:
-                counter.labels(backend).inc(tokens)
-        if attempt.cache:
-            self._count_cache(attempt, attempt.cache)
+    def _start_at_zero(self, backend: str) -> None:
+        """A rate cannot see what a series held when it first appeared."""
+        for sums in self._by_backend:
+            sums[backend,] += 0
+        self._duration.expect(backend)
+        self._first_token.expect(backend)
+
+    def _count_tokens(self, attempt: AttemptRecord) -> None:
+        backend, usage = (attempt.backend,), attempt.usage
+        self._prompt[backend] += usage.prompt_tokens or 0
+        self._cached[backend] += usage.cached_tokens or 0
+        self._written[backend] += usage.cache_write_tokens or 0
+        self._completion[backend] += usage.completion_tokens or 0
+
+    def _count_time(self, attempt: AttemptRecord) -> None:
+        backend, first_token_seconds = attempt.backend, attempt.first_token_seconds
+        if first_token_seconds is not None:
+            self._first_token.observe(backend, first_token_seconds)
         if attempt.outcome in ("ok", "rejected"):
-            self._duration.labels(backend).observe(attempt.seconds)
-        if attempt.first_token_seconds is not None:
-            self._first_token.labels(backend).observe(attempt.first_token_seconds)
+            self._duration.observe(backend, attempt.seconds)
+            if first_token_seconds is not None and attempt.usage.completion_tokens:
+                self._decoded[backend,] += attempt.usage.completion_tokens - 1
+                self._decoding[backend,] += attempt.seconds - first_token_seconds
 
     def _count_cache(self, attempt: AttemptRecord, cache: CacheRecord) -> None:
         backend = attempt.backend
         if attempt.usage.cached_tokens is not None:
-            self._reported.labels(backend).inc(attempt.usage.prompt_tokens or 0)
-            self._predicted.labels(backend).inc(cache.predicted_tokens or 0)
-            self._saved.labels(backend).inc(cache.saved_usd)
-        if cause := cache.miss_cause:
-            self._misses.labels(backend, cause).inc()
-            self._lost_tokens.labels(backend, cause).inc(cache.lost_tokens)
-            self._lost_usd.labels(backend, cause).inc(cache.lost_usd)
+            self._reported[backend,] += attempt.usage.prompt_tokens or 0
+            self._predicted[backend,] += cache.predicted_tokens or 0
+        if cache.miss_cause:
+            self._misses[backend, cache.miss_cause] += 1
         for repair in cache.repairs:
-            self._repairs.labels(backend, repair).inc()
+            self._repairs[backend, repair] += 1
 
     def _work(self, record: Record, backend: str | None) -> tuple[str, str, str, str]:
         return record.route or "", backend or "", record.shape or "", self._task_label(record.task)

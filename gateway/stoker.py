@@ -41,7 +41,7 @@ class Stoker:
         self.fleet = Fleet(config.state_dir)
         self.journal = Journal(database)
         self.budgets = Budgets(database, self.journal)
-        self.metrics = Metrics(self.overview)
+        self.metrics = Metrics(self.overview, database)
         self.planner = Planner(Policy(config), self.fleet, self.budgets)
         self.accounts = Accounts(self.planner, self.journal, self.budgets, self.metrics)
         self.verdicts = Verdicts(self.planner, database, self.journal, self.metrics)

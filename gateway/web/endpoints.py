@@ -87,7 +87,7 @@ def endpoints(stoker: Stoker) -> FastAPI:
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(stoker.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await stoker.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.exception_handler(Failure)
     @app.exception_handler(DatabaseError)
