@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 EXTRAS := dev,postgresql
 
-.PHONY: run test test-live lint bench schema constraints install new-venv
+.PHONY: run test test-live lint bench schema dashboards constraints install new-venv
 
 run: install
 	$(BIN)/stoker serve $(ARGS)
@@ -28,6 +28,9 @@ bench: install
 schema: install
 	$(BIN)/python -m gateway.config.schema > $(VENV)/config.schema.json
 	mv $(VENV)/config.schema.json config.schema.json
+
+dashboards: install
+	$(BIN)/python -m deploy.grafana.generate
 
 # Pins what the environment holds now. To move a pin, `pip install --upgrade` the package first.
 constraints:

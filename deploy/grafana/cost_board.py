@@ -1,0 +1,108 @@
+"""Cost: what does an accepted result cost?"""
+
+from deploy.grafana.panels import COUNT, SHARE, USD, bars, board, chart, choice, figure, window
+from deploy.grafana.queries import Ledger, named, ratio
+
+DIMENSIONS = ("route", "backend", "shape", "task")
+LEDGER, HOUR = Ledger(DIMENSIONS), Ledger(DIMENSIONS, "1h")
+PER_ACCEPTED = "All spend on requests that have a verdict, rejected attempts and audits included, over those accepted."
+JUDGED_ANSWERS = f"({LEDGER.total('judged', 'backend')} + {LEDGER.total('judged_escalations', 'backend')})"
+SPENT = 'max by (key, per) (stoker_budget_spent_usd{job="$job"} / (stoker_budget_usd{job="$job"} > 0))'
+
+
+def by_place(query: str) -> str:
+    return (
+        f'label_replace(label_replace({query}, "place", "local", "local", "true"), "place", "cloud", "local", "false")'
+    )
+
+
+COST = board(
+    "Cost",
+    "What does an accepted result cost?",
+    [window(), *(choice(name, "stoker_report_requests") for name in DIMENSIONS)],
+    [
+        figure("Cost per accepted result", PER_ACCEPTED, USD, LEDGER.ratio("judged_cost_usd", "accepted")),
+        figure(
+            "Verdict coverage",
+            "Requests that have a verdict. With few, trust cost per passed result.",
+            SHARE,
+            LEDGER.ratio("judged", "requests"),
+        ),
+        figure("Acceptance", "Of the requests that have a verdict.", SHARE, LEDGER.ratio("accepted", "judged")),
+        figure(
+            "Cost per passed result",
+            "All spend, over answers that no check rejected.",
+            USD,
+            LEDGER.ratio("cost_usd", "passed"),
+        ),
+        figure("Spend", "Tokens at their prices, and engine time at `per_hour`.", USD, LEDGER.total("cost_usd")),
+        figure("Requests", "However they ended.", COUNT, LEDGER.total("requests")),
+    ],
+    [
+        bars(
+            f"Per accepted result, by {name}",
+            PER_ACCEPTED,
+            USD,
+            "{{" + name + "}}",
+            named(LEDGER.ratio("judged_cost_usd", "accepted", name), name),
+        )
+        for name in DIMENSIONS
+    ],
+    "Where does the money go?",
+    [
+        bars(
+            "Spend, local against cloud",
+            "Rejected and failed attempts included.",
+            USD,
+            "{{place}}",
+            by_place(LEDGER.total("cost_usd", "local")),
+        ),
+        bars(
+            "Acceptance, by backend",
+            "Its answers that were rejected and replaced count against it.",
+            SHARE,
+            "{{backend}}",
+            named(ratio(LEDGER.total("accepted", "backend"), JUDGED_ANSWERS), "backend"),
+        ),
+        bars(
+            "Escalations, by backend",
+            "Its answers that were rejected and replaced.",
+            COUNT,
+            "{{backend}}",
+            named(LEDGER.total("escalations", "backend"), "backend"),
+        ),
+        bars(
+            "Budgets spent",
+            "In each one's own period. The overall budget has no key.",
+            SHARE,
+            "key {{key}}, this {{per}}",
+            named(SPENT, "key"),
+        ),
+    ],
+    "When did it change?",
+    [
+        chart(
+            "Cost per result",
+            "In the hour before each point.",
+            USD,
+            {"accepted": HOUR.ratio("judged_cost_usd", "accepted"), "passed": HOUR.ratio("cost_usd", "passed")},
+        ),
+        chart(
+            "Spend in an hour",
+            "The hour before each point.",
+            USD,
+            {"{{place}}": by_place(HOUR.total("cost_usd", "local"))},
+        ),
+        chart(
+            "Outcomes",
+            "In the hour before each point. Acceptance is of requests with a verdict; the rest are of all.",
+            SHARE,
+            {
+                "acceptance": HOUR.ratio("accepted", "judged"),
+                "verdict coverage": HOUR.ratio("judged", "requests"),
+                "escalations": HOUR.ratio("escalations", "requests"),
+                "failures": HOUR.ratio("failed", "requests"),
+            },
+        ),
+    ],
+)
