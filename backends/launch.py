@@ -53,10 +53,13 @@ class Life:
         )
 
     async def prepare(self) -> Launch:
-        """Find or fetch the engine and the model. This may download for hours."""
-        prepare = ENGINES[self.config.engine].prepare
+        """Find or fetch the engine and the model. This may download for hours, so a hopeless model is refused first."""
+        engine = ENGINES[self.config.engine]
+        prepare = engine.prepare
         assert prepare, "the config refuses to launch an engine that can only be attached"
         with _as_launch_error():
+            if sizing := await in_thread(lambda: engine.foresee(self.config)):
+                await self._placing.fit(sizing)
             return await in_thread(lambda: prepare(self.config))
 
     async def start(self, launch: Launch, name: str) -> Server:

@@ -27,9 +27,13 @@ class Placing:
         self._steps_down = 0
         self._latest: tuple[Sizing, Footprint] | None = None
 
+    async def fit(self, sizing: Sizing, steps_down: int = 0) -> Footprint:
+        room = await self._lease.memory.room(sizing.survey)
+        return await in_thread(lambda: sizing.fit(room, steps_down))
+
     async def claim(self, sizing: Sizing, name: str) -> Sequence[str]:
         """Returns the engine's arguments, once the memory that they call for is ours."""
-        footprint = await self._fit(sizing, self._steps_down)
+        footprint = await self.fit(sizing, self._steps_down)
         self._latest, self.memory_use = (sizing, footprint), footprint.use
         self._lease.use.expect(footprint.weight_bytes, footprint.use.decode_tokens_per_second)
         await self._lease.take(footprint.needs)
@@ -46,7 +50,7 @@ class Placing:
             return False
         sizing, failed = self._latest
         try:
-            smaller = await self._fit(sizing, self._steps_down + 1)
+            smaller = await self.fit(sizing, self._steps_down + 1)
         except (LaunchError, ModelError, OSError):  # the engine's own failure is the one to report
             return False
         if smaller.use.planned_bytes.get("gpu", 0) >= failed.use.planned_bytes.get("gpu", 0):
@@ -64,10 +68,6 @@ class Placing:
         finally:
             self._lease.give_back()
             self._report({})
-
-    async def _fit(self, sizing: Sizing, steps_down: int) -> Footprint:
-        room = await self._lease.memory.room(sizing.survey)
-        return await in_thread(lambda: sizing.fit(room, steps_down))
 
     def _report(self, allocated_bytes: Mapping[Tier, int]) -> None:
         self.memory_use = self.memory_use and replace(self.memory_use, allocated_bytes=allocated_bytes)

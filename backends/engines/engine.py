@@ -75,3 +75,5 @@ class Engine:
     """Blocks while it finds or fetches what a launch needs."""
     is_ready: Callable[[Get], Awaitable[bool]] = lists_models
     reuses_connection_after_stream: bool = True
+    foresee: Callable[[BackendConfig], Sizing | None] = lambda config: None
+    """Blocks. The sizing of a model that is still to be fetched, if that can be known without its weights."""

@@ -36,8 +36,13 @@ def fetch_model(config: BackendConfig) -> GgufModel:
     assert config.model
     path = resolve_gguf(config.model)
     header = read_header(path)
-    serves = service_of(config) or header.serves or "chat"
-    longest = LONGEST_DEFAULT_CONTEXT if serves == "chat" else LONGEST_DEFAULT_EMBEDDING_CONTEXT
-    context = config.context or min(header.context_length or longest, longest)
     name = Path(config.model.removeprefix("hf:")).name.removesuffix(".gguf")
-    return GgufModel(path, name, projector_for(config.model), header, serves, context)
+    return GgufModel(
+        path, name, projector_for(config.model), header, service_of(config) or header.serves, context_of(config, header)
+    )
+
+
+def context_of(config: BackendConfig, header: Header) -> int:
+    is_chat = (service_of(config) or header.serves) == "chat"
+    longest = LONGEST_DEFAULT_CONTEXT if is_chat else LONGEST_DEFAULT_EMBEDDING_CONTEXT
+    return config.context or min(header.context_length or longest, longest)

@@ -8,11 +8,12 @@ from pathlib import Path
 from backends.config import BackendConfig
 from backends.engines.answers import at, count_at, flag_at, model_entry, text_at
 from backends.engines.arguments import option
-from backends.engines.engine import Engine, Get, Launch
+from backends.engines.engine import Engine, Get, Launch, Sizing
 from backends.engines.gguf_model import GgufModel, fetch_model
 from backends.engines.llama_state import savable
 from backends.interface import Abilities
 from backends.llama_binary import find_llama_server, supported_flags
+from backends.models.errors import ModelError
 
 _WHERE_SUPPORTED = (
     "--jinja",
@@ -41,9 +42,23 @@ def prepare(config: BackendConfig) -> Launch:
         command += ["--mmproj", str(model.projector)]
     if _HAS_TRACE in flags:
         command += _TRACE
-    sizing = LlamaSizing(config, model, binary, flags, command[1:])
+    sizing = LlamaSizing(config, model.header, binary, flags, command[1:])
     state = savable(config, model, binary, flags)
     return Launch(command, "LLAMA_API_KEY", sizing, serves=model.serves, context=model.context, savable=state)
+
+
+def foresee(config: BackendConfig) -> Sizing | None:
+    from backends.engines.llama_sizing import LlamaSizing
+    from backends.models.resolve import header_for, local_gguf
+
+    assert config.model
+    if local_gguf(config.model):
+        return None
+    try:
+        header = header_for(config.model)
+    except ModelError:  # fetching it may still work, or will say what is wrong
+        return None
+    return LlamaSizing(config, header, find_llama_server(config.binary))
 
 
 def _pooling(model: GgufModel) -> list[str]:
@@ -87,4 +102,4 @@ async def _keeps_order(get: Get) -> bool:
 
 
 # It closes a connection after a stream without saying so, and the next request on it is lost.
-ENGINE = Engine(probe, prepare, is_ready, reuses_connection_after_stream=False)
+ENGINE = Engine(probe, prepare, is_ready, reuses_connection_after_stream=False, foresee=foresee)

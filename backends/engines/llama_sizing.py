@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from backends.config import BackendConfig
 from backends.engines.arguments import option
 from backends.engines.engine import Footprint, LaunchError
 from backends.engines.environment import inherited_environment
-from backends.engines.gguf_model import GgufModel
+from backends.engines.gguf_model import context_of
 from backends.interface import MemoryUse, Tier
+from backends.models.header import Header
 from backends.placement.estimator import engine_estimator
 from backends.placement.hardware import MIB, Device, Hardware, detect
 from backends.placement.options import number, read_options
@@ -30,10 +31,16 @@ _DRY_RUN = re.compile(r"_fit_params|_params_fit")
 
 class LlamaSizing:
     def __init__(
-        self, config: BackendConfig, model: GgufModel, binary: Path, flags: Collection[str], own_args: list[str]
+        self,
+        config: BackendConfig,
+        header: Header,
+        binary: Path,
+        flags: Collection[str] = (),
+        own_args: Sequence[str] = (),
     ) -> None:
-        self._vram_bytes = config.vram
-        self._model = model
+        """`own_args` are Stoker's, which name the model's file. Without them, the plan rests on the header alone."""
+        self._config = config
+        self._header = header
         self._binary = binary
         self._flags = flags
         self._env = {**inherited_environment(), **config.env}
@@ -45,27 +52,27 @@ class LlamaSizing:
         return {RAM: hardware.ram_bytes} | {self._pool(device): device.free_bytes for device in hardware.devices}
 
     def fit(self, room: Amounts, step_down: int) -> Footprint:
-        model, seen = self._model, self._hardware
+        header, seen, file = self._header, self._hardware, option(self._args, "--model")
         devices = tuple(replace(device, free_bytes=room[self._pool(device)]) for device in seen.devices)
-        cap_bytes = min((cap for cap in (self._vram_bytes, room.get(ALL_GPUS)) if cap is not None), default=None)
+        cap_bytes = min((cap for cap in (self._config.vram, room.get(ALL_GPUS)) if cap is not None), default=None)
         made = plan(
-            model.header,
-            number(self._args, ("-c", "--ctx-size")) or model.context,
+            header,
+            number(self._args, ("-c", "--ctx-size")) or context_of(self._config, header),
             replace(seen, devices=devices, ram_bytes=room[RAM]),
             vram_bytes=cap_bytes,
             args=self._args,
-            estimator=engine_estimator(self._binary, model.path, self._args, self._env),
+            estimator=engine_estimator(self._binary, Path(file), self._args, self._env) if file else None,
             step_down=step_down,
         )
         if not made.fits:
             is_over_cap = cap_bytes is not None and made.gpu_bytes > cap_bytes
             if is_over_cap or not read_options(self._args).is_hand_placed:
                 raise LaunchError(f"does not fit. {made.refusal}")
-            log.warning("%s is placed by hand, so it is started though it may not fit. %s", model.name, made.refusal)
+            log.warning("%s may not fit, but is started as placed. %s", self._config.model, made.refusal)
         needs = self._needs(made)
         planned: dict[Tier, int] = {"gpu": made.gpu_bytes, "ram": made.ram_bytes}
         use = MemoryUse(planned, {}, made.cpu_expert_layers, made.disk_bytes_per_token, made.decode_tokens_per_second)
-        return Footprint(needs, use, model.header.total_bytes, self._arguments(made, room[RAM] - needs[RAM]))
+        return Footprint(needs, use, header.total_bytes, self._arguments(made, room[RAM] - needs[RAM]))
 
     def allocated(self, start_log: str) -> Mapping[Tier, int]:
         return allocated_bytes(start_log)

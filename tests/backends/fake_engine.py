@@ -1,4 +1,4 @@
-"""Stands in for an engine's process. It is a backend's `python`, and its `args` say how it misbehaves."""
+"""Stands in for an engine's process. It is a backend's `python` or `binary`; `args` say how it misbehaves."""
 
 import argparse
 import json
@@ -16,13 +16,15 @@ parser.add_argument("--load-when", type=Path, help="keep loading until this file
 parser.add_argument("--fail-while", type=Path, help="exit at start while this file exists")
 parser.add_argument("--fork", action="store_true", help="leave a child that ignores SIGTERM")
 parser.add_argument("--context-length", type=int, default=1000)
+parser.add_argument("--n-cpu-moe", type=int, default=0)
+parser.add_argument("--needs-cpu-moe", type=int, default=0, help="run out of memory with fewer layers offloaded")
 options, _ = parser.parse_known_args()
-key = os.environ["STOKER_ENGINE_KEY"]
+key = os.environ.get("STOKER_ENGINE_KEY") or os.environ["LLAMA_API_KEY"]
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.begin(200 if self.path == "/v1/models" else 404)
+        self.begin(200 if self.path in ("/v1/models", "/health") else 404)
         self.wfile.write(json.dumps({"data": [{"id": "fake", "max_model_len": options.context_length}]}).encode())
 
     def do_POST(self):
@@ -64,6 +66,9 @@ draft.rename(draft.with_suffix(".json"))
 
 if options.fail_while and options.fail_while.exists():
     sys.exit(f"settings: api_key={key}\nthe weights are corrupt")
+if options.n_cpu_moe < options.needs_cpu_moe:
+    sys.exit("allocating 600.00 MiB on device 0: cudaMalloc failed: out of memory")
+print("load_tensors: CUDA0 model buffer size = 500.00 MiB", flush=True)
 while options.load_when and not options.load_when.exists():
     time.sleep(0.01)
 ThreadingHTTPServer(("127.0.0.1", options.port), Handler).serve_forever()

@@ -2,31 +2,13 @@ import asyncio
 import json
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
 from backends import supervisor
 from backends.interface import BackendError, NotSent, QueueFull
+from tests.backends.fakes import FakeEngine
 from tests.support.fleets import apply, ask, is_running, open_fleet, read_all, request, until
-
-
-class FakeEngine:
-    def __init__(self, folder):
-        self.folder = folder
-        self.python = folder / "python"
-        script = Path(__file__).with_name("fake_engine.py")
-        self.python.write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "{script}" "$@"\n')
-        self.python.chmod(0o755)
-
-    def config(self, *args, **settings):
-        args = ["--folder", str(self.folder), *map(str, args)]
-        return {"engine": "sglang", "model": "fake", "python": str(self.python), "args": args, **settings}
-
-    @property
-    def starts(self):
-        records = [json.loads(path.read_text()) for path in self.folder.glob("*.json")]
-        return sorted(records, key=lambda record: record["time"])
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, closing
 
 import psutil
 
-from backends.config import BackendConfig
+from backends.config import BackendConfig, MemoryConfig
 from backends.fleet import Fleet
 from backends.interface import Outgoing
 
@@ -20,9 +20,10 @@ async def open_fleet(state_dir):
         await fleet.close()
 
 
-async def apply(fleet, **backends):
+async def apply(fleet, *, memory=None, **backends):
     """Returns the first backend."""
-    await fleet.apply({name: BackendConfig(**settings) for name, settings in backends.items()})
+    configs = {name: BackendConfig(**settings) for name, settings in backends.items()}
+    await fleet.apply(configs, memory=MemoryConfig(**memory or {}))
     return next(iter(fleet.backends.values()), None)
 
 

@@ -1,0 +1,43 @@
+"""Backend settings that launch fake_engine.py."""
+
+import json
+import sys
+from pathlib import Path
+
+
+class FakeEngine:
+    def __init__(self, folder):
+        self.folder = folder
+        self.python = folder / "python"
+        script = Path(__file__).with_name("fake_engine.py")
+        self.python.write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "{script}" "$@"\n')
+        self.python.chmod(0o755)
+
+    def config(self, *args, **settings):
+        args = ["--folder", str(self.folder), *map(str, args)]
+        return {"engine": "sglang", "model": "fake", "python": str(self.python), "args": args, **settings}
+
+    @property
+    def starts(self):
+        records = [json.loads(path.read_text()) for path in self.folder.glob("*.json")]
+        return sorted(records, key=lambda record: record["time"])
+
+
+class FakeLlama(FakeEngine):
+    def __init__(self, folder, *gpus_mib):
+        super().__init__(folder)
+        listing = "".join(f"  CUDA{index}: Card ({mib} MiB, {mib} MiB free)\n" for index, mib in enumerate(gpus_mib))
+        self.binary = folder / "llama-server"
+        self.binary.write_text(
+            f"#!/bin/sh\ncase $1 in\n--help) echo '--fit on'; echo '--cache-ram N';;\n"
+            f"--list-devices) echo '{listing}';;\n*) exec '{self.python}' \"$@\";;\nesac\n"
+        )
+        self.binary.chmod(0o755)
+
+    def config(self, model, *args, **settings):
+        own = {"engine": "llama.cpp", "model": str(model), "binary": str(self.binary), "context": 2048}
+        return super().config(*args) | own | settings
+
+    def passed(self, flag):
+        """Its last value at each start."""
+        return [dict(zip(start["argv"], start["argv"][1:], strict=False)).get(flag) for start in self.starts]

@@ -1,0 +1,137 @@
+"""Launching by the plan, on a scripted llama-server and scripted GPUs."""
+
+import pytest
+
+from backends import supervisor
+from backends.config import BackendConfig
+from backends.engines.llama_sizing import allocated_bytes
+from backends.engines.sglang_sizing import SglangSizing
+from backends.interface import BackendError, NotSent
+from backends.models import resolve
+from backends.models.header import read_header
+from backends.placement import hardware
+from backends.placement.bandwidth import Bandwidths
+from tests.backends.fakes import FakeLlama
+from tests.backends.placement.headers import moe
+from tests.support.fleets import apply, ask, open_fleet, until
+
+MIB = 2**20
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return moe(tmp_path_factory.mktemp("model") / "moe.gguf")
+
+
+@pytest.fixture
+def llama(tmp_path):
+    return FakeLlama(tmp_path, 8192)
+
+
+@pytest.fixture
+async def fleet(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "measured_bandwidths", lambda free_bytes: Bandwidths())
+    async with open_fleet(tmp_path) as fleet:
+        yield fleet
+
+
+@pytest.mark.parametrize(("memory", "settings"), [({"vram": "600MiB"}, {}), ({}, {"vram": "600MiB"})])
+async def test_either_cap_moves_experts_to_ram_and_keeps_the_context(fleet, llama, model, memory, settings):
+    backend = await apply(fleet, memory=memory | {"ram": "1GiB"}, a=llama.config(model, **settings))
+    await backend.ready()
+
+    use = backend.status().memory
+    assert 500 * MIB < use.planned_bytes["gpu"] <= 600 * MIB
+    assert use.allocated_bytes == {"gpu": 500 * MIB, "ram": 0}
+    assert (llama.passed("--n-cpu-moe"), llama.passed("--ctx-size")) == ([str(use.cpu_expert_layers)], ["2048"])
+    assert int(*llama.passed("--cache-ram")) * MIB + use.planned_bytes["ram"] <= 1024 * MIB
+
+
+async def test_a_hopeless_model_is_refused_with_its_shortfall_and_never_started(fleet, llama, model):
+    backend = await apply(fleet, memory={"ram": "300MiB", "vram": 0}, a=llama.config(model))
+    with pytest.raises(NotSent, match=r"a does not fit\. It is \d+ MiB short"):
+        await backend.ready()
+    assert not llama.starts
+
+
+async def test_a_hopeless_model_is_not_downloaded(fleet, llama, model, monkeypatch):
+    fetched = []
+    monkeypatch.setattr(resolve, "header_for", lambda name: read_header(model))
+    monkeypatch.setattr(resolve, "resolve_gguf", fetched.append)
+    backend = await apply(fleet, memory={"ram": "300MiB", "vram": 0}, a=llama.config("hf:org/repo"))
+    with pytest.raises(NotSent, match="short"):
+        await backend.ready()
+    assert not fetched
+
+
+async def test_after_running_out_of_memory_more_is_offloaded_and_the_request_is_answered(fleet, llama, model):
+    backend = await apply(fleet, a=llama.config(model, "--needs-cpu-moe", 1))
+    assert await ask(backend) == llama.starts[1]["pid"]
+    first, second = llama.passed("--n-cpu-moe")
+    assert first is None and int(second) == backend.status().memory.cpu_expert_layers
+
+    with pytest.raises(BackendError):
+        await ask(backend, {"crash": True})
+    await until(lambda: len(llama.starts) == 3)
+    assert int(llama.passed("--n-cpu-moe")[2]) > int(second)
+
+
+async def test_retries_after_running_out_of_memory_are_bounded(fleet, llama, model, monkeypatch):
+    monkeypatch.setattr(supervisor, "BACK_OFF_SECONDS", ())
+    backend = await apply(fleet, a=llama.config(model, "--needs-cpu-moe", 99))
+    for _ in range(2):
+        with pytest.raises(NotSent, match="out of memory"):
+            await backend.ready()
+    assert llama.passed("--device") == [None, None, None, "none"]
+
+
+@pytest.mark.parametrize("by_hand", [{"args": ["--n-cpu-moe", "2"]}, {"env": {"LLAMA_ARG_N_CPU_MOE": "2"}}], ids=str)
+async def test_placement_set_by_hand_is_neither_changed_nor_retried(fleet, llama, model, monkeypatch, by_hand):
+    monkeypatch.setattr(supervisor, "BACK_OFF_SECONDS", ())
+    config = llama.config(model, "--needs-cpu-moe", 9, *by_hand.get("args", ()), env=by_hand.get("env", {}))
+    backend = await apply(fleet, a=config)
+    with pytest.raises(NotSent, match="out of memory"):
+        await backend.ready()
+    assert (llama.passed("--n-gpu-layers"), backend.status().memory.cpu_expert_layers) == ([None], 2)
+
+
+async def test_models_share_a_gpu_only_if_both_fit(fleet, tmp_path, model):
+    llama = FakeLlama(tmp_path, 2048)
+    shown = {name: llama.config(model, env={"CUDA_VISIBLE_DEVICES": name[0]}) for name in ("0", "1", "1 too")}
+    await apply(fleet, **shown)
+    fleet.preload()
+    await until(lambda: (status := fleet.backends["1 too"].status()).memory and status.state != "loading")
+    assert [backend.status().state for backend in fleet.backends.values()] == ["ready", "ready", "unloaded"]
+
+
+def test_allocations_are_read_from_the_real_load_and_a_repeated_reservation_counts_once():
+    log = """
+        sched_reserve: CUDA1 compute buffer size = 900.00 MiB
+        common_fit_params: successfully fit params to free device memory
+        load_tensors: CPU_Mapped model buffer size = 100.00 MiB
+        load_tensors: CUDA0 model buffer size = 200.00 MiB
+        llama_kv_cache: CUDA0 KV buffer size = 20.00 MiB
+        llama_kv_cache: CUDA0 KV buffer size = 10.00 MiB
+        sched_reserve: CUDA0 compute buffer size = 3.00 MiB
+        sched_reserve: CUDA0 compute buffer size = 4.00 MiB
+        sched_reserve: CUDA_Host compute buffer size = 1.00 MiB
+    """
+    assert allocated_bytes(log) == {"gpu": 234 * MIB, "ram": 101 * MIB}
+    assert allocated_bytes("a quiet build") == {}
+
+
+@pytest.mark.parametrize(
+    ("settings", "gpu_mib", "arguments"),
+    [
+        ({}, 8000, []),
+        ({"vram": "4000MiB"}, 4000, ["--mem-fraction-static", "0.440"]),
+        ({"vram": "4000MiB", "args": ["--mem-fraction-static", "0.25"]}, 2000, []),
+    ],
+)
+def test_sglang_claims_the_share_of_its_gpu_that_it_will_fill(tmp_path, settings, gpu_mib, arguments):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, GPU-a, 100'; echo '1, GPU-b, 8000'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = {"PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": "1"}
+    sizing = SglangSizing(BackendConfig(engine="sglang", model=str(tmp_path), env=env, **settings))
+    footprint = sizing.fit(sizing.survey(), 0)
+    assert (footprint.needs["GPU 1"], footprint.arguments) == (gpu_mib * MIB, arguments)
