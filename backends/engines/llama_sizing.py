@@ -75,7 +75,10 @@ class LlamaSizing:
         return Footprint(needs, use, header.total_bytes, self._arguments(made, room[RAM] - needs[RAM]))
 
     def allocated(self, start_log: str) -> Mapping[Tier, int]:
-        return allocated_bytes(start_log)
+        sizes = {tensor.name: tensor.bytes for tensor in self._header.tensors}
+        # With no output tensor of its own, a model loads its embeddings twice.
+        twice_bytes = 0 if "output.weight" in sizes else sizes.get("token_embd.weight", 0)
+        return allocated_bytes(start_log, self._header.total_bytes + twice_bytes)
 
     def _needs(self, made: Plan) -> Amounts:
         needs = {RAM: made.ram_bytes, ALL_GPUS: made.gpu_bytes}
@@ -100,13 +103,17 @@ class LlamaSizing:
         return gpu_pool(int(re.sub(r"\D", "", device.name) or 0), self._env)
 
 
-def allocated_bytes(start_log: str) -> Mapping[Tier, int]:
+def allocated_bytes(start_log: str, weight_bytes: int) -> Mapping[Tier, int]:
     """Empty if the log lists no buffers."""
     real_load = _DRY_RUN.split(start_log)[-1]
     buffers: Counter[tuple[str, str]] = Counter()
     for device, kind, mib in _BUFFER.findall(real_load):
         # A compute buffer is told again each time it is reserved. The others are told once for each part.
         buffers[device, kind] = round(float(mib) * MIB) + (0 if kind == "compute" else buffers[device, kind])
+    if mapped := buffers.pop(("CPU_Mapped", "model"), 0):
+        # It tells the stretch of the file that is mapped, with the tensors in between that were copied elsewhere.
+        copied = sum(size for (_, kind), size in buffers.items() if kind == "model")
+        buffers["CPU_Mapped", "model"] = min(mapped, max(weight_bytes - copied, 0))
     ram = sum(size for (device, _), size in buffers.items() if device.startswith("CPU") or device.endswith("_Host"))
     return {"gpu": buffers.total() - ram, "ram": ram} if buffers else {}
 

@@ -104,7 +104,7 @@ async def test_models_share_a_gpu_only_if_both_fit(fleet, tmp_path, model):
     assert [backend.status().state for backend in fleet.backends.values()] == ["ready", "ready", "unloaded"]
 
 
-def test_allocations_are_read_from_the_real_load_and_a_repeated_reservation_counts_once():
+def test_allocations_are_read_from_the_real_load_and_nothing_counts_twice():
     log = """
         sched_reserve: CUDA1 compute buffer size = 900.00 MiB
         common_fit_params: successfully fit params to free device memory
@@ -116,8 +116,8 @@ def test_allocations_are_read_from_the_real_load_and_a_repeated_reservation_coun
         sched_reserve: CUDA0 compute buffer size = 4.00 MiB
         sched_reserve: CUDA_Host compute buffer size = 1.00 MiB
     """
-    assert allocated_bytes(log) == {"gpu": 234 * MIB, "ram": 101 * MIB}
-    assert allocated_bytes("a quiet build") == {}
+    assert allocated_bytes(log, 290 * MIB) == {"gpu": 234 * MIB, "ram": 91 * MIB}
+    assert allocated_bytes("a quiet build", MIB) == {}
 
 
 @pytest.mark.parametrize(
