@@ -89,7 +89,7 @@ def memory() -> bool:
 
 def speed() -> bool:
     hardware = detect(None, {})
-    print(f"RAM reads at {hardware.bandwidths.ram_bytes_per_s / 1e9:.1f} GB/s.\n")
+    print(f"The plan takes RAM's peak as {hardware.bandwidths.ram_bytes_per_s / 1e9:.1f} GB/s.\n")
     print("| Model | Predicted, tokens/s | Measured | Error |\n|---|--:|--:|--:|")
     is_sound = True
     for name in (DENSE, MOE):

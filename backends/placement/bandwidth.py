@@ -21,6 +21,8 @@ _RAM_SAMPLE_BYTES = 512 * 2**20  # larger than a processor's caches
 _RAM_PASSES = 16
 _DISK_SAMPLE_BYTES = 32 * 2**20
 _UNDISTURBED_SHARE = 0.8
+_CORE_BYTES_PER_S = 16e9
+"""A rough ceiling. A core scans weights faster than it can multiply them, so a few cores cannot use all of RAM."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +42,7 @@ def measured_bandwidths(free_ram_bytes: int) -> Bandwidths:
     with suppress(OSError, ValueError):  # absent or damaged: measure again
         if time.time() - file.stat().st_mtime < _KEPT_S:
             ram, disk = json.loads(file.read_bytes())
-            return Bandwidths(ram_bytes_per_s=ram, disk_bytes_per_s=disk)
+            return _usable(ram, disk, cores)
     ram, core_share = _read_ram(min(_RAM_SAMPLE_BYTES, max(free_ram_bytes // 4, 2**20)), cores)
     disk = Bandwidths().disk_bytes_per_s
     with suppress(OSError), exclusive(file):  # a cache that is full or read-only must not stop a launch
@@ -48,7 +50,13 @@ def measured_bandwidths(free_ram_bytes: int) -> Bandwidths:
         if core_share >= _UNDISTURBED_SHARE:
             with replacing(file) as draft:
                 draft.write_text(json.dumps([ram, disk]))
-    return Bandwidths(ram_bytes_per_s=ram, disk_bytes_per_s=disk)
+    return _usable(ram, disk, cores)
+
+
+def _usable(ram_bytes_per_s: float, disk_bytes_per_s: float, cores: int) -> Bandwidths:
+    return Bandwidths(
+        ram_bytes_per_s=min(ram_bytes_per_s, cores * _CORE_BYTES_PER_S), disk_bytes_per_s=disk_bytes_per_s
+    )
 
 
 def _cores() -> int:

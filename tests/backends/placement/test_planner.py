@@ -161,11 +161,13 @@ def test_a_35b_model_runs_on_a_6_gb_card_near_its_published_speed(tmp_path):
     scale = 22.36e9 / header.total_bytes  # the published file mixes in finer types
     header = replace(header, tensors=tuple(replace(each, bytes=int(each.bytes * scale)) for each in header.tensors))
 
-    made = plan(header, 32768, machine(6 * GIB, ram=30 * GIB, gpu_bytes_per_s=192e9, ram_bytes_per_s=34e9))
+    hardware = machine(6 * GIB, ram=30 * GIB, gpu_bytes_per_s=192e9, ram_bytes_per_s=34e9)
+
+    made, as_published = plan(header, 32768, hardware), plan(header, 32768, hardware, args=["--cpu-moe"])
 
     assert (made.fits, made.disk_bytes, made.gpu_layers) == (True, 0, 40)
     assert made.cpu_expert_layers > 30
-    assert 17 / 2 < made.decode_tokens_per_second < 17 * 2
+    assert as_published.decode_tokens_per_second == pytest.approx(17, rel=0.5)
 
 
 def test_a_2800b_model_on_64_gb_of_unified_memory_is_refused_as_disk_bound(tmp_path):
