@@ -1,12 +1,14 @@
-"""Makes docs/images/ui.png: `python -m scripts.ui_screenshot`, after scripts/install-live-tools.
+"""Makes docs/images/ui.png: `python -m scripts.ui_screenshot`, after scripts/install-live-tools, with pngquant.
 
 Every figure comes from requests sent through Stoker. Two real llama.cpp models answer the local ones, and a scripted
-Anthropic with a prompt cache stands in for the cloud. The wall clock is moved on between requests, to fill a day.
+Anthropic with a prompt cache stands in for the cloud, and verdicts on its answers are drawn at random.
+The wall clock is moved on between requests, to fill a day.
 """
 
 import contextlib
 import math
 import random
+import subprocess
 import tempfile
 import time
 from unittest import mock
@@ -16,11 +18,13 @@ from tests.support.browsers import chromium
 from tests.support.gateways import InThread, claude
 from tests.support.upstreams import CachingAnthropic, Turn
 
+IMAGE = "docs/images/ui.png"
 PERIODS = 48
 PERIOD_SECONDS = 1800
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Canada": "Ottawa", "Tanzania": "Dodoma", "Belize": "Belmopan"}
-QUIZ_RULES = "You answer questions of geography for a quiz, in one word and no more. " * 60
+QUIZ_RULES = "You answer questions of geography for a quiz, in one word and no more. " * 20
 HANDBOOK = "Read the change, run its tests, and say what is wrong with it before what is right. " * 400
+HAIKU_PRICE = {"input": 1, "output": 5, "cache_read": 0.1, "cache_write": 1.25}
 TOOLS = [{"name": name, "input_schema": {"type": "object"}} for name in ("read", "search", "run_tests")]
 
 
@@ -31,10 +35,11 @@ def config(cloud):
         "backends": {
             "smol": engine | {"model": STARTER_MODEL},
             "granite": engine | {"model": "ibm-granite/granite-3.1-1b-a400m-instruct"},
+            "haiku": claude(cloud, model="anthropic/claude-haiku-4-5", price=HAIKU_PRICE),
             "sonnet": claude(cloud),
         },
         "routes": {
-            "auto": {"backends": ["smol", "granite", "sonnet"]},
+            "auto": {"backends": ["haiku", "sonnet"]},
             "quiz": {
                 "backends": ["smol", "granite", "sonnet"],
                 "checks": ["complete", {"regex": "|".join(CAPITALS.values())}],
@@ -52,7 +57,7 @@ def ask(gateway, country):
 
 
 def review(gateway, chance, turns, fault=None):
-    """An agent's conversation, too long for the local models. `fault` is a habit that costs it its cache."""
+    """An agent's conversation. `fault` is a habit that costs it its cache."""
     session = f"review-{chance.getrandbits(32):x}"
     headers, messages = {"x-stoker-task": "code-review", "x-stoker-session": session}, []
     for turn in range(turns):
@@ -86,17 +91,25 @@ def after_a_day():
             behind_seconds = period * PERIOD_SECONDS
             bustle = 1 + math.cos((period - 8) / PERIODS * 2 * math.pi)
             fault = chance.choice([None] * 16 + ["clock", "tools", "trims"]) if period else "clock"
-            for _ in range(1 + round(bustle * chance.uniform(0.5, 2))):
+            for _ in range(1 + round(bustle * chance.uniform(0, 0.6))):
                 ask(gateway, chance.choice(list(CAPITALS)))
             review(gateway, chance, 3 if fault else 2 + round(bustle * chance.uniform(1, 3)), fault)
         ask(gateway, "Belize")
         yield gateway
 
 
-if __name__ == "__main__":
-    with after_a_day() as gateway, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 1260}, color_scheme="light")
-        page.goto(f"{gateway.url}/ui")
+def photograph(url):
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 1000}, color_scheme="light")
+        page.goto(f"{url}/ui")
         page.locator("summary").first.click()
         page.locator(".why table").wait_for()
-        page.screenshot(path="docs/images/ui.png")
+        page.mouse.move(0, 0)
+        height = page.locator("summary").nth(4).bounding_box()["y"] + page.evaluate("scrollY")
+        page.screenshot(path=IMAGE, full_page=True, clip={"x": 0, "y": 0, "width": 1280, "height": height})
+    subprocess.run(["pngquant", "--force", "--nofs", "--output", IMAGE, IMAGE], check=True)
+
+
+if __name__ == "__main__":
+    with after_a_day() as gateway:
+        photograph(gateway.url)

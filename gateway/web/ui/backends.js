@@ -1,13 +1,16 @@
 // Each backend: its state, its load, its share of the traffic, and where its weights are.
 
 import { byId, dotted, h, meter, show } from "./dom.js";
-import { bytes, compact, count, counted, money, percent } from "./format.js";
+import { bytes, compact, count, counted, money, percent, prose } from "./format.js";
 
 const TONES = { ready: "good", loading: "warn", draining: "warn", unloaded: "faint" };
 
 export function showBackends(backends, figuresByName) {
   const figures = new Map(Object.entries(figuresByName));
-  show(byId("backends"), backends.map((each) => backend(each, figures.get(each.name))));
+  show(
+    byId("backends"),
+    backends.map((each) => backend(each, figures.get(each.name))),
+  );
 }
 
 function backend(view, figures) {
@@ -36,7 +39,7 @@ function backend(view, figures) {
     ),
     view.memory && placement(view.memory, view.state === "ready"),
     !view.is_up && view.last_error && h("p.note.bad", view.last_error),
-    view.notes.map((note) => h("p.note.quiet", note)),
+    view.notes.map((note) => h("p.note.quiet", prose(note))),
   );
 }
 
@@ -44,13 +47,17 @@ function placement(memory, isLoaded) {
   const held = (tier) => memory.allocated_bytes[tier] ?? memory.planned_bytes[tier] ?? 0;
   const [gpu, ram, disk] = [held("gpu"), held("ram"), memory.disk_bytes_per_token];
   const tier = (name, share, tone, amount) => h("div", h("p", h("span.quiet", name), amount), meter(share, tone));
-  const experts = memory.cpu_expert_layers && `The CPU runs the experts of ${counted(memory.cpu_expert_layers, "layer")}`;
+  const experts =
+    memory.cpu_expert_layers && `The CPU runs the experts of ${counted(memory.cpu_expert_layers, "layer")}`;
   const speed = memory.decode_tokens_per_second && `planned for ${compact(memory.decode_tokens_per_second)} tokens/s`;
   return h(
     "div.placement",
     tier("GPU", gpu / (gpu + ram), isLoaded ? "cloud" : "faint", gpu ? bytes(gpu) : "unused"),
     tier("RAM", ram / (gpu + ram), isLoaded ? "local" : "faint", ram ? bytes(ram) : "unused"),
     tier("Disk", disk / (gpu + ram), isLoaded ? "warn" : "faint", disk ? `${bytes(disk)} a token` : "unused"),
-    h("p.quiet", dotted(experts || (gpu ? "No experts are offloaded" : "It runs on the CPU"), speed, !isLoaded && "not loaded")),
+    h(
+      "p.quiet",
+      dotted(experts || (gpu ? "No experts are offloaded" : "It runs on the CPU"), speed, !isLoaded && "not loaded"),
+    ),
   );
 }

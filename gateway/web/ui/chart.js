@@ -62,7 +62,8 @@ export class Chart {
     const { periods, step_seconds } = this.#history;
     const isPointed = this.#cursor !== null;
     const index = this.#cursor ?? periods.length - 1;
-    const when = (period) => moment(period.at, step_seconds < 86400 ? { ...DAY, ...MINUTE } : { ...DAY, timeZone: "UTC" });
+    const when = (period) =>
+      moment(period.at, step_seconds < 86400 ? { ...DAY, ...MINUTE } : { ...DAY, timeZone: "UTC" });
     const readings = rows.map((values) => format(values[index]));
     show(this.#axis, isPointed ? h("b", when(periods[index])) : [h("span", when(periods[0])), h("span", "now")]);
     show(

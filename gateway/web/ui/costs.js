@@ -3,7 +3,7 @@
 import { byId, dotted, h, meter, show } from "./dom.js";
 import { compact, counted, duration, money, percent, sentence, usd, words } from "./format.js";
 
-const MISSES_SHOWN = 3;
+const MISSES_SHOWN = 4;
 const NEARLY_SPENT = 0.8;
 
 export function showMisses(misses) {
@@ -38,6 +38,11 @@ export function showBudgets(budgets) {
       meter(share, share >= 1 ? "bad" : share >= NEARLY_SPENT ? "warn" : "good"),
     );
   });
-  const none = h("li.quiet", "None applies. ", h("code", "budget: {usd: 10, per: day}"), " in the config caps paid backends.");
+  const none = h(
+    "li.quiet",
+    "None applies. ",
+    h("code", "budget: {usd: 10, per: day}"),
+    " in the config caps paid backends.",
+  );
   show(byId("budgets"), rows.length ? rows : none);
 }

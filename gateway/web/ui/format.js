@@ -33,9 +33,16 @@ export const counted = (value, noun, plural = `${noun}s`) => `${count(value)} ${
 export const duration = orDash((seconds) =>
   seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${digits(seconds, 3)} s`,
 );
-export const bytes = (size) => (size < 2 ** 30 ? `${digits(size / 2 ** 20, 3)} MiB` : `${digits(size / 2 ** 30, 3)} GiB`);
+export const bytes = (size) =>
+  size < 2 ** 30 ? `${digits(size / 2 ** 20, 3)} MiB` : `${digits(size / 2 ** 30, 3)} GiB`;
 export const words = (name) => name.replaceAll("_", " ");
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** Stoker's own messages put settings in backticks. */
+export const prose = (text) =>
+  sentence(text)
+    .split("`")
+    .map((part, index) => (index % 2 ? h("code", part) : part));
 
 export const DAY = { month: "short", day: "numeric" };
 export const MINUTE = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };

@@ -25,8 +25,8 @@ const HEADLINES = [
     notes: (total) => [
       total.judged
         ? `${percent(total.verdict_coverage)} of requests have a verdict`
-        : ["No verdicts: try ", h("code", "stoker feedback accept")],
-      `${usd(total.cost_per_passed_usd)} per passed result`,
+        : ["No verdicts: try ", h("code", "stoker feedback")],
+      total.cost_per_passed_usd === null ? "No passed results" : `${usd(total.cost_per_passed_usd)} per passed result`,
     ],
     format: usd,
     series: [
@@ -75,7 +75,11 @@ export class Headlines {
   show(total, history) {
     this.#history = history;
     for (const { spec, text } of this.#tiles) {
-      show(text, h("p.figure", spec.figure(total)), spec.notes(total).map((note) => h("p.quiet", note)));
+      show(
+        text,
+        h("p.figure", spec.figure(total)),
+        spec.notes(total).map((note) => h("p.quiet", note)),
+      );
     }
     this.#point(this.#cursor);
   }

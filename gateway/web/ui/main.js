@@ -17,11 +17,14 @@ const headlines = new Headlines();
 const requests = new Requests((id) => get(`stoker/requests/${encodeURIComponent(id)}`));
 let timer;
 let round = 0;
+let figuresByBackend = {};
 
 async function get(path) {
-  const response = await fetch(address(path), { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) }).catch(() => {
-    throw new Error(`Stoker is unreachable at ${location.host}. Is “stoker serve” running? This page keeps trying.`);
-  });
+  const response = await fetch(address(path), { cache: "no-store", signal: AbortSignal.timeout(PATIENCE_MS) }).catch(
+    () => {
+      throw new Error(`Stoker is unreachable at ${location.host}. Is “stoker serve” running? This page keeps trying.`);
+    },
+  );
   if (response.ok) return response.json();
   if (response.status === 401) throw new Error("Stoker does not take this key. Reload the page to give another.");
   const body = await response.json().catch(() => null); // a proxy's error is not JSON
@@ -43,7 +46,8 @@ async function refresh() {
 
 /** Whatever could not be fetched stays as it was. */
 function draw(status, report, history, latest) {
-  if (status) showBackends(status.backends, report?.by.backend ?? {});
+  if (report) figuresByBackend = report.by.backend;
+  if (status) showBackends(status.backends, figuresByBackend);
   if (status) showBudgets(status.budgets);
   if (report) showMisses(report.misses);
   if (report && history) headlines.show(report.total, history);
@@ -55,11 +59,16 @@ function warn(failure, status) {
   const { is_failing, waiting_records, dropped_records } = status?.ledger ?? {};
   const alerts = [
     failure,
-    status?.config_error && `The config as last saved was refused, and the one before is in force.\n${status.config_error}`,
-    is_failing && `The ledger cannot be written, so budgeted spending has stopped. Waiting: ${counted(waiting_records, "record")}.`,
+    status?.config_error &&
+      `The config as last saved was refused, and the one before is in force.\n${status.config_error}`,
+    is_failing &&
+      `The ledger cannot be written, so budgeted spending has stopped. Waiting: ${counted(waiting_records, "record")}.`,
     dropped_records && `Dropped while the database was away: ${counted(dropped_records, "record")}.`,
   ];
-  show(byId("alerts"), alerts.map((text) => text && h("p.alert", text)));
+  show(
+    byId("alerts"),
+    alerts.map((text) => text && h("p.alert", text)),
+  );
   show(byId("pulse"), failure ? "Not up to date" : "Live");
   byId("pulse").className = `state ${failure ? "bad" : "good"}`;
 }

@@ -55,10 +55,15 @@ function cells(record) {
   const isToday = moment(record.at, DAY) === moment(Date.now() / 1000, DAY);
   const result = record.status === "ok" ? (record.verdict ?? "ok") : record.status;
   const earlier = attempts.slice(0, record.answered_by).map((attempt) => `${attempt.backend} → `);
-  const cached = usage.cached_tokens === null || !usage.prompt_tokens ? null : usage.cached_tokens / usage.prompt_tokens;
+  const cached =
+    usage.cached_tokens === null || !usage.prompt_tokens ? null : usage.cached_tokens / usage.prompt_tokens;
   return [
     h("span.when.quiet", moment(record.at, isToday ? { ...MINUTE, second: "2-digit" } : { ...DAY, ...MINUTE })),
-    h("span.what", record.task && h("bdi", record.task), h("span.quiet", dotted(record.shape ?? record.endpoint, record.key))),
+    h(
+      "span.what",
+      record.task && h("bdi", record.task),
+      h("span.quiet", dotted(record.shape ?? record.endpoint, record.key)),
+    ),
     h("span.where", h("span.quiet", earlier), record.backend ?? "–"),
     h(`span.result.state.${result === "ok" ? "faint" : OUTCOME_TONES[result]}`, result),
     h("span.cache", h("span.share", percent(cached)), cache.miss_cause && h("span.quiet", words(cache.miss_cause))),

@@ -31,7 +31,14 @@ export function why(record, excerpt) {
   return [
     record.error && section("Error", h("p.bad", record.error)),
     record.decision && section("Decision", decision(record.decision)),
-    record.attempts.length && section("Attempts", h("ol", record.attempts.map((each) => attempt(each, record)))),
+    record.attempts.length &&
+      section(
+        "Attempts",
+        h(
+          "ol",
+          record.attempts.map((each) => attempt(each, record)),
+        ),
+      ),
     record.attempts.length && section("Cache", finding(record, excerpt)),
     section("Record", h("p.quiet", about)),
   ];
@@ -40,8 +47,17 @@ export function why(record, excerpt) {
 const section = (title, ...content) => h("section", h("h3", title), h("div", ...content));
 
 function decision({ reason, candidates, excluded, rejection_cost_usd }) {
-  const head = h("tr", h("th", "As predicted"), CANDIDATE_COLUMNS.map(([title]) => h("th", title)));
-  const row = (each) => h("tr", h("th", { scope: "row" }, each.backend), CANDIDATE_COLUMNS.map(([, cell]) => h("td", cell(each))));
+  const head = h(
+    "tr",
+    h("th", "As predicted"),
+    CANDIDATE_COLUMNS.map(([title]) => h("th", title)),
+  );
+  const row = (each) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, each.backend),
+      CANDIDATE_COLUMNS.map(([, cell]) => h("td", cell(each))),
+    );
   return [
     h("p", candidates.length && [h("b", candidates[0].backend), " came first: "], reason),
     candidates.length && [
@@ -50,9 +66,14 @@ function decision({ reason, candidates, excluded, rejection_cost_usd }) {
         { tabindex: 0, role: "group", "aria-label": "Candidates" },
         h("table", h("thead", head), h("tbody", candidates.map(row))),
       ),
-      h("p.quiet", `Expected cost is that of reaching an accepted answer, with a rejected one priced at ${usd(rejection_cost_usd)}.`),
+      h(
+        "p.quiet",
+        `Expected cost is that of reaching an accepted answer, with a rejected one priced at ${usd(rejection_cost_usd)}.`,
+      ),
     ],
-    excluded.map((each) => h("p", h("b", each.backend), h("span.quiet", ` was ruled out (${each.ground}): `), each.reason)),
+    excluded.map((each) =>
+      h("p", h("b", each.backend), h("span.quiet", ` was ruled out (${each.ground}): `), each.reason),
+    ),
   ];
 }
 
@@ -65,7 +86,12 @@ function attempt(made, record) {
   );
   return h(
     "li",
-    h("p.spaced", h("b", made.backend), h(`span.state.${OUTCOME_TONES[made.outcome]}`, made.outcome), h("span.quiet", figures)),
+    h(
+      "p.spaced",
+      h("b", made.backend),
+      h(`span.state.${OUTCOME_TONES[made.outcome]}`, made.outcome),
+      h("span.quiet", figures),
+    ),
     made.reason !== record.decision?.reason && h("p.quiet", sentence(made.reason)),
     made.error && h("p.bad", made.error),
     made.judgement && h("p", checks(made.judgement)),
@@ -83,7 +109,9 @@ function checks({ rejected_by, why: objection, checks_passed, audited, audits = 
 
 function finding({ usage, cache }, excerpt) {
   const counts = dotted(
-    usage.cached_tokens === null ? "The backend did not report cached tokens" : `${count(usage.cached_tokens)} tokens cached`,
+    usage.cached_tokens === null
+      ? "The backend did not report cached tokens"
+      : `${count(usage.cached_tokens)} tokens cached`,
     cache.predicted_tokens !== null && `${count(cache.predicted_tokens)} predicted`,
     usage.cache_write_tokens && `${count(usage.cache_write_tokens)} written`,
     cache.saved_usd > 0 && `${usd(cache.saved_usd)} saved`,
@@ -93,7 +121,14 @@ function finding({ usage, cache }, excerpt) {
   return [
     h("p", counts),
     cache.miss_cause &&
-      h("p", h("b", sentence(words(cache.miss_cause))), cache.where && [" at ", h("code", cache.where)], loss, ". ", h("span.quiet", cache.fix)),
+      h(
+        "p",
+        h("b", sentence(words(cache.miss_cause))),
+        cache.where && [" at ", h("code", cache.where)],
+        loss,
+        ". ",
+        h("span.quiet", cache.fix),
+      ),
     excerpt && h("pre.excerpt", h("del", `− ${excerpt.before}`), h("ins", `+ ${excerpt.after}`)),
   ];
 }
