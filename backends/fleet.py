@@ -11,11 +11,11 @@ from backends.attached import Attached
 from backends.backend import QueuedBackend
 from backends.config import BackendConfig, MemoryConfig
 from backends.interface import Backend
-from backends.launch import launch_alike
+from backends.launched.launch import launch_alike
+from backends.launched.state_files import StateFiles
+from backends.launched.supervisor import Supervisor
 from backends.relay import Relay
 from backends.sharing.memory import Memory
-from backends.state_files import StateFiles
-from backends.supervisor import Supervisor
 from backends.upstream import CloudUpstream, Upstream
 
 

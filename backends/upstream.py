@@ -6,7 +6,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from backends.cloud import Cloud
+from backends.cloud.provider import Cloud
 from backends.config import BackendConfig
 from backends.interface import Abilities, MemoryUse, Outgoing, Response, State
 from backends.relay import Relay

@@ -19,8 +19,8 @@ from cache.monitor import Monitor, Report
 from cache.rules import ENGINE, OTHER_CLOUD
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import CHAT
-from gateway.fingerprint import fingerprint
 from gateway.ledger.record import Record
+from gateway.pipeline.fingerprint import fingerprint
 
 AT_ONCE = 8
 PROVIDER_MINIMUM_TOKENS = 1024

@@ -27,7 +27,7 @@ FIXES: dict[Cause, str] = {
     "settings_changed": "Keep tool_choice, thinking and template settings the same within a conversation.",
     "backend_switched": "The conversation moved; its record says why. A rule can keep it on one backend.",
     "expired": "Ask for a longer cache lifetime, or set cache.keep_warm.",
-    "engine_restarted": "Raise idle_unload, or set cache.persist.",
+    "engine_restarted": "Set cache.persist, raise idle_unload, or give the models more memory to share.",
     "below_minimum": "The shared prefix is shorter than this provider caches. Put all stable text first.",
     "evicted": "The engine dropped an intact prefix: give it more cache memory, or fewer conversations at once.",
 }

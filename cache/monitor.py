@@ -14,7 +14,6 @@ from cache.index import Site
 from cache.tool_order import ToolOrder
 from cache.volatile import VolatileLines
 
-
 LARGEST_PAGE_TOKENS = 64
 
 

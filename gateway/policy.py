@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from backends.cloud.price_table import listing
 from backends.config import BackendConfig
-from backends.price_table import listing
 from cache.rules import Rules, rules_for
 from gateway.access import Access
 from gateway.config.model import BudgetConfig, Config, KeyConfig
@@ -73,7 +73,7 @@ class Policy:
         found = self._names.get(name) or next((to for alias, to in self._aliases if alias.fullmatch(name)), None)
         if found and (key is None or key.routes is None or found.name in key.routes):
             return found
-        choices = ", ".join(destination.name for destination in self.destinations(key))
+        choices = ", ".join(destination.name for destination in self.destinations(key)) or "nothing"
         if found:
             raise Failure("forbidden", f"This key may not use {found.name!r}. It may use: {choices}.")
         if not model:

@@ -9,24 +9,24 @@ from contextlib import asynccontextmanager, suppress
 
 from backends.fleet import Fleet
 from gateway.access import Headers
-from gateway.accounts import Accounts
-from gateway.checking import Checker
 from gateway.config.model import Config, KeyConfig
 from gateway.dialects.table import CHAT
-from gateway.errands import Errands
-from gateway.exchange import new_record
-from gateway.explanation import Explanation
-from gateway.keep_warm import KeepWarm
 from gateway.ledger.budgets import Budgets
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
 from gateway.ledger.retention import prune
-from gateway.metrics import Metrics
-from gateway.pipeline import Pipeline
-from gateway.planner import Planner
+from gateway.metrics.traffic import Metrics
+from gateway.pipeline.accounts import Accounts
+from gateway.pipeline.checking import Checker
+from gateway.pipeline.errands import Errands
+from gateway.pipeline.exchange import new_record
+from gateway.pipeline.keep_warm import KeepWarm
+from gateway.pipeline.planner import Planner
+from gateway.pipeline.serve import Pipeline
+from gateway.pipeline.verdicts import Verdicts
 from gateway.policy import DEFAULT_BUDGET, Policy
-from gateway.status import BackendView, BudgetView, LedgerView, Overview
-from gateway.verdicts import Verdicts
+from gateway.views.explanation import Explanation
+from gateway.views.status import BackendView, BudgetView, LedgerView, Overview
 
 log = logging.getLogger(__name__)
 

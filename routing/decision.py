@@ -10,6 +10,7 @@ Ground = Literal[
     "rule", "privacy", "service", "api", "tools", "images", "context", "health", "budget", "tried", "worth"
 ]
 Objection = tuple[Ground, str]
+INABILITIES: tuple[Ground, ...] = ("service", "api", "tools", "images", "context")
 
 
 class Candidate(Struct, gc=False):

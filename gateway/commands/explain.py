@@ -13,9 +13,9 @@ from gateway.commands.settings import config_path, load
 from gateway.commands.tables import print_json, print_table
 from gateway.config.model import Config
 from gateway.errors import UserError
-from gateway.explanation import Explanation
 from gateway.failures import Failure
 from gateway.stoker import running
+from gateway.views.explanation import Explanation
 
 
 def run(request: bytes, given: Path | None, port: int | None, task: str | None, as_json: bool) -> None:

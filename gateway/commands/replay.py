@@ -13,7 +13,7 @@ from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.record import Record
 from gateway.ledger.tables import requests
 from gateway.policy import Policy
-from gateway.replay import Replayer
+from gateway.views.replay import Replayer
 
 
 def run(given: Path | None, days: float | None, as_json: bool) -> None:

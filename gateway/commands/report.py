@@ -7,7 +7,7 @@ from pathlib import Path
 from gateway.commands.settings import config_path, load
 from gateway.commands.stored import reading_ledger, start_of
 from gateway.commands.tables import dollars, percent, print_json, print_table
-from gateway.report import Figures, Report, Results, report
+from gateway.views.report import Figures, Report, Results, report
 
 _COLUMNS = ["requests", "spend", "accepted (95%)", "with verdict", "per accepted", "per passed", "cache hits"]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
-from backends.price_table import providers
+from backends.cloud.price_table import providers
 from gateway.config.errors import Where, suggestion
 from gateway.config.model import Config
 from gateway.config.prices import NoPriceError, price_of

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from backends.cloud.price_table import listing
 from backends.config import BackendConfig
-from backends.price_table import listing
 from routing.price import Price, Rates
 
 _RATES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")

@@ -16,6 +16,8 @@ from gateway.ledger.tally import Slice, Tally, add_up
 STEP_RECORDS = 5000
 """The most that one transaction deletes, so that budgets never wait long behind it."""
 TASKS_A_DAY = 100
+FINE_SECONDS = 8 * DAY_SECONDS
+"""Charts of the last week need short periods, however briefly records are kept."""
 
 
 def prune(connection: Connection, config: RetentionConfig) -> bool:
@@ -35,7 +37,7 @@ def prune(connection: Connection, config: RetentionConfig) -> bool:
     connection.execute(holds.delete().where(holds.c.expires_at < now - 32 * DAY_SECONDS))
 
     # Only days whose records are all gone: feedback can no longer change those.
-    whole_days_end = int((now - config.keep) // DAY_SECONDS * DAY_SECONDS)
+    whole_days_end = int((now - max(config.keep, FINE_SECONDS)) // DAY_SECONDS * DAY_SECONDS)
     unmerged = select(func.min(totals.c.at)).where(totals.c.at < whole_days_end, totals.c.at % DAY_SECONDS != 0)
     if (at := connection.scalar(unmerged)) is not None:
         _merge_day(connection, at - at % DAY_SECONDS)

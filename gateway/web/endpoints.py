@@ -12,15 +12,15 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from gateway.access import confined_to
-from gateway.client import Client
-from gateway.counting import count_tokens
 from gateway.dialects.body import reading
 from gateway.dialects.models import listing, model_card
 from gateway.failures import Failure
 from gateway.ledger.amendments import Judging
 from gateway.ledger.database import DatabaseError
-from gateway.report import report
+from gateway.pipeline.client import Client
 from gateway.stoker import Stoker
+from gateway.views.report import report
+from gateway.web.counting import count_tokens
 from gateway.web.page import page
 
 

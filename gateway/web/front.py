@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from starlette.types import Receive, Scope, Send
 
-from gateway.client import Client
 from gateway.dialects.table import CHAT, DIALECTS, MESSAGES
 from gateway.failures import Failure
+from gateway.pipeline.client import Client
 from gateway.stoker import Stoker
 from gateway.web.endpoints import endpoints
 from gateway.web.page import challenge

@@ -19,8 +19,8 @@ from gateway.ledger.record import Record
 from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
-from gateway.report import Figures, figures
 from gateway.stoker import Stoker
+from gateway.views.report import Figures, figures
 
 DAY_SECONDS = 86400
 STEPS_SECONDS = (300, 1800, 4 * 3600, DAY_SECONDS, 7 * DAY_SECONDS)

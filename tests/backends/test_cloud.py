@@ -7,7 +7,7 @@ import pytest
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from backends.cloud import Cloud
+from backends.cloud.provider import Cloud
 from backends.config import BackendConfig
 from backends.interface import BackendError, NotSent, Outgoing, TimedOut
 from backends.relay import Relay

@@ -10,7 +10,7 @@ import pytest
 
 from backends.config import BackendConfig
 from backends.engines.llama_state import savable
-from backends.state_files import StateFiles
+from backends.launched.state_files import StateFiles
 from tests.support.fleets import ask, open_fleet, until
 
 LLAMA = {"engine": "llama.cpp", "model": "HuggingFaceTB/SmolLM2-135M-Instruct", "context": 1024, "args": ["-t", "1"]}
@@ -81,8 +81,8 @@ async def test_an_edit_keeps_the_state_only_if_it_is_still_valid(tmp_path, monke
         assert await hits(await launch(fleet, ROOMY, args=["--threads", "1"]), "tea")
         assert not await hits(await launch(fleet, ROOMY, args=["-t", "1", "--rope-freq-base", "5000"]), "tea")
         assert not saved(tmp_path)
-        monkeypatch.setattr("backends.persist.SAVE_SECONDS", 0.1)
-        monkeypatch.setattr("backends.process.TERM_GRACE_SECONDS", 0.1)
+        monkeypatch.setattr("backends.launched.persist.SAVE_SECONDS", 0.1)
+        monkeypatch.setattr("backends.launched.process.TERM_GRACE_SECONDS", 0.1)
         engines()[0].suspend()  # a save that never ends does not hold up the shutdown
     await until(lambda: not engines())
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from backends import supervisor
 from backends.config import BackendConfig
 from backends.engines.llama_sizing import allocated_bytes
 from backends.engines.sglang_sizing import SglangSizing
 from backends.interface import BackendError, NotSent
+from backends.launched import supervisor
 from backends.models import resolve
 from backends.models.header import read_header
 from backends.placement import hardware

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from backends.price_table import listing
+from backends.cloud.price_table import listing
 
 
 def test_a_listing_has_prices_per_million_and_limits():
@@ -38,7 +38,7 @@ def test_a_write_price_of_zero_does_not_make_written_tokens_free():
 def test_an_openai_backend_never_imports_litellm():
     program = """
 import asyncio, sys
-from backends.cloud import Cloud
+from backends.cloud.provider import Cloud
 from backends.config import BackendConfig
 cloud = Cloud(BackendConfig(engine="cloud", model="openai/gpt-5"), relay=None)
 asyncio.run(cloud.warm())

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from backends import supervisor
 from backends.interface import BackendError, NotSent, QueueFull
+from backends.launched import supervisor
 from tests.backends.fakes import FakeEngine
 from tests.support.fleets import apply, ask, is_running, open_fleet, read_all, request, until
 

@@ -13,8 +13,8 @@ from cache.monitor import Monitor, Report
 from cache.rules import ENGINE
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import CHAT
-from gateway.fingerprint import fingerprint
 from gateway.ledger.record import Record
+from gateway.pipeline.fingerprint import fingerprint
 
 WORDS = ["guest", "room", "tea", "key", "late", "north", "quiet", "towel", "lift", "bill", "stairs", "window", "lamp"]
 

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from gateway import metrics_report
+from gateway.metrics import report as metrics_report
 from tests.support.gateways import local, until
 
 

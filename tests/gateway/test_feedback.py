@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.gateways import HELLO, claude, in_order, local, paid, until
+from tests.support.gateways import HELLO, WEATHER, claude, in_order, local, paid, until
 from tests.support.upstream_anthropic_cache import CachingAnthropic
 from tests.support.upstreams import Tokens, Turn
 
@@ -179,3 +179,11 @@ def test_replay_prices_an_edited_policy_and_agrees_with_the_one_that_ran(start, 
     capped = replay(routes={"auto": {"backends": ["big"]}}, budget={"usd": 0.01, "per": "month"})
     assert capped["estimated"]["unserved"] == 6
     assert ("answered by big" in gateway.command("replay").stdout, len(openai_api.requests)) == (True, sent)
+
+
+def test_no_saving_is_claimed_against_a_backend_that_could_not_have_answered(start, config, openai_api):
+    config["backends"]["dear"] = paid(openai_api, price={"input": 99, "output": 99}, tools=False)
+    config["backends"]["small"] |= {"tools": False, "price": {"per_hour": 1000}}
+    gateway = start(**config)
+    assert gateway.chat(tools=[WEATHER]).backend == "big"
+    assert gateway.request("/stoker/report").json["total"]["saving_usd"] == 0

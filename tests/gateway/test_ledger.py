@@ -12,7 +12,7 @@ from gateway.ledger.journal import Journal
 from gateway.ledger.record import AttemptRecord, Record
 from gateway.ledger.retention import prune
 from gateway.ledger.tables import metadata, requests, spending, totals
-from gateway.report import report
+from gateway.views.report import report
 
 
 @pytest.fixture
@@ -50,7 +50,9 @@ async def test_a_commit_whose_acknowledgement_was_lost_is_not_counted_twice(data
 async def test_retention_bounds_the_records_and_keeps_every_total(database):
     journal, now = Journal(database), time.time()
     for number in range(600):
-        record = Record(f"r{number}", now - number * 600, "chat/completions", task=f"task-{number}")
+        record = Record(
+            f"r{number}", now - number * 600 - 8 * 86400 * (number >= 100), "chat/completions", task=f"task-{number}"
+        )
         record.add(AttemptRecord("big", "m", False, 0, "", cost_usd=number))
         journal.add(record, {})
     await journal.flush()

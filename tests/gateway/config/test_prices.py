@@ -1,7 +1,7 @@
 import pytest
 
+from backends.cloud.price_table import Listing, Tier
 from backends.config import BackendConfig
-from backends.price_table import Listing, Tier
 from gateway.config import prices
 from gateway.config.prices import NoPriceError, price_of
 from routing.price import Price, Rates

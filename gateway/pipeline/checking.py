@@ -14,13 +14,13 @@ from msgspec import Struct
 from backends.config import Timeouts
 from backends.interface import BackendError
 from backends.relay import Relay
-from gateway.attempt import Attempt, all_of
 from gateway.config.checks import is_loopback
 from gateway.dialects.asked import answer_of, asked_of, chat_response
 from gateway.dialects.body import Json
-from gateway.exchange import Exchange
 from gateway.failures import Failure
 from gateway.ledger.record import Judgement
+from gateway.pipeline.attempt import Attempt, all_of
+from gateway.pipeline.exchange import Exchange
 from routing.checks.built_in import BUILT_IN
 from routing.checks.schemas import matches
 from routing.config import UserCheck

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from backends.config import BackendConfig
 from backends.engines.engine import LaunchError
 from backends.interface import Abilities, MemoryUse, NotSent, Outgoing, Response
-from backends.launch import Life, launch_alike
-from backends.placing import Placing
+from backends.launched.launch import Life, launch_alike
+from backends.launched.placing import Placing
+from backends.launched.state_files import StateFiles
 from backends.relay import Relay
 from backends.server import Server
 from backends.sharing.memory import Lease, Memory
 from backends.sharing.policy import Obstacle
-from backends.state_files import StateFiles
 from backends.upstream import Upstream
 
 log = logging.getLogger(__name__)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from gateway.accounts import Accounts
-from gateway.attempt import Attempt
 from gateway.dialects import audit
 from gateway.dialects.base import Passage, Target
 from gateway.dialects.body import Json
 from gateway.dialects.refresh import refresh_of
 from gateway.dialects.table import CHAT
-from gateway.exchange import Exchange, new_record
-from gateway.failover import note_failure
 from gateway.failures import Failure
 from gateway.ledger.record import AUDIT, REFRESH, Judgement
-from gateway.limits import reserve
-from gateway.planner import Planner
+from gateway.pipeline.accounts import Accounts
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.exchange import Exchange, new_record
+from gateway.pipeline.failover import note_failure
+from gateway.pipeline.limits import reserve
+from gateway.pipeline.planner import Planner
 from routing.config import UserCheck
 from routing.filters import must_stay_local
 

@@ -8,15 +8,16 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from cache.recent import Recent
-from gateway.attempt import Attempt
-from gateway.caching import Caching
-from gateway.exchange import Exchange
 from gateway.ledger.budgets import Budgets
 from gateway.ledger.journal import Journal
 from gateway.ledger.lessons import taught
 from gateway.ledger.record import Able, AttemptRecord, Record
-from gateway.metrics import Metrics
-from gateway.planner import Planner
+from gateway.metrics.traffic import Metrics
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.caching import Caching
+from gateway.pipeline.exchange import Exchange
+from gateway.pipeline.planner import Planner
+from routing.decision import INABILITIES
 from routing.price import Usage
 from routing.speed import EngineClock
 
@@ -101,13 +102,18 @@ class Accounts:
 
 
 def _on_the_dearest_usd(exchange: Exchange, answer: AttemptRecord) -> float:
-    """Its tokens at the highest prices in the route, with the cache that the conversation would have had there."""
-    decision, usage, costs = exchange.record.decision, answer.usage, [answer.cost_usd]
-    for offer in exchange.offers if answer.cost_usd else ():
-        name, price = offer.profile.name, offer.profile.price
-        if name != answer.backend and price.tiers:
+    """On the dearest backend that could have answered, with the cache that the conversation would have had there."""
+    decision, usage = exchange.record.decision, answer.usage
+    if not (decision and answer.cost_usd):
+        return answer.cost_usd
+    unable = {each.backend for each in decision.excluded if each.ground in INABILITIES}
+    able = [offer for offer in exchange.offers if offer.profile.name not in unable]
+    costs = [answer.cost_usd]
+    for offer in able:
+        if offer.profile.price.tiers and offer.profile.name != answer.backend:
             cached = min(max(offer.warm_tokens, usage.cached_tokens or 0), usage.prompt_tokens or 0)
-            costs.append(price.cost_usd(Usage(usage.prompt_tokens, usage.completion_tokens, cached), 0))
-        elif name != answer.backend and decision and name == decision.dearest:
-            costs.append(decision.dearest_usd)
+            costs.append(offer.profile.price.cost_usd(Usage(usage.prompt_tokens, usage.completion_tokens, cached), 0))
+    if not any(offer.profile.price.tiers for offer in able):  # engines' time can only be compared by its estimates
+        loaded = {offer.profile.name for offer in able if not offer.load_seconds} - {answer.backend}
+        costs += [each.cost_usd for each in decision.candidates if each.measured and each.backend in loaded]
     return max(costs)

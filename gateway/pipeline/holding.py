@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gateway.attempt import Attempt, MayRelease
 from gateway.dialects.reader import Reader
-from gateway.exchange import Exchange
+from gateway.pipeline.attempt import Attempt, MayRelease
+from gateway.pipeline.exchange import Exchange
 
 _CALL_OPENINGS = ("<", "{", "[")
 

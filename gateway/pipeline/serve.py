@@ -6,20 +6,20 @@ import asyncio
 import logging
 
 from backends.interface import BackendError
-from gateway.accounts import Accounts
-from gateway.attempt import Attempt, failure_of
-from gateway.checking import Checker
-from gateway.client import Client
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Dialect, Target
-from gateway.exchange import Exchange, new_record
-from gateway.failover import note_failure
 from gateway.failures import Failure
-from gateway.holding import holding_for
-from gateway.keep_warm import KeepWarm
-from gateway.limits import reserve
-from gateway.planner import Planner
-from gateway.verdicts import Verdicts
+from gateway.pipeline.accounts import Accounts
+from gateway.pipeline.attempt import Attempt, failure_of
+from gateway.pipeline.checking import Checker
+from gateway.pipeline.client import Client
+from gateway.pipeline.exchange import Exchange, new_record
+from gateway.pipeline.failover import note_failure
+from gateway.pipeline.holding import holding_for
+from gateway.pipeline.keep_warm import KeepWarm
+from gateway.pipeline.limits import reserve
+from gateway.pipeline.planner import Planner
+from gateway.pipeline.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
 

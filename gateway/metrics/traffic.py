@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 from backends.interface import MemoryUse, Tier
 from gateway.ledger.database import Database
 from gateway.ledger.record import AttemptRecord, CacheRecord, Record
-from gateway.metrics_report import MAX_TASK_LABELS, ReportMetrics
-from gateway.metrics_series import Counter, Timings
-from gateway.status import BackendView, BudgetView, Overview
+from gateway.metrics.report import MAX_TASK_LABELS, ReportMetrics
+from gateway.metrics.series import Counter, Timings
+from gateway.views.status import BackendView, BudgetView, Overview
 
 _Sums = dict[tuple[str, ...], float]
 

@@ -9,18 +9,18 @@ import time
 from contextlib import suppress
 
 from gateway.access import confined_to
-from gateway.attempt import Attempt
-from gateway.checking import Checker
 from gateway.config.model import KeyConfig
-from gateway.exchange import Exchange
 from gateway.failures import Failure
 from gateway.ledger import lessons
 from gateway.ledger.amendments import Amended, Judging, amend_one, judge
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import ELSEWHERE_SECONDS, Journal
 from gateway.ledger.record import Judgement
-from gateway.metrics import Metrics
-from gateway.planner import Planner
+from gateway.metrics.traffic import Metrics
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.checking import Checker
+from gateway.pipeline.exchange import Exchange
+from gateway.pipeline.planner import Planner
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from backends.price_table import listing
+from backends.cloud.price_table import listing
 from gateway.failures import Failure
 from gateway.ledger.budgets import DAY_SECONDS, Cap
 from gateway.ledger.lessons import taught

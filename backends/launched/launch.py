@@ -15,13 +15,13 @@ from backends.engines import ENGINES
 from backends.engines.arguments import option
 from backends.engines.engine import Launch, LaunchError, Savable
 from backends.interface import Abilities, BackendError
+from backends.launched.persist import SavedSlots
+from backends.launched.placing import Placing
+from backends.launched.process import EngineProcess
+from backends.launched.state_files import StateFiles
 from backends.models.errors import ModelError
-from backends.persist import SavedSlots
-from backends.placing import Placing
-from backends.process import EngineProcess
 from backends.relay import Relay
 from backends.server import Server
-from backends.state_files import StateFiles
 from backends.threads import in_thread
 
 log = logging.getLogger(__name__)

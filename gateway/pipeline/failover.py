@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gateway.attempt import Attempt
-from gateway.exchange import Exchange
 from gateway.failures import Declined, Failure, Garbled, Overflow, Unsuited
 from gateway.ledger.record import Judgement
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.exchange import Exchange
 from routing.decision import Decision
 from routing.inputs import Offer
 

@@ -12,13 +12,13 @@ import msgspec
 from backends.interface import Backend, BackendError, NotSent, Outgoing, QueueFull, RateLimited, Response, TimedOut
 from cache.forecast import Outlook
 from cache.prompt import BYTES_PER_TOKEN
-from gateway.client import Client
 from gateway.dialects.base import Passage
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure, Kind, Remedy
 from gateway.ledger.budgets import Hold
 from gateway.ledger.record import AttemptRecord
+from gateway.pipeline.client import Client
 from routing.allowance import PROMPT_MARGIN
 from routing.config import UserCheck
 from routing.decision import Candidate

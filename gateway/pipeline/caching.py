@@ -11,10 +11,10 @@ from cache.breakpoints import will_go_on
 from cache.diagnosis import FIXES, Miss
 from cache.monitor import Monitor, Report
 from cache.recent import Recent
-from gateway.attempt import Attempt
 from gateway.dialects.hints import Hints, marks_at
-from gateway.exchange import Exchange
 from gateway.ledger.record import CacheRecord
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.exchange import Exchange
 from routing.estimates import Estimates
 from routing.price import Usage
 

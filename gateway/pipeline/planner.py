@@ -8,16 +8,16 @@ from random import Random
 from backends.fleet import Fleet
 from cache.monitor import Monitor
 from gateway.access import Headers
-from gateway.attempt import Attempt
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Dialect
 from gateway.dialects.segments import SegmentMemo
-from gateway.exchange import Exchange, session_of, task_of, wants_local_only
-from gateway.failover import refusal
-from gateway.fingerprint import fingerprint
 from gateway.ledger.budgets import Budgets
 from gateway.ledger.record import Record
-from gateway.offers import Offers
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.exchange import Exchange, session_of, task_of, wants_local_only
+from gateway.pipeline.failover import refusal
+from gateway.pipeline.fingerprint import fingerprint
+from gateway.pipeline.offers import Offers
 from gateway.policy import Destination, Policy
 from routing.decision import Candidate, Decision
 from routing.inputs import Demand, Progress

@@ -11,7 +11,7 @@ from itertools import takewhile
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from backends.litellm_requests import Json, Refused, pick
+from backends.cloud.litellm_requests import Json, Refused, pick
 
 LEAST_BUDGET_TOKENS = 1024
 _TOOL_ID = re.compile(r"[a-zA-Z0-9_-]+")

@@ -7,14 +7,14 @@ from contextlib import suppress
 import msgspec
 
 from backends.interface import Backend, BackendError, Outgoing
-from gateway.attempt import all_of
-from gateway.client import Client
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Target
 from gateway.dialects.table import MESSAGES
-from gateway.exchange import Exchange, new_record
 from gateway.failures import Failure
 from gateway.ledger.record import COUNTING
+from gateway.pipeline.attempt import all_of
+from gateway.pipeline.client import Client
+from gateway.pipeline.exchange import Exchange, new_record
 from gateway.stoker import Stoker
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from gateway.exchange import Exchange
+from gateway.pipeline.exchange import Exchange
 from routing.decision import Candidate, Decision, Exclusion
 from routing.shape import Shape
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from cache.breakpoints import will_go_on
 from cache.warmth import MAX_REFRESHES, Returns
-from gateway.attempt import Attempt
-from gateway.exchange import Exchange
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.exchange import Exchange
 
 MAX_CONVERSATIONS = 32
 """Each keeps its last request in memory."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from backends.engines.answers import count_at
 from backends.engines.engine import Get
 from backends.interface import BackendError
-from backends.state_files import StateFiles
+from backends.launched.state_files import StateFiles
 
 log = logging.getLogger(__name__)
 

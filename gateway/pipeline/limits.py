@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gateway.attempt import Attempt
-from gateway.exchange import Exchange
 from gateway.ledger.budgets import Budgets
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.exchange import Exchange
 from routing.allowance import Ask
 from routing.estimates import Estimates
 

@@ -11,8 +11,8 @@ from cache.forecast import Outlook
 from cache.index import Site
 from cache.monitor import Monitor
 from gateway.dialects.hints import own_marks
-from gateway.exchange import Exchange
 from gateway.ledger.budgets import Budgets
+from gateway.pipeline.exchange import Exchange
 from routing.inputs import Offer, Profile
 from routing.replicas import Placement, Replica, ReplicaShares
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from backends.cloud.price_table import Listing, listing
 from backends.config import BackendConfig
 from backends.interface import Abilities, Endpoint, NotSent, Outgoing, Response
-from backends.price_table import Listing, listing
 from backends.relay import Relay
 
 if TYPE_CHECKING:
-    from backends.litellm_bridge import Bridge
+    from backends.cloud.litellm_bridge import Bridge
 
 # Stands in for the key at a custom `url`, so that litellm does not reach for the one in the environment.
 _NO_KEY = "none"
@@ -128,7 +128,7 @@ class Cloud:
             return self._bridge
 
     def _load_bridge(self) -> Bridge:
-        from backends.litellm_bridge import Bridge
+        from backends.cloud.litellm_bridge import Bridge
 
         return Bridge(self._model, self._config)
 

@@ -24,12 +24,12 @@ import litellm
 import msgspec
 import openai
 
-from backends import litellm_replies as replies
+from backends.cloud import litellm_replies as replies
+from backends.cloud.litellm_claude import mended_history, with_fitted_thinking
+from backends.cloud.litellm_requests import Json, Refused, arguments, options_taken, pick
+from backends.cloud.litellm_response import Head, Pieces, Produced
 from backends.config import BackendConfig
 from backends.interface import CANNOT_BE_SENT, BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
-from backends.litellm_claude import mended_history, with_fitted_thinking
-from backends.litellm_requests import Json, Refused, arguments, options_taken, pick
-from backends.litellm_response import Head, Pieces, Produced
 from backends.retry_after import retry_after_seconds
 
 litellm.disable_hf_tokenizer_download = True

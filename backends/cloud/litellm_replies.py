@@ -6,7 +6,7 @@ import base64
 import struct
 from collections.abc import Iterable
 
-from backends.litellm_requests import Json, pick
+from backends.cloud.litellm_requests import Json, pick
 
 _CONTENT = ("content", "refusal", "reasoning_content", "thinking_blocks", "tool_calls", "annotations")
 _FINISH_REASONS = (None, "stop", "length", "tool_calls", "content_filter")

@@ -1,0 +1,1 @@
+"""Cloud providers: relayed natively where they speak the dialect, and through litellm elsewhere."""

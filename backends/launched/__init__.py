@@ -1,0 +1,1 @@
+"""Engines that Stoker runs itself: launching, supervising, and keeping their state."""

@@ -1,0 +1,1 @@
+"""Prometheus metrics: this process's traffic, and the ledger's totals."""

@@ -1,0 +1,1 @@
+"""What users are shown: the status, an explanation, the report and a replay. Each is also its JSON."""
