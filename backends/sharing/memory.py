@@ -34,7 +34,9 @@ class Memory:
         held = total([before]) | total([self._held()])
         for pool, size in free.items():
             # Mapped weights count as free RAM, so adding back what engines hold can only give an upper bound.
-            self._free[pool] = min(size + held[pool], self._free.get(pool, size + held[pool])) if held[pool] else size
+            # What is free now is a lower bound, or a passing shortage would be believed until every engine had left.
+            most = size + held[pool]
+            self._free[pool] = max(size, min(most, self._free.get(pool, most)))
         self._recount()
         return self._capacity
 
