@@ -1,6 +1,6 @@
 """Plans against a real llama-server: GPU memory under caps, and decode speed on the CPU.
 
-python -m benchmarks.placement speed
+python -m benchmarks.placement speed [MODEL ...]
 GGML_VK_VISIBLE_DEVICES=0 python -m benchmarks.placement memory    # with Mesa's software device, or any GPU
 """
 
@@ -21,6 +21,7 @@ from backends.engines.environment import inherited_environment
 from backends.llama_binary import find_llama_server
 from backends.models.header import read_header
 from backends.models.resolve import resolve_gguf
+from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
 from backends.placement.hardware import MIB, detect
 from backends.placement.planner import plan
@@ -87,20 +88,22 @@ def memory() -> bool:
     return is_sound
 
 
-def speed() -> bool:
-    hardware = detect(None, {})
-    print(f"The plan takes RAM's peak as {hardware.bandwidths.ram_bytes_per_s / 1e9:.1f} GB/s.\n")
-    print("| Model | Predicted, tokens/s | Measured | Error |\n|---|--:|--:|--:|")
+def speed(names: Sequence[str]) -> bool:
+    binary, env, hardware = find_llama_server(None), inherited_environment(), detect(None, {})
+    print("| Model | From bandwidth alone | Predicted | Measured | Error |\n|---|--:|--:|--:|--:|")
     is_sound = True
-    for name in (DENSE, MOE):
+    for name in names:
         model = resolve_gguf(name)
-        made = plan(read_header(model), CONTEXT, hardware)
+        header = read_header(model)
+        made = plan(header, CONTEXT, hardware, pacer=engine_pacer(binary, header, (), env))
+        unaided = plan(header, CONTEXT, hardware)
         request = {"prompt": "Once upon a time", "n_predict": 64, "ignore_eos": True}
         with serving(model, [*made.arguments, "--device", "none"]) as (client, _):
             answers = [client.post("/completion", json=request).json() for _ in range(SPEED_RUNS)]
         measured = statistics.median(answer["timings"]["predicted_per_second"] for answer in answers)
         error = made.decode_tokens_per_second / measured - 1
-        print(f"| {name.rpartition('/')[2]} | {made.decode_tokens_per_second:.0f} | {measured:.0f} | {error:+.0%} |")
+        rates = (unaided.decode_tokens_per_second, made.decode_tokens_per_second, measured)
+        print(f"| {name.rpartition('/')[2]} |", *(f"{rate:.1f} |" for rate in rates), f"{error:+.0%} |", flush=True)
         is_sound &= abs(error) <= 0.35
     return is_sound
 
@@ -108,4 +111,6 @@ def speed() -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["memory", "speed"])
-    raise SystemExit(0 if {"memory": memory, "speed": speed}[parser.parse_args().what]() else 1)
+    parser.add_argument("models", nargs="*", default=[DENSE, MOE], help="for speed")
+    asked = parser.parse_args()
+    raise SystemExit(0 if (memory() if asked.what == "memory" else speed(asked.models)) else 1)

@@ -16,9 +16,10 @@ from backends.engines.environment import inherited_environment
 from backends.engines.gguf_model import context_of
 from backends.interface import MemoryUse, Tier
 from backends.models.header import Header
+from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
 from backends.placement.hardware import MIB, Device, Hardware, detect
-from backends.placement.options import number, read_options
+from backends.placement.options import CONTEXT, number, read_options
 from backends.placement.planner import Plan, plan
 from backends.sharing.pools import ALL_GPUS, RAM, Amounts, gpu_pool
 
@@ -57,11 +58,12 @@ class LlamaSizing:
         cap_bytes = min((cap for cap in (self._config.vram, room.get(ALL_GPUS)) if cap is not None), default=None)
         made = plan(
             header,
-            number(self._args, ("-c", "--ctx-size")) or context_of(self._config, header),
+            number(self._args, CONTEXT) or context_of(self._config, header),
             replace(seen, devices=devices, ram_bytes=room[RAM]),
             vram_bytes=cap_bytes,
             args=self._args,
             estimator=engine_estimator(self._binary, Path(file), self._args, self._env) if file else None,
+            pacer=engine_pacer(self._binary, header, self._args, self._env),
             step_down=step_down,
         )
         if not made.fits:

@@ -1,22 +1,19 @@
-"""How fast each tier can be read. RAM and disk are measured, and remembered for a week."""
+"""How fast each tier can be read. RAM and disk are measured."""
 
 import ctypes
-import json
 import mmap
 import os
-import platform
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 
 import psutil
 
-from backends.models.store import cache_folder, exclusive, replacing
+from backends.models.store import cache_folder
+from backends.placement.remembered import Sample, remembered
 
-_KEPT_S = 7 * 86400
 _RAM_SAMPLE_BYTES = 512 * 2**20  # larger than a processor's caches
 _RAM_PASSES = 16
 _DISK_SAMPLE_BYTES = 32 * 2**20
@@ -37,29 +34,17 @@ class Bandwidths:
 
 def measured_bandwidths(free_ram_bytes: int) -> Bandwidths:
     """A GPU cannot be measured without loading a model on it, so it keeps the default."""
-    cores = _cores()
-    file = cache_folder() / "bandwidths" / f"{platform.node()}-{cores}.json"
-    with suppress(OSError, ValueError):  # absent or damaged: measure again
-        if time.time() - file.stat().st_mtime < _KEPT_S:
-            ram, disk = json.loads(file.read_bytes())
-            return _usable(ram, disk, cores)
-    ram, core_share = _read_ram(min(_RAM_SAMPLE_BYTES, max(free_ram_bytes // 4, 2**20)), cores)
-    disk = Bandwidths().disk_bytes_per_s
-    with suppress(OSError), exclusive(file):  # a cache that is full or read-only must not stop a launch
-        disk = _read_disk() or disk
-        if core_share >= _UNDISTURBED_SHARE:
-            with replacing(file) as draft:
-                draft.write_text(json.dumps([ram, disk]))
-    return _usable(ram, disk, cores)
+    cores, usual = engine_threads(), Bandwidths()
+
+    def measure() -> Sample:
+        ram, core_share = _read_ram(min(_RAM_SAMPLE_BYTES, max(free_ram_bytes // 4, 2**20)), cores)
+        return Sample((ram, _read_disk() or usual.disk_bytes_per_s), is_doubtful=core_share < _UNDISTURBED_SHARE)
+
+    ram, disk = remembered(str(cores), measure) or (usual.ram_bytes_per_s, usual.disk_bytes_per_s)
+    return Bandwidths(ram_bytes_per_s=min(ram, cores * _CORE_BYTES_PER_S), disk_bytes_per_s=disk)
 
 
-def _usable(ram_bytes_per_s: float, disk_bytes_per_s: float, cores: int) -> Bandwidths:
-    return Bandwidths(
-        ram_bytes_per_s=min(ram_bytes_per_s, cores * _CORE_BYTES_PER_S), disk_bytes_per_s=disk_bytes_per_s
-    )
-
-
-def _cores() -> int:
+def engine_threads() -> int:
     """The engine runs a thread on each physical core."""
     physical = psutil.cpu_count(logical=False) or 1
     return min(physical, len(os.sched_getaffinity(0))) if sys.platform == "linux" else physical

@@ -20,6 +20,7 @@ _UNIFIED = re.compile(
     r"Apple|llvmpipe|SwiftShader|Tegra|Orin|Thor|GB10|Adreno|Mali|V3D|Iris|U?HD Graphics"
     r"|Radeon(\(TM\))? (Vega \d+ )?Graphics|Radeon(\(TM\))? (\d{3}M|8\d{3}S)|Intel\(R\) (Arc\((TM|tm)\) )?Graphics"
 )
+_SOFTWARE = re.compile(r"llvmpipe|SwiftShader")
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,8 @@ class Device:
     """Whatever it holds is also taken from the host's RAM."""
     reserve_bytes: int = 0
     """Left free for what the driver allocates beside the engine's buffers."""
+    is_software: bool = False
+    """The CPU, posing as a GPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +73,7 @@ def _devices(binary: Path, env: Mapping[str, str]) -> tuple[Device, ...]:
             int(total_mib) * MIB,
             is_unified=_UNIFIED.search(description) is not None,
             reserve_bytes=max(_SMALLEST_RESERVE_BYTES, round(int(total_mib) * MIB * _RESERVE_SHARE)),
+            is_software=_SOFTWARE.search(description) is not None,
         )
         for name, description, total_mib, free_mib in _LISTED.findall(listing.stdout)
         if int(total_mib)  # BLAS is listed too, with no memory

@@ -8,6 +8,7 @@ from backends.engines.arguments import option
 from backends.models.errors import ModelError
 from backends.models.tensor_types import TENSOR_TYPES
 
+CONTEXT = ("-c", "--ctx-size")
 GPU_LAYERS = ("-ngl", "--gpu-layers", "--n-gpu-layers")
 CPU_MOE = ("-cmoe", "--cpu-moe")
 N_CPU_MOE = ("-ncmoe", "--n-cpu-moe")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from backends.models.header import Header
+from backends.placement.cpu_pace import Pacer
 from backends.placement.estimator import Estimator
 from backends.placement.footprint import compute_bytes
 from backends.placement.hardware import Hardware
@@ -40,6 +41,8 @@ class Plan:
     layers: int
     gpu_layers: int
     is_engine_estimate: bool
+    is_cpu_timed: bool
+    """Whether the CPU's part of the speed is from timing the engine, and not from RAM's bandwidth."""
 
 
 def plan(
@@ -50,15 +53,16 @@ def plan(
     vram_bytes: int | None = None,
     args: Sequence[str] = (),
     estimator: Estimator | None = None,
+    pacer: Pacer | None = None,
     step_down: int = 0,
 ) -> Plan:
     """Blocks. `step_down` counts retries after running out of memory: the third leaves nothing on the GPUs."""
-    made = _plan(header, context, hardware, vram_bytes, args, estimator, step_down)
+    made = _plan(header, context, hardware, vram_bytes, args, estimator, pacer, step_down)
     if made.fits:
         return made
 
     def fits(header: Header, context: int) -> bool:
-        other = _plan(header, context, hardware, vram_bytes, args, None, step_down)
+        other = _plan(header, context, hardware, vram_bytes, args, None, None, step_down)
         return other.fits and not other.disk_bytes
 
     return replace(made, refusal=f"{made.refusal} {remedies(header, context, fits)}")
@@ -71,6 +75,7 @@ def _plan(
     vram_bytes: int | None,
     args: Sequence[str],
     estimator: Estimator | None,
+    pacer: Pacer | None,
     step_down: int,
 ) -> Plan:
     shape, options = shape_of(header), read_options(args)
@@ -92,7 +97,14 @@ def _plan(
     refusal = shortfall(tiers, int(cap_bytes), options.can_page)
     # Repacking copies weights out of the file, and then they can no longer be paged.
     arguments = ("--fit", "off", *layout.arguments(list(room_bytes)), *(["--no-repack"] if disk.total_bytes else []))
-    seconds_per_token = sum(tier.seconds_per_token for tier in tiers)
+    seconds_per_token = sum(tier.seconds_per_token for tier in tiers if tier is not ram)
+    if pace := pacer() if pacer and ram.read_bytes_per_token and refusal is None else None:
+        host_layers = {part.layer for part in shape.weights if layout.home(part) == HOST} - {None, shape.layers}
+        # The timed model may have fitted in a large processor cache, so RAM's peak still bounds the rate.
+        seconds_per_token += ram.read_bytes_per_token / min(pace.bytes_per_s, ram.bytes_per_s)
+        seconds_per_token += len(host_layers) * pace.layer_s
+    else:
+        seconds_per_token += ram.seconds_per_token
     return Plan(
         fits=refusal is None,
         context=context,
@@ -109,4 +121,5 @@ def _plan(
         layers=shape.layers,
         gpu_layers=sum(home != HOST for home in layout.homes[:-1]),
         is_engine_estimate=search.estimator is not None,
+        is_cpu_timed=pace is not None,
     )

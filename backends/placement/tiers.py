@@ -11,6 +11,8 @@ from backends.placement.shape import Shape
 
 ENGINE_EFFICIENCY = 0.6
 """The share of a memory's peak rate that decoding reaches: it also unpacks weights and waits between steps."""
+_SOFTWARE_GPU_BYTES_PER_S = 0.5e9
+"""Only the order of magnitude: timing such a device would take longer than loading a model on it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,7 @@ def tiers_of(
     for device in hardware.devices:
         if usage := used.get(name := device.name):
             rate = rates.unified_gpu_bytes_per_s if device.is_unified else rates.gpu_bytes_per_s
+            rate = _SOFTWARE_GPU_BYTES_PER_S if device.is_software else rate
             held = (max(0, usage.weights_bytes - experts[name]), experts[name], usage.context_bytes)
             read = reads(always_read[name], experts[name])
             tiers.append(Tier("gpu", name, room_bytes[name], *held, usage.compute_bytes, read, rate))

@@ -14,8 +14,10 @@ from backends.llama_binary import find_llama_server
 from backends.models.errors import ModelError
 from backends.models.resolve import header_for, local_gguf
 from backends.placement.bandwidth import Bandwidths
+from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
 from backends.placement.hardware import Device, Hardware, detect
+from backends.placement.options import CONTEXT, number, read_options
 from backends.placement.planner import Plan, plan
 from backends.units import Size
 from gateway.commands.plan_picture import print_plan
@@ -41,14 +43,15 @@ class Description:
 
 def run(model: str, context: int | None, description: Description, args: str, as_json: bool) -> bool:
     """Whether the model fits."""
+    words = _split(args)
     try:
-        made = _plan(model, context, description, _split(args))
+        made = _plan(model, context, description, words)
     except ModelError as error:
         raise UserError(str(error)) from error
     if as_json:
         print_json(made)
     else:
-        print_plan(model, made)
+        print_plan(model, made, words)
     return made.fits
 
 
@@ -56,12 +59,15 @@ def _plan(model: str, context: int | None, description: Description, args: Seque
     header = header_for(model)
     if not header.block_count or not header.total_bytes:
         raise UserError(f"{model} lists no layers or no weights, so it is not a model that can be planned.")
-    context = context or min(header.context_length or LONGEST_DEFAULT_CONTEXT, LONGEST_DEFAULT_CONTEXT)
+    usual_context = min(header.context_length or LONGEST_DEFAULT_CONTEXT, LONGEST_DEFAULT_CONTEXT)
+    context = number(args, CONTEXT) or context or usual_context  # as in a launch, the user's arguments win
     if not description.is_this_machine:
-        return plan(header, context, _with_bandwidths(_described(description), description), args=args)
+        return plan(header, context, _adjusted(_described(description), description, args), args=args)
     binary, env, path = find_llama_server(None), inherited_environment(), local_gguf(model)
     estimator = engine_estimator(binary, path, args, env) if path else None
-    return plan(header, context, _with_bandwidths(detect(binary, env), description), args=args, estimator=estimator)
+    pacer = None if description.ram_bandwidth else engine_pacer(binary, header, args, env)
+    hardware = _adjusted(detect(binary, env), description, args)
+    return plan(header, context, hardware, args=args, estimator=estimator, pacer=pacer)
 
 
 def _described(description: Description) -> Hardware:
@@ -77,7 +83,11 @@ def _described(description: Description) -> Hardware:
     return replace(host, devices=tuple(devices))
 
 
-def _with_bandwidths(hardware: Hardware, description: Description) -> Hardware:
+def _adjusted(hardware: Hardware, description: Description, args: Sequence[str]) -> Hardware:
+    """With the bandwidths that were given, once it is known to have the devices that `args` name."""
+    names = [*(device.name for device in hardware.devices), "none"]
+    if unknown := [name for name in read_options(args).devices or () if name not in names]:
+        raise UserError(f"--args names the device {unknown[0]!r}. The choices here are: {', '.join(names)}.")
     known = hardware.bandwidths
     gpu = _rate("--gpu-bandwidth", description.gpu_bandwidth)
     ram = _rate("--ram-bandwidth", description.ram_bandwidth)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from itertools import accumulate
 
 from rich.console import Console
@@ -24,7 +25,7 @@ _PARTS = (
 )
 
 
-def print_plan(model: str, plan: Plan) -> None:
+def print_plan(model: str, plan: Plan, args: Sequence[str]) -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(Text.assemble((model, "bold"), f" with a context of {plan.context:,}\n"), soft_wrap=True)
     console.print(_tiers(plan))
@@ -36,9 +37,9 @@ def print_plan(model: str, plan: Plan) -> None:
         return
     speed = f"About {plan.decode_tokens_per_second:,.{int(plan.decode_tokens_per_second < 10)}f} tokens/s."
     console.print(Text.assemble(("Fits. ", "bold green"), (speed, "bold"), f" {_placement(plan)}"))
-    console.print(f"Sizes are from {'llama-fit-params' if plan.is_engine_estimate else 'the header'}.")
-    if plan.arguments:
-        console.print(f"llama-server --ctx-size {plan.context} {shlex.join(plan.arguments)}", soft_wrap=True)
+    timed = ", and the CPU's speed from llama-bench" if plan.is_cpu_timed else ""
+    console.print(f"Sizes are from {'llama-fit-params' if plan.is_engine_estimate else 'the header'}{timed}.")
+    console.print(f"llama-server --ctx-size {plan.context} {shlex.join([*plan.arguments, *args])}", soft_wrap=True)
 
 
 def _tiers(plan: Plan) -> Table:

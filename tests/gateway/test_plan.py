@@ -76,3 +76,16 @@ def test_a_bad_option_is_named(model, options, message):
 def test_a_missing_model_is_named(tmp_path):
     with pytest.raises(UserError, match=r"absent\.gguf does not exist"):
         stoker_plan(tmp_path / "absent.gguf", "--ram 8GB")
+
+
+def test_the_users_arguments_set_the_context_and_are_in_the_printed_command(model):
+    options = ["plan", str(model), "--ram", "8GB", "--args", "-c 2048 -ctk q8_0"]
+    picture = CliRunner().invoke(app, options, catch_exceptions=False).stdout
+
+    assert "with a context of 2,048" in picture
+    assert picture.splitlines()[-1] == "llama-server --ctx-size 2048 --fit off -c 2048 -ctk q8_0"
+
+
+def test_a_device_that_is_not_there_is_not_quietly_planned_as_the_cpu(model):
+    with pytest.raises(UserError, match=r"'CUDA0'\. The choices here are: GPU0, none"):
+        stoker_plan(model, "--vram 1GiB --ram 8GB --args --device=CUDA0")

@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import platformdirs
 import pytest
 
+from backends.models.header import read_header
 from backends.placement.bandwidth import measured_bandwidths
 from backends.placement.hardware import detect
 from backends.placement.host_memory import host_memory
+from backends.placement.planner import plan
+from tests.backends.placement.headers import moe
 
 MIB = 2**20
 
@@ -13,6 +18,13 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: tmp_path / name)
     monkeypatch.setattr("backends.placement.bandwidth._RAM_SAMPLE_BYTES", 8 * MIB)
     return tmp_path / "stoker"
+
+
+def lister(folder):
+    binary = folder / "llama-server"
+    binary.write_text('#!/bin/sh\necho "Available devices:"; echo "$LISTING"')
+    binary.chmod(0o755)
+    return binary
 
 
 @pytest.mark.parametrize(
@@ -55,17 +67,23 @@ def test_a_containers_limit_bounds_ram_and_its_page_cache_counts_as_free(tmp_pat
     ],
 )
 def test_devices_are_those_that_the_engine_would_use(tmp_path, listing, expected):
-    binary = tmp_path / "llama-server"
-    binary.write_text('#!/bin/sh\necho "Available devices:"; echo "$LISTING"')
-    binary.chmod(0o755)
-
-    devices = detect(binary, {"LISTING": listing}).devices
+    devices = detect(lister(tmp_path), {"LISTING": listing}).devices
 
     assert [(device.name, device.free_bytes // MIB, device.is_unified) for device in devices] == expected
 
 
+def test_a_software_device_is_not_taken_for_a_fast_one(tmp_path):
+    header = read_header(moe(tmp_path / "moe.gguf"))
+
+    def speed(description):
+        found = detect(lister(tmp_path), {"LISTING": f"  Vulkan0: {description} (8192 MiB, 8192 MiB free)"})
+        return plan(header, 2048, replace(found, ram_bytes=2**34)).decode_tokens_per_second
+
+    assert speed("llvmpipe (LLVM 15.0.6, 256 bits)") < 2 < 100 < speed("Intel(R) Iris(R) Xe Graphics")
+
+
 def test_bandwidths_are_remembered_and_a_damaged_record_is_replaced(cache, monkeypatch):
-    monkeypatch.setattr("backends.placement.bandwidth._UNDISTURBED_SHARE", 0)
+    monkeypatch.setattr("backends.placement.bandwidth._UNDISTURBED_SHARE", 2)  # as on a busy machine
     first = measured_bandwidths(2**30)
     assert measured_bandwidths(2**30) == first
 
