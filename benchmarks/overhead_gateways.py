@@ -45,10 +45,15 @@ def _write(path: Path, config: object) -> str:
     return str(path)
 
 
-def _stoker(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list[str]:
-    backend = {"engine": "openai-compatible", "url": upstream, "model": MODEL, "local": True}
-    config = {"server": {"port": port}, "state_dir": str(scratch / "state"), "backends": {"engine": backend}}
-    return [str(bin_folder / "stoker"), "serve", "--config", _write(scratch / "stoker.yaml", config)]
+def stoker(name: str, **backend: object) -> Program:
+    """With one backend, and every other setting at its default."""
+
+    def command(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list[str]:
+        backends = {"engine": {"url": f"{upstream}/v1", **backend}}
+        config = {"server": {"port": port}, "state_dir": str(scratch / "state"), "backends": backends}
+        return [str(bin_folder / "stoker"), "serve", "--config", _write(scratch / "stoker.yaml", config)]
+
+    return Program(name, command, "/ready")
 
 
 def _litellm(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list[str]:
@@ -75,7 +80,10 @@ def _upstream(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list
 
 
 UPSTREAM = Program("upstream", _upstream, "/health")
-STOKER = Program("stoker", _stoker, "/ready")
+STOKER = stoker("stoker", engine="openai-compatible", model=MODEL, local=True)
+THROUGH_LITELLM = stoker(
+    "through litellm", engine="cloud", model=f"hosted_vllm/{MODEL}", tools=True, price={"input": 1, "output": 1}
+)
 PEERS = {
     "smg": Program("smg", _smg, "/readiness", "smg==1.13.0"),
     "litellm": Program("litellm", _litellm, "/health/liveliness", "litellm[proxy]==1.108.22"),

@@ -6,43 +6,27 @@ import random
 import secrets
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import aiohttp
 
 from benchmarks.overhead_upstream import LAST_WORD, MODEL, PACED_MARK
 
-Workload = Callable[[random.Random], Iterator[bytes]]
-"""One client's request bodies, without end."""
-
 # Every gateway is sent it, but only LiteLLM checks it: its proxy does not start without a key.
 THROW_AWAY_KEY = f"sk-{secrets.token_hex(32)}"
 _HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {THROW_AWAY_KEY}"}
 _WORDS = (
-    "the",
-    "file",
-    "test",
-    "returns",
-    "error",
-    "line",
-    "value",
-    "config",
-    "def",
-    "import",
-    "self",
-    "path\n",
-    '"x"',
-)
-_TOOLS = [
-    {
-        "type": "function",
-        "function": {
-            "name": name,
-            "description": f"Use this to {name} a file.",
-            "parameters": {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]},
-        },
-    }
-    for name in ("read", "write", "search", "run")
-]
+    "the", "file", "test", "returns", "error", "line", "value", "config", "def", "import", "self", "path\n", '"x"',
+)  # fmt: skip
+_SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
+_TOOLS = {name: f"Use this to {name} a file." for name in ("read", "write", "search", "run")}
+
+
+@dataclass(frozen=True)
+class Workload:
+    bodies: Callable[[random.Random], Iterator[bytes]]
+    """One client's, without end."""
+    endpoint: str = "chat/completions"
 
 
 def _json(value: object) -> bytes:
@@ -53,52 +37,90 @@ def _text(rng: random.Random, words: int) -> str:
     return f"{rng.getrandbits(64):x} " + " ".join(rng.choices(_WORDS, k=words))
 
 
-def _step(rng: random.Random, output: str) -> bytes:
-    """A tool call and its result: two messages, about 1 KB."""
-    call_id = f"call_{rng.getrandbits(64):x}"
-    call = {"id": call_id, "type": "function", "function": {"name": "read", "arguments": '{"path":"main.py"}'}}
-    messages = [
-        {"role": "assistant", "content": "Reading on.", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": call_id, "content": f"{call_id} {output}"},
-    ]
-    return b"," + _json(messages)[1:-1]
+def _opening(endpoint: str, system: str, question: str) -> dict[str, object]:
+    """The history comes last, so that a turn can be appended to the bytes."""
+    user = {"role": "user", "content": question}
+    if endpoint == "messages":
+        tools = [{"name": name, "description": text, "input_schema": _SCHEMA} for name, text in _TOOLS.items()]
+        return {"model": MODEL, "max_tokens": 1000, "tools": tools, "system": system, "messages": [user]}
+    functions = [{"name": name, "description": text, "parameters": _SCHEMA} for name, text in _TOOLS.items()]
+    if endpoint == "responses":
+        tools = [{"type": "function", **each} for each in functions]
+        return {"model": MODEL, "tools": tools, "instructions": system, "input": [user]}
+    tools = [{"type": "function", "function": each} for each in functions]
+    return {"model": MODEL, "tools": tools, "messages": [{"role": "system", "content": system}, user]}
 
 
-def agent(rng: random.Random) -> Iterator[bytes]:
-    """Conversations that grow from 180 to 220 messages, each turn extending the last: 100 KB on average."""
-    outputs = [_text(rng, 122) for _ in range(16)]
-    while True:
-        opening = [{"role": "system", "content": _text(rng, 300)}, {"role": "user", "content": _text(rng, 20)}]
-        body = _json({"model": MODEL, "tools": _TOOLS, "messages": opening})[:-2]
-        body += b"".join(_step(rng, rng.choice(outputs)) for _ in range(88))
-        for _ in range(21):
-            body += _step(rng, rng.choice(outputs))
-            yield body + b"]}"
+def _step(endpoint: str, rng: random.Random, output: str) -> bytes:
+    """A tool call and its result, about 1 KB."""
+    call_id, function = f"call_{rng.getrandbits(64):x}", {"name": "read", "arguments": '{"path":"main.py"}'}
+    said, result = {"role": "assistant", "content": "Reading on."}, f"{call_id} {output}"
+    if endpoint == "messages":
+        use = {"type": "tool_use", "id": call_id, "name": "read", "input": {"path": "main.py"}}
+        items = [
+            said | {"content": [{"type": "text", "text": said["content"]}, use]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call_id, "content": result}]},
+        ]
+    elif endpoint == "responses":
+        call = {"type": "function_call", "call_id": call_id, **function}
+        items = [said, call, {"type": "function_call_output", "call_id": call_id, "output": result}]
+    else:
+        calls = [{"id": call_id, "type": "function", "function": function}]
+        items = [said | {"tool_calls": calls}, {"role": "tool", "tool_call_id": call_id, "content": result}]
+    return b"," + _json(items)[1:-1]
 
 
-def _questions(rng: random.Random, suffix: str = "", **fields: object) -> Iterator[bytes]:
-    while True:
-        yield _json({"model": MODEL, "messages": [{"role": "user", "content": _text(rng, 12) + suffix}], **fields})
+def _agent(endpoint: str = "chat/completions", steps: int = 100) -> Workload:
+    """Conversations of 21 turns, each extending the last. With 100 steps: 200 messages and 100 KB on average."""
+
+    def bodies(rng: random.Random) -> Iterator[bytes]:
+        outputs = [_text(rng, 122) for _ in range(16)]
+        while True:
+            body = _json(_opening(endpoint, _text(rng, 300), _text(rng, 20)))[:-2]
+            body += b"".join(_step(endpoint, rng, rng.choice(outputs)) for _ in range(steps - 12))
+            for _ in range(21):
+                body += _step(endpoint, rng, rng.choice(outputs))
+                yield body + b"]}"
+
+    return Workload(bodies, endpoint)
 
 
-WORKLOADS: dict[str, Workload] = {
-    "agent": agent,
-    "chat": _questions,
-    "stream": lambda rng: _questions(rng, stream=True),
+def _questions(endpoint: str = "chat/completions", suffix: str = "", **fields: object) -> Workload:
+    def bodies(rng: random.Random) -> Iterator[bytes]:
+        history = "input" if endpoint == "responses" else "messages"
+        while True:
+            yield _json({"model": MODEL, history: [{"role": "user", "content": _text(rng, 12) + suffix}], **fields})
+
+    return Workload(bodies, endpoint)
+
+
+WORKLOADS = {
+    "agent": _agent(),
+    "chat": _questions(),
+    "stream": _questions(stream=True),
     # Tokens that come back to back get read several at a time. These come one by one, as from a real engine.
-    "paced-stream": lambda rng: _questions(rng, PACED_MARK.decode(), stream=True),
+    "paced-stream": _questions(suffix=PACED_MARK.decode(), stream=True),
 }
+VARIANTS = {
+    "agent, ten times the size": _agent(steps=1000),
+    "agent, as Messages": _agent("messages"),
+    "agent, as Responses": _agent("responses"),
+    "stream, as Messages": _questions("messages", stream=True, max_tokens=1000),
+    "stream, as Responses": _questions("responses", stream=True),
+}
+"""For Stoker alone. Each is named after the workload that it is set against."""
 
 
 async def send(url: str, workload: str, seed: str, clients: int, seconds: float) -> list[float]:
     """Keep `clients` requests in flight, and return each one's seconds to its last byte. A wrong answer raises."""
+    load = (WORKLOADS | VARIANTS)[workload]
     latencies: list[float] = []
     deadline = time.perf_counter() + seconds
 
     async def client(session: aiohttp.ClientSession, number: int) -> None:
-        for body in WORKLOADS[workload](random.Random(f"{seed}/{workload}/{number}")):
+        for body in load.bodies(random.Random(f"{seed}/{workload}/{number}")):
             started = time.perf_counter()
-            async with session.post(f"{url}/v1/chat/completions", data=body) as response:
+            async with session.post(f"{url}/v1/{load.endpoint}", data=body) as response:
                 answer = await response.read()
             latencies.append(time.perf_counter() - started)
             if response.status != 200 or LAST_WORD.encode() not in answer:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict
 
+DEFAULT_MEMORY_BYTES = 10 * 2**20
+"""For recent prompts: about ten agents with full contexts, or hundreds of ordinary conversations."""
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)

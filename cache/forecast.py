@@ -195,7 +195,7 @@ class Forecaster:
             return Holding(sent_at, lifetime_seconds, site.epoch, turn.settings, count, tokens, scale)
 
         if site.rules.keeps == "every_prefix":
-            shelf.put(turn.chain, holding(site.rules.lifetime_seconds))
+            shelf.extend(turn.chain, outlook.held, holding(site.rules.lifetime_seconds))
             for layout in [fork.layout for fork in outlook.forks]:
                 shelf.put_parts(layout.prefixes(0, len(layout.text)), turn.chain[prompt.preamble])
             return

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from itertools import accumulate, islice
+from operator import xor
 
 from msgspec import Struct
 
+from cache.config import DEFAULT_MEMORY_BYTES
 from cache.difference import Difference, compare
 from cache.kinship import Turn, kinship, likeness, shared_segments
-from cache.prompt import Prompt
+from cache.prompt import SEGMENT_BYTES, Prompt
 
 __all__ = ["History", "Sighting", "Turn"]
 
-MAX_TURNS = 2048
-MAX_BYTES = 48 * 2**20
-SEGMENT_BYTES = 160
-"""What a segment takes in memory, beside its text."""
+TURN_BYTES = 5000
+"""What a turn and its clues take in memory, with its share of what the rest of Stoker keeps of it."""
 LOOKBACK_SEGMENTS = 256
 """The most that one turn is expected to add to a conversation."""
 LINES_PER_SESSION = 6
@@ -59,14 +59,17 @@ class Sighting(Struct):
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: int = DEFAULT_MEMORY_BYTES) -> None:
+        self._max_bytes = max_bytes
         self._turns: OrderedDict[Turn, None] = OrderedDict()
         self._by_clue: dict[Hashable, Turn] = {}
         self._bytes = 0
 
     def recognise(self, prompt: Prompt, settings: int, owner: int, session: str | None, new_id: str) -> Sighting:
         """Changes nothing. `new_id` names the conversation, if this turn starts one."""
-        chain = list(accumulate([each.digest for each in prompt.segments], _link, initial=owner))
+        # Each digest is hashed with its place. A hash of integers is the same in every process.
+        placed = map(hash, enumerate([each.digest for each in prompt.segments]))
+        chain = list(accumulate(placed, xor, initial=owner))
         turn = Turn(prompt, chain, settings, new_id, session)
         if not prompt.segments:
             return Sighting(turn, session)
@@ -101,7 +104,7 @@ class History:
         self._by_clue.update(dict.fromkeys(clues, turn))
         self._turns[turn] = None
         self._bytes += _weight_bytes(turn)
-        while len(self._turns) > MAX_TURNS or (self._bytes > MAX_BYTES and len(self._turns) > 1):
+        while self._bytes > self._max_bytes and len(self._turns) > 1:
             self._forget(next(iter(self._turns)))
 
     def note_answer(self, turn: Turn, answer: str) -> None:
@@ -137,6 +140,8 @@ class History:
             yield found(("answer", turn.chain[prompt.preamble], _start(prompt.segments[prompt.opening].text)))
 
     def _likest(self, turn: Turn) -> Turn | None:
+        if turn.prompt.size < WORTH_NAMING_BYTES:
+            return None
         clues = [("stem", turn.chain[-2]), _tail(turn, len(turn.prompt.segments)), *_likenesses(turn)]
         others = [other for other in dict.fromkeys([*map(self._by_clue.get, clues), *self._lines(turn)]) if other]
         return max(others, key=lambda other: likeness(other, turn)) if len(others) > 1 else next(iter(others), None)
@@ -159,15 +164,11 @@ class History:
 
 
 def _weight_bytes(turn: Turn) -> int:
-    return turn.prompt.size + SEGMENT_BYTES * len(turn.chain)
+    return TURN_BYTES + turn.prompt.size + SEGMENT_BYTES * len(turn.chain)
 
 
 def _start(answer: bytes) -> bytes:
     return answer.strip()[:ANSWER_START_BYTES]
-
-
-def _link(prefix: int, digest: int) -> int:
-    return hash((prefix, digest))  # of integers, so the same in every process
 
 
 def _tail(turn: Turn, length: int) -> Hashable:

@@ -52,6 +52,13 @@ class Shelf:
     def put(self, prefixes: Iterable[int], holding: Holding) -> None:
         self._holdings.put_all(prefixes, holding)
 
+    def extend(self, chain: Sequence[int], held: int, holding: Holding) -> None:
+        """Put every prefix, passing over the first `held` if nothing about those needs renewing."""
+        known = self.get(chain[held])
+        is_settled = known and known.epoch == holding.epoch and known.settings == holding.settings
+        can_skip = is_settled and holding.lifetime_seconds is None and self._holdings.is_fresh(chain[held])
+        self.put(chain[held:] if can_skip else chain, holding)
+
     def holds(self, prefix: int, site: Site, now: float) -> bool:
         holding = self.get(prefix)
         return holding is not None and holding.epoch == site.epoch and not holding.has_expired(now)

@@ -7,6 +7,7 @@ from math import gcd
 
 from msgspec import Struct
 
+from cache.config import DEFAULT_MEMORY_BYTES
 from cache.diagnosis import Miss, diagnose
 from cache.forecast import Forecaster, Outlook
 from cache.history import History, Sighting
@@ -27,8 +28,8 @@ class Report(Struct, frozen=True):
 
 
 class Monitor:
-    def __init__(self) -> None:
-        self.history = History()
+    def __init__(self, memory_bytes: int = DEFAULT_MEMORY_BYTES) -> None:
+        self.history = History(memory_bytes)
         self.tool_order = ToolOrder()
         self.volatile_lines = VolatileLines()
         self._forecasters: defaultdict[tuple[str, str], Forecaster] = defaultdict(Forecaster)

@@ -11,6 +11,8 @@ Role = Literal["tools", "system", "user", "assistant", "tool"]
 
 BYTES_PER_TOKEN = 4
 """The usual size of a token in English and in code, used until a backend's own counts are known."""
+SEGMENT_BYTES = 250
+"""What a segment takes in memory, beside its text."""
 
 
 class Segment(Struct, frozen=True, gc=False):
@@ -37,13 +39,15 @@ class Prompt(Struct, frozen=True):
     """How many segments, of tools and instructions, stand before the first turn."""
     opening: int
     """How many stand before the first answer. They are the same in every request of a conversation."""
+    has_media: bool
 
     @classmethod
     def of(cls, segments: list[Segment]) -> Prompt:
         count = len(segments)
         preamble = next((at for at, each in enumerate(segments) if each.role not in ("tools", "system")), count)
         opening = next((at for at, each in enumerate(segments) if each.role == "assistant"), count)
-        return cls(tuple(segments), list(accumulate([each.size for each in segments], initial=0)), preamble, opening)
+        ends = list(accumulate([each.size for each in segments], initial=0))
+        return cls(tuple(segments), ends, preamble, opening, True in [each.has_media for each in segments])
 
     @property
     def size(self) -> int:
@@ -60,10 +64,6 @@ class Prompt(Struct, frozen=True):
     @property
     def tools_size(self) -> int:
         return self.ends[1] if self.has_tools else 0
-
-    @property
-    def has_media(self) -> bool:
-        return True in [segment.has_media for segment in self.segments]
 
     @property
     def is_conversation(self) -> bool:

@@ -27,8 +27,14 @@ class Recent(Generic[K, V]):
         return self._old.get(key) if found is None else found
 
     def put(self, key: K, value: V) -> V:
-        self.put_all((key,), value)
+        if len(self._new) >= self._limit:
+            self._old, self._new = self._new, {}
+        self._new[key] = value
         return value
+
+    def is_fresh(self, key: K) -> bool:
+        """It is in the generation that the next write goes to."""
+        return key in self._new and len(self._new) < self._limit
 
     def put_all(self, keys: Iterable[K], value: V) -> None:
         if len(self._new) >= self._limit:

@@ -9,7 +9,7 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from backends.config import BackendConfig, Dollars, MemoryConfig, Section
 from backends.units import Duration, Folder, Size, beside_config
-from cache.config import CacheConfig
+from cache.config import DEFAULT_MEMORY_BYTES, CacheConfig
 from routing.config import BuiltIn, RouteConfig, UserCheck
 
 
@@ -71,6 +71,8 @@ class Route(RouteConfig):
 class Cache(CacheConfig):
     """What Stoker may do to keep prefix caches warm."""
 
+    memory: Size = Size(DEFAULT_MEMORY_BYTES)
+    """For recent prompts, by which conversations are followed and misses explained. Read at the start."""
     persist_limit: Size = Size(8 * 2**30)
     """The most disk that `persist` may use."""
 

@@ -14,6 +14,7 @@ from gateway.failures import Failure
 MAX_BODY_BYTES = 32 * 2**20
 MAX_MESSAGES = 20_000
 MAX_DEPTH = 200
+MAX_VALUES = 500_000
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -24,6 +25,7 @@ _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _ITEMS = msgspec.json.Decoder(list[Raw])
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_NOT_OPENINGS = bytes(set(range(256)) - set(b'[{,"'))
 _TOO_DEEP = f"The body is nested more than {MAX_DEPTH} deep."
 
 
@@ -39,11 +41,13 @@ def reading(where: str) -> Iterator[None]:
 
 
 def split(body: bytes, history: str) -> dict[str, Raw]:
-    """A body's fields. The one named `history` is checked item by item, as each is first seen."""
+    """A body's fields. A history and its tools are checked for depth later, and only when they are first seen."""
+    if is_too_wide(body):
+        raise Failure("invalid_request", f"The body has more than {MAX_VALUES:,} JSON values.")
     with reading("request body"):
         fields = _FIELDS.decode(body)
     for name, value in fields.items():
-        if len(value) > MAX_DEPTH and name != history:
+        if len(value) > MAX_DEPTH and not (history and name in (history, "tools")):
             check_depth(bytes(value), MAX_DEPTH - 1)
     return fields
 
@@ -55,23 +59,39 @@ def options(fields: Fields, decoder: msgspec.json.Decoder[T]) -> T:
         return decoder.decode(msgspec.json.encode({name: fields[name] for name in names if name in fields}))
 
 
-def items(fields: Fields, name: str) -> list[Raw]:
+def items(fields: Fields, name: str, skipped: int = 0) -> list[Raw]:
+    """`skipped` is how many more the list has, before these."""
     if name not in fields:
         raise Failure("invalid_request", f"`{name}` is required.")
     with reading(f"`{name}`"):
         found = _ITEMS.decode(fields[name])
     if not found:
         raise Failure("invalid_request", f"`{name}` is empty.")
-    if len(found) > MAX_MESSAGES:
-        raise Failure("invalid_request", f"`{name}` has {len(found):,} items; the limit is {MAX_MESSAGES:,}.")
+    if (count := skipped + len(found)) > MAX_MESSAGES:
+        raise Failure("invalid_request", f"`{name}` has {count:,} items; the limit is {MAX_MESSAGES:,}.")
     return found
+
+
+def is_too_wide(document: bytes) -> bool:
+    """Count values by the commas and brackets outside strings. Built, tiny ones take fifty times their size."""
+    if len(document) <= 2 * MAX_VALUES or sum(map(document.count, b"[{,")) <= MAX_VALUES:
+        return False
+    marks = _unescaped(document).translate(None, _NOT_OPENINGS)
+    if marks.count(b'"') > 4 * MAX_VALUES:  # more strings than a key and a text for each
+        return True
+    return sum(map(len, marks.replace(b'""', b"").split(b'"')[::2])) > MAX_VALUES
+
+
+def _unescaped(document: bytes) -> bytes:
+    """With only the quotes that open and close strings."""
+    return document.replace(b"\\\\", b"").replace(b'\\"', b"")
 
 
 def check_depth(document: bytes, limit: int) -> None:
     """Measure valid JSON's nesting on its brackets alone, since building it could take gigabytes."""
     if document.count(b"[") + document.count(b"{") <= limit:
         return
-    marks = document.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACKETS, _NOT_STRUCTURE)
+    marks = _unescaped(document).translate(_BRACKETS, _NOT_STRUCTURE)
     brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     for _ in range(limit):
         brackets = brackets.replace(b"[]", b"")  # each pass takes off the innermost level

@@ -58,7 +58,7 @@ class Chat(OpenAIDialect):
 
     def parse(self, body: bytes, memo: SegmentMemo) -> Call:
         fields = bodies.split(body, "messages")
-        segments = memo.segments(bodies.items(fields, "messages"), _message_segment, "messages")
+        segments = memo.history(fields, "messages", _message_segment)
         tools = fields.get("tools") or fields.get("functions")
         if tools and (listed := memo.segments([tools], _tools_segment, "tools")[0]).size:
             segments.insert(0, listed)

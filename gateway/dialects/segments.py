@@ -9,13 +9,14 @@ import msgspec
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest as digest
 
+from cache.config import DEFAULT_MEMORY_BYTES
 from cache.prompt import BYTES_PER_TOKEN, Role, Segment
-from gateway.dialects.body import MAX_DEPTH, check_depth, reading
+from gateway.dialects.body import MAX_DEPTH, Fields, check_depth, items, reading
+from gateway.dialects.bookmarks import Bookmarks
 
 MEDIA_TOKENS = 1000
 """What an image or a file is taken to cost. Its bytes say little about that."""
 ROLE_TOKENS = 4
-GENERATION_BYTES = 12 * 2**20
 ENTRY_BYTES = 400
 
 
@@ -35,20 +36,33 @@ class SegmentMemo:
     It keeps two generations: the older is dropped when the newer is full, and what is still in use has moved over.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_bytes: int = DEFAULT_MEMORY_BYTES) -> None:
+        self._bookmarks = Bookmarks(max_bytes)
         self._new: dict[int, Segment] = {}
         self._old: dict[int, Segment] = {}
-        self._new_bytes = 0
+        self._new_bytes, self._generation_bytes = 0, max_bytes // 8
 
-    def segments(self, raws: list[Raw], normalise: Callable[[Raw], Segment], name: str) -> list[Segment]:
+    def history(self, fields: Fields, name: str, normalise: Callable[[Raw], Segment]) -> list[Segment]:
+        """One segment for each item of a list, which is read on from where an earlier request left off."""
+        history, seed = bytes(fields.get(name, b"")), id(normalise)
+        mark = self._bookmarks.take(history, seed)
+        known = mark.segments if mark else []
+        raws = items({name: Raw(b"[" + history[mark.length :])} if mark else fields, name, len(known))
+        segments = known + self.segments(raws, normalise, name, len(known))
+        self._bookmarks.leave(history, seed, raws, segments)
+        return segments
+
+    def segments(
+        self, raws: list[Raw], normalise: Callable[[Raw], Segment], name: str, first: int = 0
+    ) -> list[Segment]:
         seed = id(normalise)  # the same bytes may mean something else in another dialect
         keys = [digest(raw, seed) for raw in raws]
         found: list[Any] = list(map(self._new.get, keys))
         for index in [index for index, known in enumerate(found) if known is None]:
-            known = self._old.get(keys[index]) or _read(raws[index], normalise, f"`{name}[{index}]`")
+            known = self._old.get(keys[index]) or _read(raws[index], normalise, f"`{name}[{first + index}]`")
             found[index] = self._new[keys[index]] = known
             self._new_bytes += len(known.text) + ENTRY_BYTES
-        if self._new_bytes > GENERATION_BYTES:
+        if self._new_bytes > self._generation_bytes:
             self._old, self._new, self._new_bytes = self._new, {}, 0
         return found
 

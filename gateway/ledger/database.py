@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy import Connection, Engine, Table, create_engine, event, inspect, make_url, select, text
 from sqlalchemy.engine import URL
 from sqlalchemy.exc import SQLAlchemyError
 
 from gateway.config.model import Config
 from gateway.errors import UserError
-from gateway.ledger.tables import REVISION
+from gateway.ledger.tables import REVISION, metadata, version
 
 T = TypeVar("T")
 
@@ -106,16 +106,19 @@ def _engine(config: Config) -> Engine:
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:
-    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;")
 
 
 def _migrate(connection: Connection) -> None:
-    found = None
-    if inspect(connection).has_table("alembic_version"):
-        found = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    if found == REVISION:
-        return
-    from alembic import command, config, util  # slow to import, and seldom needed
+    if not inspect(connection).has_table(version.name):
+        metadata.create_all(connection, checkfirst=False)
+        connection.execute(version.insert().values(version_num=REVISION))
+    elif (found := connection.scalar(select(version.c.version_num))) != REVISION:
+        upgrade(connection, found)
+
+
+def upgrade(connection: Connection, found: str | None) -> None:
+    from alembic import command, config, util  # large, and seldom needed
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(Path(__file__).parent / "migrations").replace("%", "%%"))

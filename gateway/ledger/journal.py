@@ -20,8 +20,8 @@ from gateway.ledger.tables import holds, requests, row_of, spending, writers
 
 log = logging.getLogger(__name__)
 
-FLUSH_SECONDS = 0.5
-ELSEWHERE_SECONDS = 2 * FLUSH_SECONDS
+FLUSH_SECONDS = 0.25
+ELSEWHERE_SECONDS = 4 * FLUSH_SECONDS
 """The wait for a record that another replica may not have stored yet."""
 CLOSING_SECONDS = 10.0
 MAX_WAITING_RECORDS = 50_000

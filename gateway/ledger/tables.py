@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import msgspec
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, String, Table, Text
 
 from gateway.ledger.record import Record
 from gateway.ledger.tally import Slice, Tally
@@ -11,6 +11,8 @@ from gateway.ledger.tally import Slice, Tally
 REVISION = "1"
 
 metadata = MetaData()
+
+version = Table("alembic_version", metadata, Column("version_num", String(32), primary_key=True))
 
 requests = Table(
     "requests",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -144,6 +145,7 @@ class _OverviewCollector(Collector):
         ledger = overview.ledger
         yield GaugeMetricFamily("stoker_ledger_waiting_records", "Records not yet stored.", ledger.waiting_records)
         yield CounterMetricFamily("stoker_ledger_dropped_records", "Records lost in an outage.", ledger.dropped_records)
+        yield GaugeMetricFamily("stoker_asyncio_tasks", "Requests under way, and chores.", len(asyncio.all_tasks()))
 
 
 _Family = type[GaugeMetricFamily] | type[CounterMetricFamily]

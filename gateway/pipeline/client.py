@@ -76,6 +76,7 @@ class Client:
         for pending in (self._watcher, self._timer, self._keep_alive):
             if pending:
                 pending.cancel()
+        self._watcher = self._timer = self._keep_alive = None  # they refer back here, and would keep the body alive
 
     async def write(self, events: bytes, source: Reader, attempt: AttemptRecord) -> None:
         self._source, self._answering = source, attempt

@@ -29,14 +29,14 @@ from routing.steering import Steering
 class Planner:
     def __init__(self, policy: Policy, fleet: Fleet, budgets: Budgets) -> None:
         self.policy = policy
-        self.monitor = Monitor()
+        self.monitor = Monitor(policy.config.cache.memory)
         self.router = Router()
         self.shapes = Shapes()
         self.steering = Steering()
         self.strict_templates: set[tuple[str, str]] = set()
         """Backends that refused a history's roles, and then took it folded."""
         self._rng = Random()
-        self._memo = SegmentMemo()
+        self._memo = SegmentMemo(policy.config.cache.memory)
         self._fleet = fleet
         self._offers = Offers(fleet, budgets, self.monitor)
 

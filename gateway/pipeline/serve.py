@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from backends.interface import BackendError
 from gateway.config.model import KeyConfig
@@ -22,6 +23,9 @@ from gateway.pipeline.planner import Planner
 from gateway.pipeline.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
+
+FAREWELL_SECONDS = 1.0
+"""A client that is not reading cannot hold up a shutdown."""
 
 
 class Pipeline:
@@ -56,8 +60,11 @@ class Pipeline:
             record.status, record.error = "failed", failure.kind
             await client.refuse(failure)
         except asyncio.CancelledError:
-            if not client.has_left:
-                raise
+            if not client.has_left:  # the time to drain has run out
+                record.status, record.error = "failed", "unavailable"
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(FAREWELL_SECONDS):
+                        await client.refuse(Failure("unavailable", "Stoker is shutting down. Send the request again."))
         except Exception:  # a fault of ours must still end in an error and a record, never in a clean-looking stream
             log.exception("Request %s hit a fault in Stoker", record.id)
             record.status, record.error = "failed", "internal"

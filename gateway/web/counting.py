@@ -5,25 +5,25 @@ from __future__ import annotations
 from contextlib import suppress
 
 import msgspec
+from starlette.responses import Response
 
 from backends.interface import Backend, BackendError, Outgoing
-from gateway.config.model import KeyConfig
 from gateway.dialects.base import Target
 from gateway.dialects.table import MESSAGES
 from gateway.failures import Failure
 from gateway.ledger.record import COUNTING
 from gateway.pipeline.attempt import all_of
-from gateway.pipeline.client import Client
 from gateway.pipeline.exchange import Exchange, new_record
-from gateway.stoker import Stoker
+from gateway.web.routes import Visit, as_json
 
 
 class _Count(msgspec.Struct):
     input_tokens: int
 
 
-async def count_tokens(stoker: Stoker, client: Client, key: KeyConfig | None) -> int:
+async def count_tokens(visit: Visit) -> Response:
     """Exact where the request would go to Anthropic, and else the estimate that routing uses. No model is loaded."""
+    stoker, client, key = visit.stoker, visit.client, visit.key
     record = client.record = new_record(COUNTING, key)
     record.status = "failed"
     try:
@@ -35,7 +35,7 @@ async def count_tokens(stoker: Stoker, client: Client, key: KeyConfig | None) ->
             record.backend = best.backend
             tokens = await _ask(stoker.fleet.backends[best.backend], exchange) or best.prompt_tokens
         record.status = "ok"
-        return tokens
+        return as_json({"input_tokens": tokens}, {"x-stoker-request-id": record.id})
     finally:
         stoker.accounts.settle(record, None)
 

@@ -9,18 +9,17 @@ from pathlib import PurePath
 from typing import Annotated
 
 import msgspec
-from fastapi import APIRouter, Query, Request, Response
-from msgspec import Struct
+from msgspec import Meta, Struct
 from sqlalchemy import Connection, literal, select
+from starlette.responses import Response
 
-from gateway.access import confined_to
 from gateway.failures import Failure
 from gateway.ledger.record import Record
 from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
-from gateway.stoker import Stoker
 from gateway.views.report import Figures, figures
+from gateway.web.routes import Visit
 
 DAY_SECONDS = 86400
 STEPS_SECONDS = (300, 1800, 4 * 3600, DAY_SECONDS, 7 * DAY_SECONDS)
@@ -50,30 +49,34 @@ class History(Struct):
     """Oldest first, quiet ones included. Together they are the report's total for the same days."""
 
 
-def page(stoker: Stoker) -> APIRouter:
-    router = APIRouter()
+class _Span(Struct):
+    days: Annotated[float, Meta(gt=0, le=366)] = 1
 
-    @router.get("/ui")
-    async def index() -> Response:
-        return _file("index.html")
 
-    @router.get("/ui/{name}")
-    async def part(name: str) -> Response:
-        return _file(name)
+class _Count(Struct):
+    limit: Annotated[int, Meta(ge=1, le=500)] = 50
 
-    @router.get("/stoker/history")
-    async def over_time(request: Request, days: Annotated[float, Query(gt=0, le=366)] = 1) -> Response:
-        await stoker.journal.flush()
-        now, owner = time.time(), confined_to(request.state.key)
-        return _json(await stoker.database.read(lambda connection: _history(connection, now, days, owner)))
 
-    @router.get("/stoker/requests")
-    async def recent(request: Request, limit: Annotated[int, Query(ge=1, le=500)] = 50) -> Response:
-        await stoker.journal.flush()
-        owner = confined_to(request.state.key)
-        return _json(await stoker.database.read(lambda connection: _latest(connection, limit, owner)))
+async def index(_: Visit) -> Response:
+    return _file("index.html")
 
-    return router
+
+async def part(visit: Visit) -> Response:
+    return _file(visit.name)
+
+
+async def history(visit: Visit) -> History:
+    days = visit.query(_Span).days
+    await visit.stoker.journal.flush()
+    return await visit.stoker.database.read(
+        lambda connection: _history(connection, time.time(), days, visit.confined_to)
+    )
+
+
+async def recent(visit: Visit) -> list[Record]:
+    limit = visit.query(_Count).limit
+    await visit.stoker.journal.flush()
+    return await visit.stoker.database.read(lambda connection: _latest(connection, limit, visit.confined_to))
 
 
 def challenge(path: str, failure: Failure) -> Response | None:
@@ -114,7 +117,3 @@ def _file(name: str) -> Response:
         if file.name == name:
             return Response(file.read_bytes(), headers=_HEADERS, media_type=_MEDIA_TYPES.get(PurePath(name).suffix))
     raise Failure("not_found", "The page has no such file. It is at /ui.")
-
-
-def _json(value: object) -> Response:
-    return Response(msgspec.json.encode(value), media_type="application/json")

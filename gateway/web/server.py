@@ -19,6 +19,7 @@ from gateway.config.watch import changes
 from gateway.errors import UserError
 from gateway.policy import Policy
 from gateway.stoker import Stoker, running
+from gateway.web.connection import Connection
 from gateway.web.front import Front
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ async def serve(path: Path | None, read: Callable[[], Config]) -> None:
             log.info("Listening on %s/v1", config.server.model_copy(update={"port": listener.getsockname()[1]}).url)
             stoker.fleet.preload()
             gc.freeze()  # what start-up made is never garbage, so collections need not walk it
+            gc.set_threshold(20_000)  # requests leave few cycles, and their records outlive them briefly
             try:
                 await server.serve([listener])
             finally:
@@ -126,7 +128,7 @@ def _allow_many_sockets() -> None:
 def http_server(stoker: Stoker) -> uvicorn.Server:
     settings = uvicorn.Config(
         Front(stoker),
-        http="httptools",
+        http=Connection,
         ws="none",
         lifespan="off",
         interface="asgi3",

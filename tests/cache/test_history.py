@@ -38,10 +38,8 @@ def test_any_prompt_is_placed_among_its_own_owners_only(prompts, session):
             assert relative.prompt.segments[: sighting.shared] == sighting.turn.prompt.segments[: sighting.shared]
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_TURNS", 20), ("MAX_BYTES", 20_000)])
-def test_old_turns_are_let_go(monkeypatch, limit, value):
-    monkeypatch.setattr(history, limit, value)
-    memory, owner = History(), hash(limit)
+def test_old_turns_are_let_go():
+    memory, owner = History(max_bytes=100_000), hash("old turns")
     for number in range(300):
         see(memory, [("system", f"Rules {number}"), ("user", f"{number:600}")], owner, f"session {number}")
     assert 5 < sum(type(each) is Turn and each.chain[0] == owner for each in gc.get_objects()) <= 20

@@ -3,11 +3,11 @@ import time
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import func, select
+from sqlalchemy import create_engine, func, select
 
 from gateway.config.model import RetentionConfig
 from gateway.config.starter import starter_config
-from gateway.ledger.database import Database, DatabaseError
+from gateway.ledger.database import Database, DatabaseError, upgrade
 from gateway.ledger.journal import Journal
 from gateway.ledger.record import AttemptRecord, Record
 from gateway.ledger.retention import prune
@@ -22,8 +22,9 @@ def database(tmp_path):
     database.close()
 
 
-def test_the_migrations_make_todays_tables(database):
-    with database.transaction() as connection:
+def test_the_migrations_make_todays_tables():
+    with create_engine("sqlite://").begin() as connection:
+        upgrade(connection, None)
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 

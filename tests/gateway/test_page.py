@@ -93,4 +93,4 @@ def test_older_spend_is_in_its_own_period_and_only_in_a_range_that_reaches_it(st
 @pytest.mark.parametrize("query", ["history?days=0", "history?days=400", "history?days=nan", "requests?limit=501"])
 def test_a_bad_range_or_limit_is_refused_by_name(start, engine, query):
     refusal = start(backends={"laptop": local(engine)}).request(f"/stoker/{query}")
-    assert (refusal.status, refusal.json["error"]["message"].split(":")[0]) == (400, re.split("[?=]", query)[1])
+    assert (refusal.status, re.split("[?=]", query)[1] in refusal.json["error"]["message"]) == (400, True)

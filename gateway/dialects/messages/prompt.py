@@ -7,7 +7,6 @@ from msgspec import Raw
 from msgspec.structs import asdict
 
 from cache.prompt import Prompt, Role, Segment
-from gateway.dialects import body as bodies
 from gateway.dialects.body import Fields
 from gateway.dialects.messages.content import UNTRANSLATABLE, translated
 from gateway.dialects.messages.history import needs_mending
@@ -36,7 +35,7 @@ def prompt_of(fields: Fields, memo: SegmentMemo) -> Prompt:
         for name, normalise in (("tools", _tools_segment), ("system", _system_segment))
         if name in fields
     ]
-    messages = memo.segments(bodies.items(fields, "messages"), _message_segment, "messages")
+    messages = memo.history(fields, "messages", _message_segment)
     return Prompt.of([each for each in preamble if each.size] + messages)
 
 

@@ -64,7 +64,11 @@ def read_call(dialect: Dialect, body: bytes, memo: SegmentMemo) -> ResponsesCall
     if is_our_id(options.previous_response_id):
         raise Failure("invalid_request", f"That `previous_response_id` {_NOT_STORED}")
     tools = _segment_of(fields, "tools", memo)
-    segments = _segment_of(fields, "instructions", memo) + memo.segments(raw_items(fields), _item_segment, "input")
+    segments = _segment_of(fields, "instructions", memo)
+    if bytes(memoryview(fields.get("input", b""))[:2]) == b"[{":
+        segments += memo.history(fields, "input", _item_segment)
+    else:
+        segments += memo.segments(raw_items(fields), _item_segment, "input")
     noted = [each for each in (*tools, *segments) if type(each) is _Noted]
     if tool_lists := [each for each in noted if each.role == "tools"]:
         segments = [_merged(tool_lists), *[_EMPTY if each.role == "tools" else each for each in segments]]

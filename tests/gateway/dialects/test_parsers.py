@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.dialects.body import check_depth
+from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.sse import EventSplitter, data_of, frame
+from gateway.dialects.table import CHAT
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure
 from tests.support.properties import in_pieces, seeded
@@ -45,3 +47,30 @@ def test_events_do_not_depend_on_line_ends_or_where_chunks_break(payloads, newli
 @given(st.sampled_from([None, 400, 500]), DOCUMENTS.map(lambda e: json.dumps({"error": e}).encode()) | st.binary())
 def test_any_error_body_becomes_a_failure(status, body):
     assert failure_from(status, body).status >= 400
+
+
+WORDS = st.sampled_from(["a" * 3000, "b" * 3000, "],[", "short"])
+
+
+@seeded
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 12), st.lists(WORDS, min_size=1, max_size=6), st.sampled_from([None, 1])), max_size=8
+    )
+)
+def test_reading_on_from_a_bookmark_gives_what_reading_afresh_does(edits):
+    memo, messages = SegmentMemo(max_bytes=50_000), []
+    for kept, words, indent in edits:
+        messages = [*messages[:kept], *({"role": "user", "content": word} for word in words)]
+        body = json.dumps({"messages": messages}, indent=indent).encode()
+        assert CHAT.parse(body, memo).prompt == CHAT.parse(body, SegmentMemo()).prompt
+
+
+def test_limits_and_places_count_the_part_of_a_history_that_was_read_before():
+    memo, messages = SegmentMemo(), [{"role": "user"}] * 19_999
+    CHAT.parse(json.dumps({"messages": messages}).encode(), memo)
+    with pytest.raises(Failure, match=r"messages\[19999\]"):
+        CHAT.parse(json.dumps({"messages": [*messages, {}]}).encode(), memo)
+    CHAT.parse(json.dumps({"messages": messages}).encode(), memo)
+    with pytest.raises(Failure, match="20,001"):
+        CHAT.parse(json.dumps({"messages": messages + messages[:2]}).encode(), memo)
