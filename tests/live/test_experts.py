@@ -15,7 +15,10 @@ def test_a_capped_moe_answers_rightly_and_allocates_what_was_planned(launch):
     gateway = launch(backends={"granite": granite | {"env": {"GGML_VK_VISIBLE_DEVICES": "0"}}})
     until(lambda: gateway.backend("granite")["state"] in ("ready", "down"), 600)
 
-    question = [{"role": "user", "content": "What is the capital of Australia? Answer in one word."}]
+    question = [
+        {"role": "system", "content": "Answer in one word."},  # in place of the template's long one
+        {"role": "user", "content": "What is the capital of Australia?"},
+    ]
     answer = gateway.openai().chat.completions.create(model="auto", messages=question, max_tokens=5, temperature=0)
     assert "Canberra" in answer.choices[0].message.content
 

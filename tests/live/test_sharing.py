@@ -13,6 +13,8 @@ pytestmark = pytest.mark.timeout(900)
 MODELS = {"small": "HuggingFaceTB/SmolLM2-135M-Instruct", "granite": "ibm-granite/granite-3.1-1b-a400m-instruct"}
 ROOM_MIB = 1650
 CLIENTS, REQUESTS = 12, 96
+# Without a system message, each template puts in a long one, and reading it would take most of the time.
+QUESTION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
 
 
 def test_two_models_take_turns_and_no_request_fails(launch):
@@ -28,8 +30,7 @@ def test_two_models_take_turns_and_no_request_fails(launch):
     create = gateway.openai().chat.completions.create
 
     def ask(name):
-        question = [{"role": "user", "content": "What is the capital of France?"}]
-        chunks = list(create(model=name, messages=question, max_tokens=4, temperature=0, stream=True))
+        chunks = list(create(model=name, messages=QUESTION, max_tokens=2, temperature=0, stream=True))
         held = [backend["memory"]["allocated_bytes"].get("ram", 0) for backend in gateway.status()["backends"]]
         assert sum(held) <= ROOM_MIB * 2**20
         return any(choice.finish_reason for chunk in chunks for choice in chunk.choices)
