@@ -10,13 +10,14 @@ from typing import Literal
 from msgspec import Struct
 
 from cache.prompt import Prompt, Segment
-from cache.volatile import changed_by_itself
+from cache.volatile import MAX_LINES, changed_by_itself
 
 Change = Literal["volatile_text", "key_order", "tool_order", "tools_changed", "system_changed", "history_edited"]
 
 CONTEXT_BYTES = 40
 MAX_STUDIED_BYTES = 64 * 1024
 """A longer stretch of difference is taken for an edit, unread."""
+MAX_STUDIED_TOOLS_BYTES = 2**20
 _JSON_PIECE = re.compile(rb'[^{}\[\],\\\s"]+')
 _WORD_BYTES = bytes(byte for byte in range(128) if chr(byte).isalnum())
 
@@ -85,7 +86,7 @@ def _kind(was: Segment, now: Segment, before: bytes, after: bytes, has_recurred:
 
 
 def _reordering(was: Segment, now: Segment, before: bytes, after: bytes) -> Change | None:
-    if was.role == "tools":
+    if was.role == "tools" and len(now.text) <= MAX_STUDIED_TOOLS_BYTES:
         old_tools, new_tools = ([_pieces(line) for line in each.text.split(b"\n")] for each in (was, now))
         return (
             "key_order" if old_tools == new_tools else "tool_order" if sorted(old_tools) == sorted(new_tools) else None
@@ -99,7 +100,7 @@ def _pieces(text: bytes) -> list[bytes]:
 
 
 def _is_volatile(before: bytes, after: bytes, has_recurred: bool) -> bool:
-    old_lines, new_lines = before.split(b"\n"), after.split(b"\n")
+    old_lines, new_lines = before.split(b"\n", MAX_LINES), after.split(b"\n", MAX_LINES)
     if len(old_lines) == len(new_lines):  # a clock at the top and an id at the bottom have much between them
         changed = [pair for pair in zip(old_lines, new_lines, strict=True) if pair[0] != pair[1]]
         before, after = (b"\n".join(lines) for lines in zip(*changed, strict=True))

@@ -9,6 +9,8 @@ from xxhash import xxh3_64_intdigest as digest
 from cache.prompt import Prompt
 from cache.recent import Recent
 
+MAX_LINES = 20_000
+"""Whatever follows so many is taken as one line."""
 MAX_LINE_BYTES = 200
 """A longer line is prose that mentions a number, and moving it could change what the prompt means."""
 CHANGES_BEFORE_MOVING = 2
@@ -61,7 +63,7 @@ class VolatileLines:
         self._changes: Recent[tuple[int, int], int] = Recent(1024)
 
     def note(self, owner: int, before: bytes, after: bytes) -> None:
-        for old, new in zip(before.split(b"\n"), after.split(b"\n"), strict=False):
+        for old, new in zip(before.split(b"\n", MAX_LINES), after.split(b"\n", MAX_LINES), strict=False):
             if old != new and len(new) <= MAX_LINE_BYTES and masked(old) == masked(new):
                 key = owner, digest(masked(new))
                 self._changes.put(key, (self._changes.get(key) or 0) + 1)
@@ -70,7 +72,7 @@ class VolatileLines:
         """A line is left alone if another looks like it, as in a list: its place may be its meaning."""
         texts = (each.text for each in prompt.segments[: prompt.preamble] if each.role == "system")
         by_pattern: dict[int, list[bytes]] = {}
-        for line in b"\n".join(texts).split(b"\n"):
+        for line in b"\n".join(texts).split(b"\n", MAX_LINES):
             if len(line) <= MAX_LINE_BYTES and line.translate(None, b"0123456789") != line:
                 by_pattern.setdefault(digest(masked(line)), []).append(line)
         return [

@@ -15,6 +15,7 @@ MAX_BODY_BYTES = 32 * 2**20
 MAX_MESSAGES = 20_000
 MAX_DEPTH = 200
 MAX_VALUES = 500_000
+MAX_TOOLS = 4096
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -11,8 +11,9 @@ from xxhash import xxh3_64_intdigest as digest
 
 from cache.config import DEFAULT_MEMORY_BYTES
 from cache.prompt import BYTES_PER_TOKEN, Role, Segment
-from gateway.dialects.body import MAX_DEPTH, Fields, check_depth, items, reading
+from gateway.dialects.body import MAX_BODY_BYTES, MAX_DEPTH, MAX_TOOLS, Fields, check_depth, items, reading
 from gateway.dialects.bookmarks import Bookmarks
+from gateway.failures import Failure
 
 MEDIA_TOKENS = 1000
 """What an image or a file is taken to cost. Its bytes say little about that."""
@@ -24,6 +25,8 @@ def segment(role: Role, texts: Iterable[str | bytes], media: Iterable[Any] = (),
     """Calls come without their ids: few templates show those, and some clients make up new ones each turn."""
     called = [msgspec.json.encode(call) for call in calls]
     text = b"\n".join([part.encode() if isinstance(part, str) else part for part in texts] + called)
+    if role == "tools" and text.count(b"\n") >= MAX_TOOLS:
+        raise Failure("invalid_request", f"There are more than {MAX_TOOLS:,} tools.")
     attached = [msgspec.json.encode(item) for item in media]
     size = len(text) + (len(attached) * MEDIA_TOKENS + ROLE_TOKENS) * BYTES_PER_TOKEN
     whole = digest(b"\0".join([role.encode(), text, *attached]))
@@ -58,12 +61,17 @@ class SegmentMemo:
         seed = id(normalise)  # the same bytes may mean something else in another dialect
         keys = [digest(raw, seed) for raw in raws]
         found: list[Any] = list(map(self._new.get, keys))
-        for index in [index for index, known in enumerate(found) if known is None]:
-            known = self._old.get(keys[index]) or _read(raws[index], normalise, f"`{name}[{first + index}]`")
-            found[index] = self._new[keys[index]] = known
-            self._new_bytes += len(known.text) + ENTRY_BYTES
-        if self._new_bytes > self._generation_bytes:
-            self._old, self._new, self._new_bytes = self._new, {}, 0
+        text_bytes = 0
+        try:
+            for index in [index for index, known in enumerate(found) if known is None]:
+                known = self._old.get(keys[index]) or _read(raws[index], normalise, f"`{name}[{first + index}]`")
+                found[index] = self._new[keys[index]] = known
+                self._new_bytes += len(known.text) + ENTRY_BYTES
+                if (text_bytes := text_bytes + len(known.text)) > 2 * MAX_BODY_BYTES:  # namespaces multiply text
+                    raise Failure("too_large", f"`{name}` comes to over {MAX_BODY_BYTES >> 19} MiB, spelt out.")
+        finally:  # or requests that are refused would fill it without end
+            if self._new_bytes > self._generation_bytes:
+                self._old, self._new, self._new_bytes = self._new, {}, 0
         return found
 
 

@@ -10,6 +10,7 @@ from cache.monitor import Monitor
 from gateway.access import Headers
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Dialect
+from gateway.dialects.body import reading
 from gateway.dialects.segments import SegmentMemo
 from gateway.ledger.budgets import Budgets
 from gateway.ledger.record import Record
@@ -56,7 +57,8 @@ class Planner:
         destination = policy.resolve(call.model, key)
         record.route = destination.name
 
-        call, sighting, repairs = fingerprint(call, record, policy.config.cache, self.monitor, self._memo, is_trial)
+        with reading("request body"):  # a repair reads parts that parsing passed over
+            call, sighting, repairs = fingerprint(call, record, policy.config.cache, self.monitor, self._memo, is_trial)
         prompt, turn = call.prompt, sighting.turn
         record.conversation = turn.conversation
         record.shape = shape = self.shapes.of(prompt, time.monotonic()) if dialect.service == "chat" else "embedding"

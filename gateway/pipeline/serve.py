@@ -9,6 +9,7 @@ from contextlib import suppress
 from backends.interface import BackendError
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Dialect, Target
+from gateway.dialects.body import reading
 from gateway.failures import Failure
 from gateway.pipeline.accounts import Accounts
 from gateway.pipeline.attempt import Attempt, failure_of
@@ -115,7 +116,8 @@ class Pipeline:
         limit = await reserve(exchange, attempt, accounts.budgets, self._planner.router.estimates)
         hints = await accounts.caching.prepare(exchange, attempt)
         target = Target(attempt.backend.abilities, limit, attempt.remedies, client.headers, hints)
-        passage = call.dialect.passage(call, target)
+        with reading("request body"):  # translation reads parts that parsing passed over
+            passage = call.dialect.passage(call, target)
         exchange.record.left_out = attempt.record.left_out = tuple(name[:64] for name in passage.left_out[:32])
         await attempt.send(
             passage, accounts.clock(attempt), client if call.stream else None, holding_for(exchange, attempt)

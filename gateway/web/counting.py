@@ -43,8 +43,8 @@ async def count_tokens(visit: Visit) -> Response:
 async def _ask(backend: Backend, exchange: Exchange) -> int | None:
     if COUNTING not in backend.abilities.native:
         return None
-    passage = MESSAGES.passage(exchange.call, Target(backend.abilities, client_headers=exchange.headers))
     with suppress(BackendError, Failure, msgspec.DecodeError):
+        passage = MESSAGES.passage(exchange.call, Target(backend.abilities, client_headers=exchange.headers))
         response = await backend.send(Outgoing("messages/count_tokens", passage.body, headers=passage.headers))
         try:
             return msgspec.json.decode(await all_of(response), type=_Count).input_tokens

@@ -13,6 +13,8 @@ from gateway.dialects.body import Json
 from gateway.failures import Failure
 
 MAX_NAME_CHARS = 64
+MAX_REPEATED_CHARS = 4_000_000
+"""Chat has no namespaces, so each tool in one repeats its name and description."""
 _CALLABLE = ("function", "custom")
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -66,6 +68,7 @@ class Toolbox:
         self.functions: dict[str, Json] = {}
         self.hosted: list[str] = []
         self._origins: dict[str, Origin] = {}
+        self._repeated_chars = 0
         for tool in tools:
             self._add(tool)
 
@@ -102,6 +105,10 @@ class Toolbox:
         kind = msgspec.convert(given.get("type"), str)
         if kind == "namespace":
             group = msgspec.convert(given, _Tool)
+            self._repeated_chars += len(group.tools) * (len(group.name) + len(group.description or ""))
+            if self._repeated_chars > MAX_REPEATED_CHARS:
+                limit = f"{MAX_REPEATED_CHARS:,} characters"
+                raise Failure("too_large", f"Namespaces' descriptions, repeated for each tool, are over {limit}.")
             for member in group.tools:
                 self._add(member, group)
         elif kind in _CALLABLE:
