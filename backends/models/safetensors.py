@@ -69,7 +69,7 @@ def _read_table(file: Path) -> dict[str, StoredTensor]:
             table = msgspec.json.decode(stream.read(header_bytes), type=dict[str, object])
             table.pop("__metadata__", None)
             entries = msgspec.convert(table, dict[str, _Entry])
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ModelError(damaged) from error
     tensors = {}
     for name, entry in entries.items():
