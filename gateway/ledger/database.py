@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import re
+import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, Table, create_engine, event, inspect, make_url, select, text
+from sqlalchemy import (
+    Connection,
+    Engine,
+    Table,
+    Update,
+    bindparam,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    select,
+    text,
+)
 from sqlalchemy.engine import URL
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from gateway.config.model import Config
 from gateway.errors import UserError
@@ -24,16 +40,40 @@ PATIENCE_SECONDS = 20.0
 # Without these, one frozen replica would hold the lock that every other one needs.
 _SESSION_LIMITS = "-c lock_timeout=10s -c idle_in_transaction_session_timeout=30s"
 _LOCK_ID = int.from_bytes(b"stoker")
+_AT_SIGN_AFTER_PASSWORD = re.compile(r"://[^:/]*:[^@]*@.*@")
 
 
 class DatabaseError(UserError):
     """The database cannot be reached, read or written."""
 
 
+class _Lines:
+    """The sockets to PostgreSQL. Its driver waits on a frozen server for ever, and only hanging up frees the thread."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._sockets: dict[object, socket.socket] = {}
+        if engine.dialect.name == "postgresql":
+            event.listen(engine, "connect", self._opened)
+            event.listen(engine, "close", self._closed)
+
+    def hang_up(self) -> None:
+        for line in list(self._sockets.values()):
+            with suppress(OSError):  # it has ended already
+                line.shutdown(socket.SHUT_RDWR)
+
+    def _opened(self, connection: Any, _: object) -> None:
+        self._sockets[connection] = socket.socket(fileno=os.dup(connection.fileno()))
+
+    def _closed(self, connection: object, _: object) -> None:
+        if line := self._sockets.pop(connection, None):
+            line.close()
+
+
 class Database:
     def __init__(self, config: Config) -> None:
         self.is_shared = config.is_replicated
         self._engine = _engine(config)
+        self._lines = _Lines(self._engine)
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="ledger")
         with self.transaction(exclusive=True) as connection:
             _migrate(connection)
@@ -61,6 +101,7 @@ class Database:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         self._engine.dispose()
+        self._lines.hang_up()
 
     async def _in_thread(self, work: Callable[[Connection], T], exclusive: bool) -> T:
         def run() -> T:
@@ -71,15 +112,21 @@ class Database:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, run)
         except TimeoutError:
+            self._lines.hang_up()
             raise DatabaseError(f"the ledger's database did not answer within {PATIENCE_SECONDS:g} s") from None
 
 
 def add_or_insert(connection: Connection, table: Table, identity: dict[str, Any], amounts: dict[str, Any]) -> None:
     """Add to a row of running totals, in an exclusive transaction."""
-    row = [table.c[name] == value for name, value in identity.items()]
-    sums = {name: table.c[name] + amount for name, amount in amounts.items()}
-    if not connection.execute(table.update().where(*row).values(sums)).rowcount:
-        connection.execute(table.insert().values(identity | amounts))
+    given = {f"given_{name}": value for name, value in (identity | amounts).items()}
+    if not connection.execute(_addition(table, tuple(identity), tuple(amounts)), given).rowcount:
+        connection.execute(table.insert(), identity | amounts)
+
+
+@cache  # building it takes far longer than running it
+def _addition(table: Table, identity: tuple[str, ...], amounts: tuple[str, ...]) -> Update:
+    row = [table.c[name] == bindparam(f"given_{name}") for name in identity]
+    return table.update().where(*row).values({name: table.c[name] + bindparam(f"given_{name}") for name in amounts})
 
 
 def _engine(config: Config) -> Engine:
@@ -89,20 +136,29 @@ def _engine(config: Config) -> Engine:
         raise DatabaseError(f"cannot make state_dir {config.state_dir}: {error.strerror}") from None
     url = URL.create("sqlite", database=str(config.state_dir / "ledger.sqlite"))
     if config.database:
-        url = make_url(config.database.get_secret_value())
+        url = _parsed(config.database.get_secret_value())
     if url.get_backend_name() == "sqlite":
         engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 10}, hide_parameters=True)
         event.listen(engine, "connect", _tune_sqlite)
         return engine
+    options = " ".join([_SESSION_LIMITS, *url.normalized_query.get("options", ())])
     try:
         return create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 3, "tcp_user_timeout": 10_000, "options": _SESSION_LIMITS},
+            connect_args={"connect_timeout": 3, "tcp_user_timeout": 10_000, "options": options},
             pool_pre_ping=True,
             hide_parameters=True,
         )
     except ImportError:
         raise DatabaseError("PostgreSQL needs its driver: install Stoker with the `postgresql` extra") from None
+
+
+def _parsed(url: str) -> URL:
+    """Misread, a piece of the password would be taken for the host or the port, and shown in an error."""
+    if not _AT_SIGN_AFTER_PASSWORD.search(url):
+        with suppress(ArgumentError, ValueError):
+            return make_url(url)
+    raise DatabaseError("`database` must read postgresql://USER:PASSWORD@HOST:PORT/NAME, with any other @ as %40")
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:

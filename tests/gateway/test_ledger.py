@@ -3,6 +3,7 @@ import time
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from pydantic import SecretStr
 from sqlalchemy import create_engine, func, select
 
 from gateway.config.model import RetentionConfig
@@ -68,3 +69,11 @@ async def test_retention_bounds_the_records_and_keeps_every_total(database):
         after = report(connection)
         assert (after.total, "other" in after.by["task"]) == (before, True)
         assert connection.scalar(select(func.count(totals.c.at.distinct()))) <= 2 * 144 + 4
+
+
+@pytest.mark.parametrize("rest", ["me:top@secret@127.0.0.1/db", "me:top@secret/x@127.0.0.1/db", "me:secret/db"])
+def test_a_database_url_that_would_be_misread_is_refused_without_showing_the_password(tmp_path, rest):
+    settings = {"state_dir": tmp_path, "database": SecretStr(f"postgresql://{rest}")}
+    with pytest.raises(DatabaseError, match="USER:PASSWORD@HOST") as refusal:
+        Database(starter_config(None).model_copy(update=settings))
+    assert "secret" not in str(refusal.value)

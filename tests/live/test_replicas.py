@@ -1,15 +1,22 @@
 """Two Stokers on one real PostgreSQL."""
 
+import asyncio
 import json
 import os
 import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
+from pydantic import SecretStr
+from sqlalchemy import text
 
+from gateway.config.starter import starter_config
+from gateway.ledger.database import Database, DatabaseError
 from tests.support.gateways import HELLO, InProcess, free_port, in_order, local, paid, until
 from tests.support.upstreams import OpenAIUpstream, Tokens, Turn
 
@@ -35,6 +42,19 @@ class Postgres:
     def stop(self):
         self._control("stop", "--mode", "immediate")
 
+    @contextmanager
+    def frozen(self, *, takes_new_connections=False):
+        server = psutil.Process(int(Path(self._folder, "data/postmaster.pid").read_text().split()[0]))
+        sessions = [child for child in server.children() if "127.0.0.1" in " ".join(child.cmdline())]
+        processes = sessions if takes_new_connections else [server, *sessions]
+        for process in processes:
+            process.suspend()
+        try:
+            yield
+        finally:
+            for process in processes:
+                process.resume()
+
     def _control(self, *arguments):
         subprocess.run([*self._command, *arguments], check=True, user=self._user, cwd=self._folder)
 
@@ -55,6 +75,10 @@ def two(postgres, stack, tmp_path):
             return list(pool.map(stack.enter_context, gateways))
 
     return two
+
+
+def opened(url, folder):
+    return closing(Database(starter_config(None).model_copy(update={"state_dir": folder, "database": SecretStr(url)})))
 
 
 def total(gateway):
@@ -132,3 +156,34 @@ def test_retention_runs_on_postgresql_too(two, engine):
     with first:
         until(lambda: first.request(f"/stoker/requests/{ids[0]}").status == 404)
         assert (first.record(ids[-1])["status"], total(first)["requests"]) == ("ok", 5)
+
+
+def test_a_frozen_database_stops_neither_serving_nor_a_shutdown(two, postgres, engine):
+    leaving, staying = two(backends={"small": local(engine)})
+    with postgres.frozen():
+        reply = staying.chat()
+        leaving.chat()
+        leaving.process.terminate()
+        assert leaving.process.wait(45) == 0
+    assert "1 records are lost" in leaving.log
+    until(lambda: not staying.status()["ledger"]["waiting_records"], 30)
+    assert (staying.record(reply.id)["status"], total(staying)["requests"]) == ("ok", 1)
+
+
+async def test_connections_that_hang_are_replaced_as_after_a_failover(postgres, tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.ledger.database.PATIENCE_SECONDS", 2)
+    with opened(postgres.url, tmp_path) as database:
+
+        def on_every_thread():
+            naps = (database.read(lambda to: to.scalar(text("SELECT 1 FROM pg_sleep(0.3)"))) for _ in range(4))
+            return asyncio.gather(*naps, return_exceptions=True)
+
+        await on_every_thread()
+        with postgres.frozen(takes_new_connections=True):
+            assert DatabaseError in map(type, await on_every_thread())
+            assert await on_every_thread() == [1] * 4
+
+
+def test_options_in_the_url_are_kept_beside_stokers_own(postgres, tmp_path):
+    with opened(f"{postgres.url}?options=-cwork_mem%3D7MB", tmp_path) as database, database.transaction() as to:
+        assert [to.scalar(text(f"SHOW {name}")) for name in ("work_mem", "lock_timeout")] == ["7MB", "10s"]
