@@ -93,5 +93,6 @@ ROUTES = (
     route("GET", "/stoker/requests", page.recent),
     route("GET", "/stoker/requests/{name}", record),
     route("GET", "/ui", page.index),
+    route("GET", "/ui/", page.to_index),
     route("GET", "/ui/{name}", page.part),
 )

@@ -20,7 +20,8 @@ OPEN_PATHS = ("/health", "/ready")
 class Front:
     def __init__(self, stoker: Stoker) -> None:
         self._stoker = stoker
-        self._router = Router(ROUTES)
+        # Its redirects say http://, so behind a TLS proxy a client would send its key again in the clear.
+        self._router = Router(ROUTES, redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         method, path = scope["method"], scope["path"]

@@ -11,7 +11,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 from sqlalchemy import Connection, literal, select
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from gateway.failures import Failure
 from gateway.ledger.record import Record
@@ -59,6 +59,10 @@ class _Count(Struct):
 
 async def index(_: Visit) -> Response:
     return _file("index.html")
+
+
+async def to_index(_: Visit) -> Response:
+    return RedirectResponse("../ui")  # relative, so that it keeps a proxy's scheme and prefix
 
 
 async def part(visit: Visit) -> Response:

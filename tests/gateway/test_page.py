@@ -2,6 +2,7 @@ import base64
 import re
 import time
 
+import httpx
 import pytest
 from sqlalchemy import create_engine
 
@@ -30,6 +31,13 @@ def test_the_page_and_each_file_that_it_names_are_served_under_a_strict_policy(s
 @pytest.mark.parametrize("path", ["/ui/absent.js", "/ui/..%2Fpage.py", "/ui/%2E%2E", "/ui/%00"])
 def test_nothing_else_is_served(start, engine, path):
     assert start(backends={"laptop": local(engine)}).request(path).status == 404
+
+
+def test_a_trailing_slash_never_redirects_off_a_proxys_https(start, engine):
+    gateway = start(backends={"laptop": local(engine)})
+    with httpx.Client(base_url=gateway.url, trust_env=False) as client:
+        assert client.get("/ui/").headers["location"] == "../ui"
+        assert client.post("/v1/feedback/").status_code == 404
 
 
 def test_only_the_page_asks_a_browser_for_a_password(start, engine):

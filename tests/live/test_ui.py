@@ -182,3 +182,8 @@ def test_a_hidden_page_asks_for_nothing_until_it_is_shown(gateway, visit):
     assert page.evaluate("asked") == 0
     page.evaluate(set_hidden, False)
     assert page.evaluate("asked") > 0
+
+
+def test_the_least_amounts_are_no_wider_than_a_column(gateway, visit):
+    written = "amounts => import('/ui/format.js').then(format => amounts.map(format.usd))"
+    assert visit(gateway).evaluate(written, [0, 9.4e-9, 2.9e-7, 2.5e-6]) == ["$0", "~$0", "$0.0000003", "$0.0000025"]

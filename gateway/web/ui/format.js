@@ -8,9 +8,11 @@ const digits = (value, most) => value.toLocaleString("en", { maximumSignificantD
 export const usd = orDash((value) => {
   const size = Math.abs(value);
   if (size < 1e-10) return "$0";
+  if (size < 1e-7) return "~$0"; // more digits would not fit a column
+  const shown = size < 1e-6 ? 1 : 2;
   const precision =
     size < 0.1
-      ? { minimumSignificantDigits: 2, maximumSignificantDigits: 2 }
+      ? { minimumSignificantDigits: shown, maximumSignificantDigits: shown }
       : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
   return `${value < 0 ? "−" : ""}$${size.toLocaleString("en", precision)}`;
 });
