@@ -10,7 +10,8 @@ COPY --from=build /opt/stoker /opt/stoker
 # The ledger, llama.cpp and the models all go under the home folder.
 ENV PATH=/opt/stoker/bin:$PATH HOME=/data
 USER 10001:10001
-WORKDIR /data
+# Beside the config, so that `stoker report` in the container finds the server's ledger and keys.
+WORKDIR /etc/stoker
 VOLUME /data
 EXPOSE 4080
 HEALTHCHECK --start-period=30s \
