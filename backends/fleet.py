@@ -21,7 +21,6 @@ from backends.upstream import CloudUpstream, Upstream
 
 class Fleet:
     def __init__(self, state_dir: Path) -> None:
-        self.state_dir = state_dir
         self._state_files = StateFiles(state_dir / "kv-state")
         self._memory = Memory()
         self._relay: Relay | None = None

@@ -63,7 +63,8 @@ class Accounts:
         if attempt.timing and not record.is_errand:
             self._planner.router.estimates.add(attempt.profile, exchange.demand, attempt.timing, time.monotonic())
         self.caching.settle(exchange, attempt)
-        self._tell_of_paying(exchange, made)
+        if attempt.sent_at:
+            self._tell_of_paying(exchange, made)
         record.add(made)
 
     def settle(self, record: Record, exchange: Exchange | None) -> None:

@@ -36,6 +36,9 @@ async def count_tokens(visit: Visit) -> Response:
             tokens = await _ask(stoker.fleet.backends[best.backend], exchange) or best.prompt_tokens
         record.status = "ok"
         return as_json({"input_tokens": tokens}, {"x-stoker-request-id": record.id})
+    except Failure as failure:
+        record.error = failure.kind
+        raise
     finally:
         stoker.accounts.settle(record, None)
 
