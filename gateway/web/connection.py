@@ -1,8 +1,9 @@
-"""uvicorn's HTTP connection, with the limits that it lacks on what comes before a request's body."""
+"""uvicorn's HTTP connection, with the limits that it lacks: on headers, and on clients that only hold the line."""
 
 from __future__ import annotations
 
 import asyncio
+import socket
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -15,6 +16,9 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._close_if_silent()
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # closing waits to send what is left, for ever if nobody reads it
+            line = transport.get_extra_info("socket")
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(self.timeout_keep_alive * 1000))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)

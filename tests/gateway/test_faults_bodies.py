@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from gateway.web import server
-from tests.support.gateways import InProcess, local, read_until
+from tests.support.gateways import InProcess, local, read_until, until
 from tests.support.upstreams import OpenAIUpstream, Tokens, Turn
 
 ROOM_BYTES = 400 * 2**20
@@ -112,3 +112,14 @@ def test_a_connection_that_never_finishes_its_headers_is_let_go(start, engine, m
         connection.sendall(sent)
         assert gateway.chat().status == 200  # one that waits for its answer is not silent
         assert connection.recv(100) == b""
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux")
+def test_a_client_that_never_reads_its_answer_does_not_keep_its_socket(start, engine, monkeypatch):
+    monkeypatch.setattr(server, "IDLE_CONNECTION_SECONDS", 0.2)
+    engine.script(Turn(extra={"padding": "x" * 20_000_000}))
+    gateway = start(backends={"small": local(engine)})
+    with gateway.begin({}) as connection:
+        line = (("127.0.0.1", gateway.port), connection.getsockname())
+        read_until(connection, b" 200 ")
+        until(lambda: line not in [(each.laddr, each.raddr) for each in psutil.Process().net_connections()])
