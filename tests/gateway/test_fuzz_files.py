@@ -48,7 +48,8 @@ def test_a_damaged_safetensors_header_gives_readable_tensors_or_is_explained(tmp
         header = encoded(rng, table)
         (tmp_path / SINGLE_FILE).write_bytes(len(header).to_bytes(8, "little") + header + bytes(20))
         with suppress(ModelError):
-            read += sum(each.rows(np.array([0])).size for each in read_tensors(tmp_path).values() if each.shape)
+            filled = [each for each in read_tensors(tmp_path).values() if each.shape and all(each.shape)]
+            read += sum(each.rows(np.array([0])).size for each in filled)
     assert read
 
 
