@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from backends.attached import Attached
@@ -36,11 +36,16 @@ class Fleet:
         return self._backends
 
     async def apply(
-        self, configs: Mapping[str, BackendConfig], persist_bytes: int | None = None, memory: MemoryConfig | None = None
+        self,
+        configs: Mapping[str, BackendConfig],
+        persist_bytes: int | None = None,
+        memory: MemoryConfig | None = None,
+        on_swap: Callable[[], None] = lambda: None,
     ) -> None:
         """Take on a config, at start or on a reload. Launched engines are not waited for.
 
         `persist_bytes` caps the KV state that engines save. With `None` they save none, and what was saved is deleted.
+        `on_swap` changes whatever must change in the same instant as `backends`.
         """
         async with self._applying:
             self._relay = relay = self._relay or Relay()
@@ -63,6 +68,7 @@ class Fleet:
                 backend.upstream.reconfigure(config)
                 backends[name] = backend
             self._backends = backends
+            on_swap()
             staying = [backend.upstream for backend in backends.values()]
             for upstream in leaving:
                 if upstream not in staying:

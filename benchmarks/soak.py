@@ -177,7 +177,8 @@ class Soak:
 
 def _level(levels: list[Level], streams: int) -> Iterator[Finding]:
     # Idle connections to upstreams are kept for a while, so sockets swing by up to a crowd's worth.
-    for name, slack in zip(Level._fields, (0, 2, streams, 0), strict=True):
+    # Rare combinations of labels keep coming for a while; a label without bound would add thousands of series.
+    for name, slack in zip(Level._fields, (0, 2, streams, 500), strict=True):
         middle, last = (max(getattr(level, name) for level in part) for part in (levels[3:7], levels[7:]))
         yield last <= middle * GROWTH + slack, f"{name}: at most {middle:,} in rounds 4 to 7, and {last:,} after"
 

@@ -111,9 +111,13 @@ class Engine:
         usage = {"prompt_tokens": prompt, "completion_tokens": output}
         usage["prompt_tokens_details"] = {"cached_tokens": cached}
         out.write(_OK % (b"text/event-stream" if stream else b"application/json"))
-        for at, part in enumerate(_parts(answer_id, number, kind, stream, None if fault == "no usage" else usage)):
+        millionths = (prompt - cached) * PRICE["input"] + cached * PRICE["cache_read"] + output * PRICE["output"]
+        parts = _parts(answer_id, number, kind, stream, None if fault == "no usage" else usage)
+        for at, part in enumerate(parts):
             if at == 2 and fault not in (None, "no usage"):
                 return _break_off(fault, part, out)
+            if at == len(parts) - 1 - stream:  # the last before `[DONE]`
+                self.bill[number] = self.bill.get(number, 0) + millionths / 1e6
             out.write(_framed(part))
             if kind == "held" and at == 0:
                 await self.release.wait()
@@ -121,8 +125,6 @@ class Engine:
                 await asyncio.sleep(0.002)
             if out.is_closing():
                 return None
-        millionths = (prompt - cached) * PRICE["input"] + cached * PRICE["cache_read"] + output * PRICE["output"]
-        self.bill[number] = self.bill.get(number, 0) + millionths / 1e6
         return out.write(_END)
 
     def page(self, path: bytes) -> bytes:

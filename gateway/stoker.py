@@ -56,8 +56,11 @@ class Stoker:
 
     async def apply(self, policy: Policy) -> None:
         config, cache = policy.config, policy.config.cache
-        await self.fleet.apply(config.backends, cache.persist_limit if cache.persist else None, config.memory)
-        self.planner.policy = policy
+
+        def swap() -> None:
+            self.planner.policy = policy
+
+        await self.fleet.apply(config.backends, cache.persist_limit if cache.persist else None, config.memory, swap)
         if policy.has_default_budget:
             log.info(
                 "Paid backends are capped at $%g a day, as no `budget` is set. Set your own, or `budget: none`.",

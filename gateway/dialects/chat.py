@@ -92,8 +92,8 @@ class Completions(Chat):
 
     def parse(self, body: bytes, memo: SegmentMemo) -> Call:
         fields = bodies.split(body, history="")
-        if "prompt" not in fields:
-            raise Failure("invalid_request", "`prompt` is required.")
+        if "prompt" not in fields or "messages" in fields:
+            raise Failure("invalid_request", "`prompt` is required, and `messages` go to /v1/chat/completions.")
         with bodies.reading("`prompt`"):
             prompt = msgspec.json.decode(fields["prompt"], type=str | list[Raw])
         is_several = isinstance(prompt, list) and bool(prompt) and not bytes(prompt[0]).isdigit()

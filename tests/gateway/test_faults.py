@@ -1,5 +1,6 @@
 """The process is told to stop, is killed, or runs out of disk."""
 
+import asyncio
 import json
 import resource
 import sqlite3
@@ -10,8 +11,11 @@ from contextlib import closing
 
 import pytest
 
+from gateway.config.reader import read_config
+from gateway.policy import Policy
+from gateway.stoker import running
 from tests.backends.fakes import FakeEngine
-from tests.support.gateways import HELLO, in_order, local, paid, read_until, request_id_in, until
+from tests.support.gateways import HELLO, Gateway, in_order, local, paid, read_until, request_id_in, until
 from tests.support.upstreams import Tokens, Turn
 
 ENDLESS = Turn("word " * 5000, token_delay=0.02)
@@ -144,3 +148,18 @@ def test_scrapes_neither_load_nor_keep_an_engine(start, tmp_path):
     gateway.chat()
     until(lambda: gateway.metric("stoker_backend_loaded") == 0 and gateway.backend("a")["state"] == "unloaded")
     assert (gateway.metric("stoker_backend_loads_total"), len(engine.starts)) == (1, 1)
+
+
+async def test_at_every_instant_of_a_reload_a_request_has_a_backend(tmp_path, engine):
+    old, new = (read_config(Gateway(tmp_path, {"backends": {name: local(engine)}}).path, {}) for name in "ab")
+    async with running(old) as stoker:
+        reload = asyncio.create_task(stoker.apply(Policy(new)))
+        while not reload.done():
+            assert stoker.explain(json.dumps({"model": "auto", "messages": HELLO}).encode(), {}, None).candidates
+            await asyncio.sleep(0)
+        assert list(stoker.fleet.backends) == ["b"]
+
+
+def test_a_plain_completion_with_messages_is_refused(start, engine):
+    reply = start(backends={"small": local(engine)}).request("/v1/completions", {"prompt": "Hi", "messages": "?"})
+    assert (reply.status, b"/v1/chat/completions" in reply.body) == (400, True)

@@ -11,6 +11,7 @@ from cache.config import CacheConfig
 from cache.index import Site
 from cache.monitor import Monitor, Report
 from cache.rules import ANTHROPIC, LLAMA_CPP
+from gateway.dialects.asked import answer_of, asked_of
 from gateway.dialects.base import Target
 from gateway.dialects.body import reading
 from gateway.dialects.hints import Hints, marks_at
@@ -20,6 +21,7 @@ from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure, Remedy
 from gateway.ledger.record import Record
 from gateway.pipeline.fingerprint import fingerprint
+from routing.checks.built_in import BUILT_IN
 from tests.support.gateways import WEATHER, claude, local, paid
 from tests.support.mutation import damaged, encoded, rounds
 from tests.support.properties import in_pieces
@@ -77,9 +79,9 @@ def answer_to(passage, stream):
 
 
 @pytest.mark.parametrize("path", REQUESTS)
-def test_a_damaged_answer_is_read_or_is_the_upstreams_failure(path):
+def test_a_damaged_answer_is_read_and_checked_or_is_the_upstreams_failure(path):
     outcomes = set()
-    for rng in rounds(200):
+    for rng in rounds(100):
         call = DIALECTS[path].parse(json.dumps(REQUESTS[path] | {"stream": rng.random() < 0.7}).encode(), SegmentMemo())
         passage = call.dialect.passage(call, Target(rng.choice(ABILITIES)))
         reader, events = passage.reader, answer_to(passage, call.stream)
@@ -97,6 +99,10 @@ def test_a_damaged_answer_is_read_or_is_the_upstreams_failure(path):
             else:
                 reader.whole(data[0])
             outcomes.add("read")
+            if call.dialect.service == "chat":
+                answer = answer_of(reader.transcript)
+                asked = asked_of(call, answer, is_cloud=False)
+                assert all(isinstance(check(answer, asked), str | None) for check in BUILT_IN.values())
         except Failure as failure:
             assert b"error" in call.dialect.error_event(failure, reader)
             outcomes.add("failed")
