@@ -8,7 +8,7 @@ from dataclasses import replace
 from backends.config import BackendConfig
 from backends.engines.arguments import service_of
 from backends.health import Health
-from backends.interface import Abilities, Outgoing, QueueFull, RateLimited, ReplicaStatus, Response, Status
+from backends.interface import Abilities, Outgoing, QueueFull, RateLimited, ReplicaStatus, Response, State, Status
 from backends.slots import Slots
 from backends.upstream import Upstream
 
@@ -35,6 +35,10 @@ class QueuedBackend:
     def abilities(self) -> Abilities:
         self._catch_up()
         return self._abilities
+
+    @property
+    def state(self) -> State:
+        return self.upstream.state
 
     def status(self) -> Status:
         self._catch_up()

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from msgspec import Struct
+
 from backends.config import BackendConfig, Service
 
 Endpoint = Literal[
@@ -67,8 +69,7 @@ class Abilities:
     """What this engine lacks, and how to turn it on."""
 
 
-@dataclass(frozen=True, slots=True)
-class ReplicaStatus:
+class ReplicaStatus(Struct, frozen=True):
     in_flight: int = 0
     unavailable_seconds: float = 0.0
     """What is left of a cool-down or a restart's back-off."""
@@ -89,8 +90,7 @@ class MemoryUse:
     decode_tokens_per_second: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Status:
+class Status(Struct, frozen=True):
     state: State
     replicas: tuple[ReplicaStatus, ...]
     waiting: int = 0
@@ -106,13 +106,12 @@ class Status:
     memory: MemoryUse | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Outgoing:
+class Outgoing(Struct, frozen=True):
     endpoint: Endpoint
     body: bytes
     stream: bool = False
     replica: int = 0
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     context_tokens: int = 0
     """How much of the context it is expected to fill, for an engine whose slots share one."""
     on_sent: Callable[[], None] | None = None
@@ -147,6 +146,9 @@ class Backend(Protocol):
 
     @property
     def abilities(self) -> Abilities: ...
+
+    @property
+    def state(self) -> State: ...
 
     def status(self) -> Status:
         """Looking neither loads a model nor keeps one loaded."""

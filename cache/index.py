@@ -10,7 +10,7 @@ from msgspec import Struct
 from cache.recent import Recent
 from cache.rules import Rules
 
-PREFIXES_PER_REPLICA = 32_768
+PREFIXES_PER_REPLICA = 16_384
 
 
 class Site(Struct, frozen=True, gc=False):

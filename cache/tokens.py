@@ -34,7 +34,7 @@ class TokenCounter:
 
     def learn(self, prompt: Prompt, tokens: int) -> None:
         expected = self.prefix(prompt, len(prompt.segments))
-        if abs(tokens - expected) <= 0.01 * tokens or not is_plausible(prompt, tokens):
+        if abs(tokens - expected) <= 0.01 * tokens + 2 or not is_plausible(prompt, tokens):
             return
         # One odd prompt, all digits perhaps, must not make the next look too long for its backend.
         surprise = min(tokens - expected, expected / 2 + 100)

@@ -29,8 +29,8 @@ from backends.cloud.litellm_claude import mended_history, with_fitted_thinking
 from backends.cloud.litellm_requests import Json, Refused, arguments, options_taken, pick
 from backends.cloud.litellm_response import Head, Pieces, Produced
 from backends.config import BackendConfig
+from backends.http.retry_after import retry_after_seconds
 from backends.interface import CANNOT_BE_SENT, BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
-from backends.retry_after import retry_after_seconds
 
 litellm.disable_hf_tokenizer_download = True
 litellm.disable_token_counter = True

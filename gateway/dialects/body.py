@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -30,22 +29,30 @@ _NOT_OPENINGS = bytes(set(range(256)) - set(b'[{,"'))
 _TOO_DEEP = f"The body is nested more than {MAX_DEPTH} deep."
 
 
-@contextmanager
-def reading(where: str) -> Iterator[None]:
-    """Turn what is wrong with the client's JSON into a refusal that says where."""
-    try:
-        yield
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Failure("invalid_request", f"Invalid {where}: {error}") from None
-    except RecursionError:
-        raise Failure("invalid_request", _TOO_DEEP) from None
+class reading:  # named like the function that it stands for: as a generator it would cost several times as much
+    """Turns what is wrong with the client's JSON into a refusal that says where."""
+
+    def __init__(self, where: str) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, msgspec.DecodeError | UnicodeDecodeError):
+            raise Failure("invalid_request", f"Invalid {self._where}: {error}") from None
+        if isinstance(error, RecursionError):
+            raise Failure("invalid_request", _TOO_DEEP) from None
 
 
 def split(body: bytes, history: str) -> dict[str, Raw]:
     """A body's fields. A history and its tools are checked for depth later, and only when they are first seen."""
-    if is_too_wide(body):
-        raise Failure("invalid_request", f"The body has more than {MAX_VALUES:,} JSON values.")
     with reading("request body"):
+        if is_too_wide(body):
+            msgspec.json.decode(body, type=Raw)  # builds nothing; depth or bad syntax would be the truer cause
+            raise Failure("invalid_request", f"The body has more than {MAX_VALUES:,} JSON values.")
         fields = _FIELDS.decode(body)
     for name, value in fields.items():
         if len(value) > MAX_DEPTH and not (history and name in (history, "tools")):

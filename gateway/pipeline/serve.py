@@ -101,7 +101,7 @@ class Pipeline:
         started: set[str] = set()
         while True:
             attempt = self._planner.next_attempt(exchange)
-            if attempt.backend.name in started or attempt.backend.status().state == "ready":
+            if attempt.backend.name in started or attempt.backend.state == "ready":
                 return attempt
             started.add(attempt.backend.name)
             try:

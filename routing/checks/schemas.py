@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import msgspec
 
 MAX_STEPS = 50_000
 PATTERN_SECONDS = 0.05
+
+_steps: ContextVar[Iterator[int]] = ContextVar("steps")
 
 
 def fits(value: Any, schema: Any) -> bool:
@@ -19,10 +23,21 @@ def fits(value: Any, schema: Any) -> bool:
     import jsonschema  # slow to import, and many users never need it
     import referencing
 
-    steps = iter(range(MAX_STEPS))
+    _steps.set(iter(range(MAX_STEPS)))
+    try:
+        bounded = _bounded(jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator))
+        return bool(bounded(_plain(schema), registry=referencing.Registry()).is_valid(value))
+    except Exception:  # noqa: BLE001 - a malformed schema can make the library raise anything
+        return True
+
+
+@cache
+def _bounded(base: Any) -> Any:
+    """A draft's validator, which raises when its steps run out."""
+    import jsonschema
 
     def counted(keyword: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arguments: (next(steps), keyword(*arguments))[1]
+        return lambda *arguments: (next(_steps.get()), keyword(*arguments))[1]
 
     def pattern(_: Any, expression: str, instance: Any, __: Any) -> Iterator[jsonschema.ValidationError]:
         if isinstance(instance, str) and not matches(expression, instance):
@@ -33,15 +48,9 @@ def fits(value: Any, schema: Any) -> bool:
         if type(instance) in (int, float) and Fraction(str(instance)) % Fraction(str(step)):
             yield jsonschema.ValidationError("no multiple")
 
-    try:
-        base = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-        keywords = {**base.VALIDATORS, "pattern": pattern, "multipleOf": multiple_of}
-        keywords = {name: counted(keyword) for name, keyword in keywords.items()}
-        bounded = jsonschema.validators.extend(base, keywords)  # type: ignore[no-untyped-call]
-        validator = bounded(_plain(schema), registry=referencing.Registry())
-        return bool(validator.is_valid(value))
-    except Exception:  # noqa: BLE001 - a malformed schema can make the library raise anything
-        return True
+    keywords = {**base.VALIDATORS, "pattern": pattern, "multipleOf": multiple_of}
+    keywords = {name: counted(keyword) for name, keyword in keywords.items()}
+    return jsonschema.validators.extend(base, keywords)  # type: ignore[no-untyped-call]
 
 
 def matches(expression: str, text: str) -> bool:

@@ -3,6 +3,7 @@ import socket
 import threading
 import time
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
@@ -10,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backends.config import Timeouts
+from backends.http.exchange import Target
+from backends.http.retry_after import retry_after_seconds
 from backends.interface import BackendError, NotSent, TimedOut
 from backends.relay import Relay
-from backends.retry_after import retry_after_seconds
 from tests.support.upstreams import OpenAIUpstream, Turn, eventually
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
@@ -38,8 +40,11 @@ class Caller:
         )
 
 
-@pytest.fixture
-async def caller():
+@pytest.fixture(params=["plain", "general"])
+async def caller(request, monkeypatch):
+    if request.param == "general":  # as if every address needed TLS
+        parse = Target.parse
+        monkeypatch.setattr(Target, "parse", lambda address: replace(parse(address), is_plain=False))
     caller = Caller()
     yield caller
     await caller.relay.close()
@@ -241,3 +246,47 @@ def test_retry_after_is_read_in_each_form():
 def test_any_retry_after_gives_a_usable_wait_or_none(value):
     seconds = retry_after_seconds({"retry-after": value})
     assert seconds is None or 0 <= seconds < float("inf")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.1 100 Continue\r\n\r\n" + OK,
+        b"HTTP/1.0 200 OK\r\n\r\n{}",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n{\r\n1\r\n}\r\n0\r\nA-Trailer: 1\r\n\r\n",
+    ],
+)
+async def test_an_answer_may_be_framed_in_any_way_and_come_byte_by_byte(caller, reply):
+    async def talk(next_request, write):
+        await next_request()
+        for byte in reply:
+            write(bytes([byte]))
+            await asyncio.sleep(0)
+
+    async with wire(talk) as url:
+        assert await drain(await caller.post(url)) == b"{}"
+
+
+@pytest.mark.parametrize("reply", [b"SSH-2.0-Server\r\n\r\n", OK[:-1]])
+async def test_what_is_not_a_whole_http_answer_is_an_error(caller, reply):
+    async def talk(next_request, write):
+        await next_request()
+        write(reply)
+
+    async with wire(talk) as url:
+        with pytest.raises(BackendError):
+            await drain(await caller.post(url))
+
+
+async def test_a_large_answer_survives_a_reader_that_starts_late_and_its_connection_is_used_again(caller):
+    body = bytes(range(256)) * 20_000
+
+    async def talk(next_request, write):
+        for reply in (b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body), OK):
+            await next_request()
+            write(reply)
+
+    async with wire(talk) as url:
+        response = await caller.post(url)
+        await asyncio.sleep(0.05)
+        assert (await drain(response) == body, await drain(await caller.post(url))) == (True, b"{}")
