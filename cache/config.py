@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pydantic import BaseModel, ConfigDict
 
-DEFAULT_MEMORY_BYTES = 10 * 2**20
-"""For recent prompts: about ten agents with full contexts, or hundreds of ordinary conversations."""
+DEFAULT_MEMORY_BYTES = 8 * 2**20
+"""For recent prompts: about eight agents with full contexts, or hundreds of ordinary conversations."""
 
 
 class Section(BaseModel):

@@ -17,7 +17,7 @@ BATCH_LINGER_SECONDS = 10.0
 """A batch stays one between its waves."""
 LEAD_BYTES = 256
 """The prompts of a batch have at least this much of their start in common."""
-MAX_OPENINGS = 4096
+MAX_OPENINGS = 1024
 
 
 @dataclass(slots=True)

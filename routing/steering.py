@@ -11,7 +11,7 @@ from cache.prompt import Prompt
 from cache.recent import Recent
 
 LOOP_ROUNDS = 3
-MAX_CONVERSATIONS = 4096
+MAX_CONVERSATIONS = 2048
 _WAITING = re.compile(
     rb"(?<![a-z])(?:sleep|wait(?:ing)?|poll(?:ing)?|pending|running|queued|processing|in[ _-]progress"
     rb"|not (?:yet|ready))(?![a-z])",

@@ -63,10 +63,6 @@ class Header:
         return self._integer("block_count")
 
     @property
-    def is_moe(self) -> bool:
-        return (self._integer("expert_count") or 0) > 1
-
-    @property
     def chat_template(self) -> str | None:
         return self._text("tokenizer.chat_template")
 

@@ -29,7 +29,7 @@ _NOT_OPENINGS = bytes(set(range(256)) - set(b'[{,"'))
 _TOO_DEEP = f"The body is nested more than {MAX_DEPTH} deep."
 
 
-class reading:  # named like the function that it stands for: as a generator it would cost several times as much
+class reading:  # a class, since a generator would cost every request several times as much
     """Turns what is wrong with the client's JSON into a refusal that says where."""
 
     def __init__(self, where: str) -> None:

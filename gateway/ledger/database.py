@@ -39,6 +39,7 @@ PATIENCE_SECONDS = 20.0
 """A database that hangs is treated as one that is down."""
 # Without these, one frozen replica would hold the lock that every other one needs.
 _SESSION_LIMITS = "-c lock_timeout=10s -c idle_in_transaction_session_timeout=30s"
+_ROWS_A_STATEMENT = 128
 _LOCK_ID = int.from_bytes(b"stoker")
 _AT_SIGN_AFTER_PASSWORD = re.compile(r"://[^:/]*:[^@]*@.*@")
 
@@ -74,7 +75,8 @@ class Database:
         self.is_shared = config.is_replicated
         self._engine = _engine(config)
         self._lines = _Lines(self._engine)
-        self._threads = ThreadPoolExecutor(4, thread_name_prefix="ledger")
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="ledger-writer")  # writes take turns in any case
+        self._readers = ThreadPoolExecutor(3, thread_name_prefix="ledger-reader")
         with self.transaction(exclusive=True) as connection:
             _migrate(connection)
 
@@ -99,7 +101,8 @@ class Database:
         return await self._in_thread(work, exclusive=True)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._writer, self._readers):
+            threads.shutdown(wait=False, cancel_futures=True)
         self._engine.dispose()
         self._lines.hang_up()
 
@@ -110,10 +113,26 @@ class Database:
 
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
-                return await asyncio.get_running_loop().run_in_executor(self._threads, run)
+                return await asyncio.get_running_loop().run_in_executor(
+                    self._writer if exclusive else self._readers, run
+                )
         except TimeoutError:
             self._lines.hang_up()
             raise DatabaseError(f"the ledger's database did not answer within {PATIENCE_SECONDS:g} s") from None
+
+
+def insert_many(connection: Connection, table: Table, rows: list[dict[str, object]]) -> None:
+    """Many rows a statement. A driver waits for the interpreter's lock after each one, and a busy loop has that."""
+    names = list(rows[0])
+    columns = ", ".join(map(connection.dialect.identifier_preparer.quote, names))
+    marks = ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(names))
+    while rows:
+        count = min(2 ** (len(rows).bit_length() - 1), _ROWS_A_STATEMENT)  # few sizes, since each is kept prepared
+        values = tuple(value for row in rows[:count] for value in row.values())
+        connection.exec_driver_sql(
+            f"INSERT INTO {table.name} ({columns}) VALUES {', '.join([f'({marks})'] * count)}", values
+        )
+        rows = rows[count:]
 
 
 def add_or_insert(connection: Connection, table: Table, identity: dict[str, Any], amounts: dict[str, Any]) -> None:
@@ -138,7 +157,9 @@ def _engine(config: Config) -> Engine:
     if config.database:
         url = _parsed(config.database.get_secret_value())
     if url.get_backend_name() == "sqlite":
-        engine = create_engine(url, connect_args={"isolation_level": None, "timeout": 10}, hide_parameters=True)
+        engine = create_engine(
+            url, connect_args={"isolation_level": None, "timeout": 10}, hide_parameters=True, pool_use_lifo=True
+        )
         event.listen(engine, "connect", _tune_sqlite)
         return engine
     options = " ".join([_SESSION_LIMITS, *url.normalized_query.get("options", ())])

@@ -14,7 +14,7 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from gateway.ledger import lessons, totals
-from gateway.ledger.database import Database, DatabaseError, add_or_insert
+from gateway.ledger.database import Database, DatabaseError, add_or_insert, insert_many
 from gateway.ledger.record import Record
 from gateway.ledger.tables import holds, requests, row_of, spending, writers
 
@@ -129,7 +129,7 @@ class Journal:
                 return
             add_or_insert(connection, writers, {"id": self.writer}, {"last_batch": batch.number - last})
             if batch.records:
-                connection.execute(requests.insert(), [row_of(record) for record in batch.records.values()])
+                insert_many(connection, requests, [row_of(record) for record in batch.records.values()])
                 totals.count(connection, batch.records.values())
                 lessons.store(connection, batch.taught, self.writer, time.time())
             for (day, key), usd in batch.spent_usd.items():

@@ -9,6 +9,7 @@ import logging
 import resource
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
@@ -59,6 +60,7 @@ async def serve(path: Path | None, read: Callable[[], Config]) -> None:
             loop.add_signal_handler(signal.SIGINT, stop)
             log.info("Listening on %s/v1", config.server.model_copy(update={"port": listener.getsockname()[1]}).url)
             stoker.fleet.preload()
+            sys.setswitchinterval(0.001)  # so that the ledger's threads keep up with a loop that never idles
             gc.freeze()  # what start-up made is never garbage, so collections need not walk it
             gc.set_threshold(20_000)  # requests leave few cycles, and their records outlive them briefly
             try:

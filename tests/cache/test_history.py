@@ -2,11 +2,9 @@
 
 import gc
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cache import history
 from cache.history import History
 from cache.kinship import Turn
 from cache.prompt import Prompt

@@ -61,6 +61,6 @@ def test_a_damaged_gguf_header_is_read_or_explained(tmp_path):
         data = sample[:start] + damaged(rng, sample[start : start + 600]) + sample[start + 600 :]
         with suppress(ModelError):
             header = parse_header(io.BytesIO(data), "m.gguf")
-            facts = header.architecture, header.context_length, header.block_count, header.is_moe, header.chat_template
+            facts = header.architecture, header.context_length, header.block_count, header.chat_template
             read += header.total_bytes >= 0 and any(facts)
     assert read

@@ -53,7 +53,7 @@ def ask(path, question):
 
 def test_granites_tensors_equal_the_reference_conversions():
     path = resolve_gguf(GRANITE)
-    assert read_header(path).is_moe
+    assert read_header(path).metadata["granitemoe.expert_count"] == 32
     assert tensors_digest(path) == REFERENCE_DIGEST
 
 

@@ -23,7 +23,7 @@ def sample(tmp_path_factory):
 def test_a_header_gives_settings_and_tensors_but_not_the_vocabulary(tmp_path):
     values = {"context_length": 4096, "block_count": 2, "expert_count": 8, "attention.head_count_kv": [2, 0]}
     header = read_header(write_gguf(tmp_path / "m.gguf", values))
-    assert (header.architecture, header.context_length, header.block_count, header.is_moe) == ("llama", 4096, 2, True)
+    assert (header.architecture, header.context_length, header.block_count) == ("llama", 4096, 2)
     assert header.chat_template == "{{ messages }}"
     assert header.metadata["llama.attention.head_count_kv"] == (2, 0)
     assert header.metadata["tokenizer.ggml.tokens"] == SkippedArray(1100)

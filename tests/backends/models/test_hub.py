@@ -148,5 +148,5 @@ def test_the_header_of_an_import_is_known_from_its_config_alone(hub, tmp_path):
     assert header_for(str(tmp_path / "source")) == foreseen
     imported = read_header(resolve_gguf("hf:org/repo"))
     assert foreseen.tensors == imported.tensors
-    assert foreseen.is_moe
+    assert foreseen.metadata["granitemoe.expert_count"] > 1
     assert foreseen.block_count == imported.block_count

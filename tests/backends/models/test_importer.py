@@ -45,7 +45,7 @@ def test_granite_experts_split_into_gate_then_up_and_the_router_stays_exact(tmp_
     assert np.allclose(tensors["blk.0.ffn_gate_exps.weight"], joined[:, :INNER], atol=0.5)
     assert np.allclose(tensors["blk.0.ffn_up_exps.weight"], joined[:, INNER:], atol=0.5)
     assert all((t.type == "F32") == ("norm" in t.name or "gate_inp" in t.name) for t in header.tensors)
-    assert header.is_moe and header.metadata["granitemoe.logit_scale"] == 6
+    assert header.metadata["granitemoe.expert_count"] > 1 and header.metadata["granitemoe.logit_scale"] == 6
 
 
 @pytest.mark.parametrize("section", ["rope_scaling", "rope_parameters"])
