@@ -5,7 +5,7 @@ from __future__ import annotations
 from pydantic import BaseModel, ConfigDict
 
 DEFAULT_MEMORY_BYTES = 8 * 2**20
-"""For recent prompts: about eight agents with full contexts, or hundreds of ordinary conversations."""
+"""For recent prompts: hundreds of ordinary conversations."""
 
 
 class Section(BaseModel):

@@ -13,6 +13,7 @@ from cache.config import DEFAULT_MEMORY_BYTES
 from cache.difference import Difference, compare
 from cache.kinship import Turn, kinship, likeness, shared_segments
 from cache.prompt import SEGMENT_BYTES, Prompt
+from cache.recent import is_over_budget
 
 __all__ = ["History", "Sighting", "Turn"]
 
@@ -104,7 +105,7 @@ class History:
         self._by_clue.update(dict.fromkeys(clues, turn))
         self._turns[turn] = None
         self._bytes += _weight_bytes(turn)
-        while self._bytes > self._max_bytes and len(self._turns) > 1:
+        while is_over_budget(len(self._turns), self._bytes, self._max_bytes):
             self._forget(next(iter(self._turns)))
 
     def note_answer(self, turn: Turn, answer: str) -> None:

@@ -1,9 +1,12 @@
-"""A bounded map for the hot path."""
+"""Bounds on what is remembered."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Generic, TypeVar
+
+FEW_PROMPTS = 16
+LEEWAY = 8
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -40,3 +43,8 @@ class Recent(Generic[K, V]):
         if len(self._new) >= self._limit:
             self._old, self._new = self._new, {}
         self._new.update(dict.fromkeys(keys, value))
+
+
+def is_over_budget(entries: int, size_bytes: int, budget_bytes: int) -> bool:
+    """A few very long prompts may pass the budget, or each would be dropped just before its next turn."""
+    return entries > 1 and size_bytes > budget_bytes * (LEEWAY if entries <= FEW_PROMPTS else 1)

@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest as digest
 
 from cache.prompt import SEGMENT_BYTES, Segment
+from cache.recent import is_over_budget
 
 LEAST_BYTES = 4096
 MAX_BOOKMARKS = 256
@@ -53,5 +54,5 @@ class Bookmarks:
         mark = Bookmark(length, bytes(read[-GLANCE_BYTES:]), digest(read, seed), segments[: -len(unsettled)])
         self._latest_first.appendleft(mark)
         self._bytes += mark.weight_bytes
-        while len(self._latest_first) > MAX_BOOKMARKS or self._bytes > self._max_bytes:
+        while (count := len(self._latest_first)) > MAX_BOOKMARKS or is_over_budget(count, self._bytes, self._max_bytes):
             self._bytes -= self._latest_first.pop().weight_bytes
