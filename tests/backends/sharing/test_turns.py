@@ -1,9 +1,9 @@
 """Engine processes that have room for one at a time."""
 
 import asyncio
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from backends.sharing import policy
 from tests.backends.fakes import FakeEngine
