@@ -8,10 +8,11 @@ import msgspec
 from sqlalchemy import select
 
 from gateway.commands.settings import config_path, load
-from gateway.commands.stored import reading_ledger, start_of
+from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.record import Record
 from gateway.ledger.tables import requests
+from gateway.ledger.totals import start_of
 from gateway.policy import Policy
 from gateway.views.replay import Replayer
 

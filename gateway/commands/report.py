@@ -5,8 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from gateway.commands.settings import config_path, load
-from gateway.commands.stored import reading_ledger, start_of
+from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
+from gateway.ledger.totals import start_of
 from gateway.views.report import Figures, Report, Results, report
 
 _COLUMNS = ["requests", "spend", "accepted (95%)", "with verdict", "per accepted", "per passed", "cache hits"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
@@ -21,7 +20,3 @@ def reading_ledger(config: Config) -> Iterator[Connection]:
         asyncio.run(ask(config, "/stoker/report?days=0"))
     with closing(Database(config)) as database, database.transaction() as connection:
         yield connection
-
-
-def start_of(days: float | None) -> float:
-    return 0.0 if days is None else time.time() - days * 86400

@@ -19,6 +19,7 @@ from gateway.failures import Failure
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
 from gateway.ledger.tables import holds, spending
+from gateway.ledger.totals import DAY_SECONDS
 from routing.allowance import Allowance, Ask, allow
 
 HOLD_SECONDS = 30.0
@@ -27,7 +28,6 @@ REFRESH_SECONDS = 5.0
 POLL_SECONDS = 0.25
 """How soon a waiting request sees that another replica has settled."""
 MAX_WAIT_SECONDS = 600.0
-DAY_SECONDS = 86400
 
 
 class Cap(Struct, frozen=True):

@@ -8,10 +8,10 @@ from collections import Counter
 from sqlalchemy import Connection, func, select
 
 from gateway.config.model import RetentionConfig
-from gateway.ledger.budgets import DAY_SECONDS
 from gateway.ledger.lessons import REMEMBERED
 from gateway.ledger.tables import holds, lessons, requests, totals
 from gateway.ledger.tally import Slice, Tally, add_up
+from gateway.ledger.totals import DAY_SECONDS
 
 STEP_RECORDS = 5000
 """The most that one transaction deletes, so that budgets never wait long behind it."""

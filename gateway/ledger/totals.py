@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from gateway.ledger.tables import totals
 from gateway.ledger.tally import Slice, Tally, add_up, entries
 
 PERIOD_SECONDS = 300
+DAY_SECONDS = 86400
 
 
 def count(connection: Connection, added: Iterable[Record], withdrawn: Iterable[Record] = ()) -> None:
@@ -37,6 +39,11 @@ def grouped(
     query = select(*by, *sums).where(totals.c.at >= _period(since)).group_by(*by)
     rows = connection.execute(query if key is None else query.where(totals.c.key == key))
     return [(tuple(row[: len(by)]), Tally._make(row[len(by) :])) for row in rows]
+
+
+def start_of(days: float | None) -> float:
+    """When the last so many days began. None stands for all time."""
+    return 0.0 if days is None else time.time() - days * DAY_SECONDS
 
 
 def _period(at: float) -> int:

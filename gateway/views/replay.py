@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from backends.cloud.price_table import listing
 from gateway.failures import Failure
-from gateway.ledger.budgets import DAY_SECONDS, Cap
+from gateway.ledger.budgets import Cap
 from gateway.ledger.lessons import taught
 from gateway.ledger.record import Able, Record
+from gateway.ledger.totals import DAY_SECONDS
 from gateway.policy import Destination, Policy
 from routing.decision import Candidate
 from routing.inputs import Demand, Offer, Profile, Progress

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import Annotated
 
 import msgspec
@@ -14,6 +13,7 @@ from gateway.dialects.body import reading
 from gateway.dialects.models import listing, model_card
 from gateway.failures import Failure
 from gateway.ledger.amendments import Judging
+from gateway.ledger.totals import start_of
 from gateway.views.report import report
 from gateway.web import page
 from gateway.web.counting import count_tokens
@@ -64,8 +64,7 @@ async def record(visit: Visit) -> object:
 
 
 async def totals(visit: Visit) -> object:
-    days = visit.query(_Span).days
-    since = 0.0 if days is None else time.time() - days * 86400
+    since = start_of(visit.query(_Span).days)
     await visit.stoker.journal.flush()
     return await visit.stoker.database.read(lambda connection: report(connection, since, visit.confined_to))
 

@@ -17,11 +17,10 @@ from gateway.failures import Failure
 from gateway.ledger.record import Record
 from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
-from gateway.ledger.totals import grouped
+from gateway.ledger.totals import DAY_SECONDS, grouped
 from gateway.views.report import Figures, figures
 from gateway.web.routes import Visit
 
-DAY_SECONDS = 86400
 STEPS_SECONDS = (300, 1800, 4 * 3600, DAY_SECONDS, 7 * DAY_SECONDS)
 MAX_STEPS = 60
 
