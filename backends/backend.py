@@ -73,6 +73,9 @@ class QueuedBackend:
     async def send(self, request: Outgoing) -> Response:
         upstream, slots = self.upstream, self._slots[request.replica]
         await self._hold()
+        if upstream.must_restart_for(request):
+            upstream.release()
+            await self._hold()
         try:
             if not slots.has_room(request.context_tokens) and self._waiting() >= self.config.max_queue:
                 raise self._queue_full()

@@ -81,6 +81,8 @@ class BackendConfig(Section):
     """Unload after this long without a request. Default: only when another model needs the memory."""
     vram: Size | None = None
     """This backend's share of GPU memory. Default: what is free."""
+    speculate: bool = True
+    """Let a launched llama.cpp draft several tokens ahead, which speeds up answers that repeat their input."""
     chat_template: File | None = None
     """A Jinja file that replaces the model's own template."""
     args: tuple[str, ...] = ()

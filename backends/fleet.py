@@ -11,6 +11,7 @@ from backends.attached import Attached
 from backends.backend import QueuedBackend
 from backends.config import BackendConfig, MemoryConfig
 from backends.interface import Backend
+from backends.launched.installer import Upgrades
 from backends.launched.launch import launch_alike
 from backends.launched.state_files import StateFiles
 from backends.launched.supervisor import Supervisor
@@ -23,6 +24,7 @@ class Fleet:
     def __init__(self, state_dir: Path) -> None:
         self._state_files = StateFiles(state_dir / "kv-state")
         self._memory = Memory()
+        self._upgrades = Upgrades()
         self._relay: Relay | None = None
         self._backends: dict[str, QueuedBackend] = {}
         self._draining: list[Supervisor] = []
@@ -89,6 +91,7 @@ class Fleet:
             self._preloader.cancel()
         upstreams = [*self._draining, *(backend.upstream for backend in self._backends.values())]
         await asyncio.gather(*(upstream.close() for upstream in upstreams))
+        await self._upgrades.close()
         if self._relay:
             await self._relay.close()
 
@@ -114,7 +117,7 @@ class Fleet:
                 self._draining.remove(supervisor)
                 supervisor.name = name
                 return supervisor
-        return Supervisor(name, config, relay, self._state_files, self._memory)
+        return Supervisor(name, config, relay, self._state_files, self._memory, self._upgrades)
 
     async def _load_in_turn(self) -> None:
         while self._to_preload:

@@ -19,6 +19,8 @@ def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:
     def run() -> None:
         try:
             outcome.set_result(call())
+        except StopIteration as error:  # an asyncio future refuses this one, and would then never be done
+            outcome.set_exception(RuntimeError(f"a blocking call raised {error!r}"))
         except Exception as error:  # noqa: BLE001 - handed to whoever awaits
             outcome.set_exception(error)
 

@@ -49,6 +49,10 @@ class Upstream(ABC):
         """Wait until it can take a request, and keep it so until `release`."""
         return
 
+    def must_restart_for(self, request: Outgoing) -> bool:
+        """Between `hold` and `release`. If so, the restart has been ordered, and the next `hold` waits for it."""
+        return False
+
     def release(self) -> None:
         return
 

@@ -7,7 +7,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-from backends.llama_binary import find_llama_server
+from backends.llama.choice import find_llama_server
 from backends.models.resolve import resolve_gguf
 from benchmarks.overhead_gateways import Program, running, stoker
 from gateway.config.starter import STARTER_MODEL
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--threads", help="default: the engine's own")
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
-    engine = [str(find_llama_server(None)), "--model", str(resolve_gguf(options.model)), "--ctx-size", "2048"]
+    engine = [str(find_llama_server()), "--model", str(resolve_gguf(options.model)), "--ctx-size", "2048"]
     engine += ["--threads", options.threads] if options.threads else []
 
     def command(_: Path, __: Path, port: int, ___: str) -> list[str]:

@@ -27,6 +27,7 @@ _QUIET_ENVIRONMENT = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
     "LITELLM_MODE": "PRODUCTION",
+    "STOKER_LLAMA_RELEASES": "off",
 }
 
 
@@ -40,7 +41,7 @@ class Program:
     """What to install in an environment of its own. Without it, this environment's copy runs."""
 
 
-def _write(path: Path, config: object) -> str:
+def write_config(path: Path, config: object) -> str:
     path.write_text(json.dumps(config))  # JSON is YAML
     return str(path)
 
@@ -51,7 +52,7 @@ def stoker(name: str, **backend: object) -> Program:
     def command(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list[str]:
         backends = {"engine": {"url": f"{upstream}/v1", **backend}}
         config = {"server": {"port": port}, "state_dir": str(scratch / "state"), "backends": backends}
-        return [str(bin_folder / "stoker"), "serve", "--config", _write(scratch / "stoker.yaml", config)]
+        return [str(bin_folder / "stoker"), "serve", "--config", write_config(scratch / "stoker.yaml", config)]
 
     return Program(name, command, "/ready")
 
@@ -63,7 +64,7 @@ def _litellm(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list[
         "general_settings": {"master_key": THROW_AWAY_KEY},
     }
     options = f"--host 127.0.0.1 --port {port} --telemetry False"
-    return [str(bin_folder / "litellm"), "--config", _write(scratch / "litellm.yaml", config), *options.split()]
+    return [str(bin_folder / "litellm"), "--config", write_config(scratch / "litellm.yaml", config), *options.split()]
 
 
 def _smg(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list[str]:
@@ -146,9 +147,10 @@ def _installed(program: Program) -> Path:
 
 def _require_loopback(program: Program, server: Running) -> None:
     for process in server.tree():
-        for connection in process.net_connections():
-            if connection.status == psutil.CONN_LISTEN and connection.laddr.ip != "127.0.0.1":
-                raise SystemExit(f"{program.name} listens on {connection.laddr.ip}, so it was stopped")
+        with suppress(psutil.NoSuchProcess):  # a helper that has already ended
+            for connection in process.net_connections():
+                if connection.status == psutil.CONN_LISTEN and connection.laddr.ip != "127.0.0.1":
+                    raise SystemExit(f"{program.name} listens on {connection.laddr.ip}, so it was stopped")
 
 
 def _answers(url: str) -> bool:

@@ -18,12 +18,13 @@ from pathlib import Path
 import httpx
 
 from backends.engines.environment import inherited_environment
-from backends.llama_binary import find_llama_server
+from backends.llama.choice import find_llama_server
+from backends.llama.devices import MIB
 from backends.models.header import read_header
 from backends.models.resolve import resolve_gguf
 from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
-from backends.placement.hardware import MIB, detect
+from backends.placement.hardware import detect
 from backends.placement.planner import plan
 
 DENSE = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,7 +39,7 @@ def serving(model: Path, arguments: Sequence[str]) -> Iterator[tuple[httpx.Clien
     """A client of the ready server, and its log so far."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [str(find_llama_server(None)), "--model", str(model), "--ctx-size", str(CONTEXT), "--port", str(port)]
+    command = [str(find_llama_server()), "--model", str(model), "--ctx-size", str(CONTEXT), "--port", str(port)]
     with (
         tempfile.NamedTemporaryFile() as log,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False) as client,
@@ -67,7 +68,7 @@ def allocated_mib(model: Path, device: str, arguments: Sequence[str]) -> float:
 
 
 def memory() -> bool:
-    binary, env, model = find_llama_server(None), inherited_environment(), resolve_gguf(MOE)
+    binary, env, model = find_llama_server(), inherited_environment(), resolve_gguf(MOE)
     header, hardware = read_header(model), detect(binary, env)
     if len(hardware.devices) != 1:
         raise SystemExit("This needs one GPU. Install mesa-vulkan-drivers and set GGML_VK_VISIBLE_DEVICES=0.")
@@ -89,7 +90,7 @@ def memory() -> bool:
 
 
 def speed(names: Sequence[str]) -> bool:
-    binary, env, hardware = find_llama_server(None), inherited_environment(), detect(None, {})
+    binary, env, hardware = find_llama_server(), inherited_environment(), detect(None, {})
     print("| Model | From bandwidth alone | Predicted | Measured | Error |\n|---|--:|--:|--:|--:|")
     is_sound = True
     for name in names:

@@ -15,6 +15,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # those show local variables, which may hold keys
 )
+engine_app = typer.Typer(help="Install and inspect the llama.cpp that Stoker runs.", no_args_is_help=True)
+app.add_typer(engine_app, name="engine")
 
 ConfigOption = Annotated[Path | None, typer.Option("--config", "-c", help="The policy file. Default: stoker.yaml.")]
 PortOption = Annotated[int | None, typer.Option(min=0, max=65535, help="In place of the config's port.")]
@@ -109,6 +111,35 @@ def plan(
 
     description = Description(vram or [], ram, unified, gpu_bandwidth, ram_bandwidth, disk_bandwidth)
     raise typer.Exit(0 if run(model, context, description, args, as_json) else 1)
+
+
+@app.command()
+def tune(
+    backend: Annotated[str | None, typer.Argument(help="Default: each chat model on a launched llama.cpp.")] = None,
+    config: ConfigOption = None,
+    model: Annotated[str | None, typer.Option(help="Tune this one model, as for `serve --model`.")] = None,
+    minutes: Annotated[float, typer.Option(min=0.01, max=1440, help="The most to spend on each backend.")] = 10,
+) -> None:
+    """Search launch settings by timing them, and keep the best for `serve`."""
+    from gateway.commands.tune import run
+
+    run(backend, config, model, minutes)
+
+
+@engine_app.command()
+def install() -> None:
+    """Get the fastest llama.cpp for this machine now, and wait for it."""
+    from gateway.commands import engine
+
+    engine.install()
+
+
+@engine_app.command()
+def show(config: ConfigOption = None) -> None:
+    """Show which llama.cpp is in use, and why there is no faster one."""
+    from gateway.commands import engine
+
+    engine.show(config)
 
 
 def main() -> None:

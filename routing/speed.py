@@ -15,6 +15,13 @@ STALE_SECONDS = 60.0
 """They also lose half their weight in this time, so that one fresh measurement corrects an old figure."""
 
 
+class Drafts(Struct, frozen=True, gc=False):
+    """What speculative decoding guessed for one answer."""
+
+    tokens: int
+    accepted_tokens: int
+
+
 class Timing(Struct, frozen=True, gc=False):
     """One answered attempt, without its wait for a load or a slot."""
 
@@ -24,6 +31,7 @@ class Timing(Struct, frozen=True, gc=False):
     engine_seconds: float
     """Its share of those seconds, which concurrent requests divide between them."""
     prefill_seconds: float | None = None
+    drafts: Drafts | None = None
 
 
 @dataclass(slots=True)
@@ -36,12 +44,25 @@ class Speed:
     decode_tokens: float
     share: float = 1.0
     measured_at: float | None = None
+    drafted_tokens: float = 0.0
+    accepted_tokens: float = 0.0
 
     def prefill(self, tokens: float) -> float:
         return tokens * self.prefill_seconds / self.prefill_tokens
 
     def decode(self, tokens: float) -> float:
         return tokens * self.decode_seconds / self.decode_tokens
+
+    def without_drafts(self) -> Speed:
+        """Accepted drafts are owed to the workload, as in an edit that repeats its input, and not to the backend.
+
+        Checking a drafted token takes about as long as reading one. The rest of the time went on ordinary steps.
+        """
+        if not self.accepted_tokens:
+            return self
+        steps = max(self.decode_tokens - self.accepted_tokens, 1.0)
+        step_seconds = max((self.decode_seconds - self.prefill(self.drafted_tokens)) / steps, self.decode(1))
+        return replace(self, decode_seconds=step_seconds * self.decode_tokens, drafted_tokens=0.0, accepted_tokens=0.0)
 
     def add(self, timing: Timing, now: float) -> None:
         keep = 0.0 if self.measured_at is None else KEEP * 0.5 ** (max(now - self.measured_at, 0) / STALE_SECONDS)
@@ -56,6 +77,9 @@ class Speed:
         self.prefill_tokens = keep * self.prefill_tokens + uncached
         self.decode_seconds = keep * self.decode_seconds + max(seconds - prefill, 1e-9)
         self.decode_tokens = keep * self.decode_tokens + output
+        drafts = timing.drafts
+        self.drafted_tokens = keep * self.drafted_tokens + (drafts.tokens if drafts else 0)
+        self.accepted_tokens = keep * self.accepted_tokens + (drafts.accepted_tokens if drafts else 0)
         self.share = keep * self.share + (1 - keep) * min(timing.engine_seconds / seconds, 1.0)
         self.measured_at = now
 
@@ -73,7 +97,7 @@ class Speeds:
         self._latest: dict[tuple[str, str], Speed] = {}
 
     def of(self, profile: Profile, shape: Shape) -> Speed:
-        """For this shape if measured, else as last measured on any shape, else as assumed."""
+        """For this shape if measured, else as last measured on any shape less what drafts gained, else as assumed."""
         identity = profile.identity
         return self._by_shape.get((identity, shape)) or self._latest.get(identity) or _assumed(profile, shape)
 
@@ -82,7 +106,7 @@ class Speeds:
         if speed is None:
             speed = self._by_shape[profile.identity, shape] = replace(self.of(profile, shape), measured_at=None)
         speed.add(timing, now)
-        self._latest[profile.identity] = speed
+        self._latest[profile.identity] = speed.without_drafts()
 
 
 class Mean:

@@ -1,9 +1,13 @@
 import contextlib
+import os
 
 import pytest
 
 from tests.support.gateways import InProcess, InThread
 from tests.support.upstreams import AnthropicUpstream, OpenAIUpstream
+
+# No test reaches GitHub or compiles, unless it says so itself.
+os.environ.update(STOKER_LLAMA_RELEASES="off", STOKER_LLAMA_BUILD="off")
 
 
 @pytest.fixture

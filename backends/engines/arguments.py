@@ -17,6 +17,16 @@ def option(args: Sequence[str], *names: str) -> str | None:
     return value
 
 
+def llama_arguments(config: BackendConfig, ours: Sequence[str] = ()) -> list[str]:
+    """Weakest first. llama.cpp also takes flags from the environment, as LLAMA_ARG_N_CPU_MOE for --n-cpu-moe."""
+    from_env = [
+        f"--{name.removeprefix('LLAMA_ARG_').lower().replace('_', '-')}={value}"
+        for name, value in config.env.items()
+        if name.startswith("LLAMA_ARG_")
+    ]
+    return [*from_env, *ours, *config.args]
+
+
 def service_of(config: BackendConfig) -> Service | None:
     if config.serves:
         return config.serves

@@ -61,6 +61,16 @@ class Launch:
     serves: Service | None = None
     context: int | None = None
     savable: Savable | None = None
+    fallback: Callable[[], Launch | None] = lambda: None
+    """Blocks. A plainer way to run the same model, for when this one does not fit or does not start."""
+    description: str = ""
+    """What sets it apart from its fallbacks, for the log."""
+    installer: str | None = None
+    """A module that installs a faster engine than this one, to be run in the background."""
+    is_superseded: Callable[[], bool] = lambda: False
+    """Whether a launch made now would be a better one."""
+    is_spoiled_by_drafts: Callable[[bytes], bool] = lambda body: False
+    """Whether this launch's speculation would make its answer to a request wrong."""
 
 
 async def lists_models(get: Get) -> bool:
@@ -74,6 +84,8 @@ class Engine:
     prepare: Callable[[BackendConfig], Launch] | None = None
     """Blocks while it finds or fetches what a launch needs."""
     is_ready: Callable[[Get], Awaitable[bool]] = lists_models
+    can_compute: Callable[[Get], Awaitable[bool]] | None = None
+    """For an engine that can stay up, and call itself healthy, after its GPU has run out of memory."""
     reuses_connection_after_stream: bool = True
     foresee: Callable[[BackendConfig], Sizing | None] = lambda config: None
     """Blocks. The sizing of a model that is still to be fetched, if that can be known without its weights."""

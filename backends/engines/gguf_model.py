@@ -23,6 +23,7 @@ class GgufModel:
     name: str
     """What the engine calls it in answers, where a path would tell clients about this machine."""
     projector: Path | None
+    mtp_draft: Path | None
     header: Header
     serves: Service
     context: int
@@ -31,15 +32,15 @@ class GgufModel:
 def fetch_model(config: BackendConfig) -> GgufModel:
     # Imported here, so that a gateway that launches nothing starts without them.
     from backends.models.header import read_header
-    from backends.models.resolve import projector_for, resolve_gguf
+    from backends.models.resolve import mtp_draft_for, projector_for, resolve_gguf
 
     assert config.model
     path = resolve_gguf(config.model)
     header = read_header(path)
     name = Path(config.model.removeprefix("hf:")).name.removesuffix(".gguf")
-    return GgufModel(
-        path, name, projector_for(config.model), header, service_of(config) or header.serves, context_of(config, header)
-    )
+    projector, mtp_draft = projector_for(config.model), mtp_draft_for(config.model)
+    serves = service_of(config) or header.serves
+    return GgufModel(path, name, projector, mtp_draft, header, serves, context_of(config, header))
 
 
 def context_of(config: BackendConfig, header: Header) -> int:

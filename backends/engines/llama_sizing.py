@@ -10,15 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from backends.config import BackendConfig
-from backends.engines.arguments import option
+from backends.engines.arguments import llama_arguments, option
 from backends.engines.engine import Footprint, LaunchError
-from backends.engines.environment import inherited_environment
+from backends.engines.environment import engine_environment
 from backends.engines.gguf_model import context_of
 from backends.interface import MemoryUse, Tier
+from backends.llama.binary import spelled_for
+from backends.llama.devices import MIB, Device
 from backends.models.header import Header
 from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
-from backends.placement.hardware import MIB, Device, Hardware, detect
+from backends.placement.hardware import Hardware, detect
 from backends.placement.options import CONTEXT, number, read_options
 from backends.placement.planner import Plan, plan
 from backends.sharing.pools import ALL_GPUS, RAM, Amounts, gpu_pool
@@ -44,12 +46,12 @@ class LlamaSizing:
         self._header = header
         self._binary = binary
         self._flags = flags
-        self._env = {**inherited_environment(), **config.env}
-        self._args = [*_as_arguments(self._env), *own_args, *config.args]
+        self._env = engine_environment(config)
+        self._args = llama_arguments(config, own_args)
         self._hardware = Hardware((), 0, 0)
 
     def survey(self) -> Amounts:
-        self._hardware = hardware = detect(self._binary, self._env)
+        self._hardware = hardware = detect(self._binary, self._env, read_options(self._args).devices)
         return {RAM: hardware.ram_bytes} | {self._pool(device): device.free_bytes for device in hardware.devices}
 
     def fit(self, room: Amounts, step_down: int) -> Footprint:
@@ -92,9 +94,7 @@ class LlamaSizing:
         return needs
 
     def _arguments(self, made: Plan, spare_ram_bytes: int) -> list[str]:
-        arguments = [each for each in made.arguments if each != "--no-repack" or each in self._flags]
-        if "--fit" in arguments and "--fit" not in self._flags:
-            del arguments[arguments.index("--fit") : arguments.index("--fit") + 2]
+        arguments = spelled_for(self._flags, made.arguments)
         # Idle conversations move to a cache in RAM, which would otherwise grow past what there is.
         is_set = option(self._args, "-cram", "--cache-ram") is not None
         if "--cache-ram" in self._flags and not is_set and spare_ram_bytes < DEFAULT_PROMPT_CACHE_MIB * MIB:
@@ -102,6 +102,8 @@ class LlamaSizing:
         return arguments
 
     def _pool(self, device: Device) -> str:
+        if device.backend != self._hardware.devices[0].backend:  # each back end numbers its devices from 0
+            return device.name
         return gpu_pool(int(re.sub(r"\D", "", device.name) or 0), self._env)
 
 
@@ -118,12 +120,3 @@ def allocated_bytes(start_log: str, weight_bytes: int) -> Mapping[Tier, int]:
         buffers["CPU_Mapped", "model"] = min(mapped, max(weight_bytes - copied, 0))
     ram = sum(size for (device, _), size in buffers.items() if device.startswith("CPU") or device.endswith("_Host"))
     return {"gpu": buffers.total() - ram, "ram": ram} if buffers else {}
-
-
-def _as_arguments(env: Mapping[str, str]) -> list[str]:
-    """The engine also takes its flags from the environment, as LLAMA_ARG_N_CPU_MOE for --n-cpu-moe."""
-    return [
-        f"--{name.removeprefix('LLAMA_ARG_').lower().replace('_', '-')}={value}"
-        for name, value in env.items()
-        if name.startswith("LLAMA_ARG_")
-    ]

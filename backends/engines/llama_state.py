@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import xxhash
@@ -23,14 +23,17 @@ _HARMLESS = (
 _KEEP_IDLE_SLOTS = "--no-cache-idle-slots"
 
 
-def savable(config: BackendConfig, model: GgufModel, binary: Path, flags: Collection[str]) -> Savable | None:
+def savable(
+    config: BackendConfig, model: GgufModel, binary: Path, flags: Collection[str], tuned: Sequence[str] = ()
+) -> Savable | None:
     if model.serves != "chat" or model.projector or "--slot-save-path" not in flags:
         return None
     if option(config.args, "--slot-save-path", "--no-slots", "-mm", "--mmproj") is not None:
         return None
+    given = [*tuned, *config.args]
     args = [
         argument
-        for previous, argument in zip(("", *config.args), config.args, strict=False)
+        for previous, argument in zip(("", *given), given, strict=False)
         if previous not in _HARMLESS and argument.partition("=")[0] not in _HARMLESS
     ]
     inherited = {name: value for name, value in inherited_environment().items() if name.startswith("LLAMA_ARG_")}

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import re
 import sys
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from backends.config import BackendConfig
 from backends.engines.answers import count_at, flag_at, list_at, model_entry, text_at
 from backends.engines.arguments import option, service_of
 from backends.engines.engine import Engine, Get, Launch
+from backends.engines.environment import download_settings
 from backends.engines.sglang_sizing import SglangSizing
 from backends.interface import Abilities
 
@@ -19,8 +18,6 @@ _MAIN = (
     "import os, runpy, sys; sys.argv[1:1] = ['--api-key', os.environ.pop('STOKER_ENGINE_KEY')]; "
     "runpy.run_module('sglang.launch_server', run_name='__main__', alter_sys=True)"
 )
-# It downloads its own model, so it needs the hub's settings and the way out.
-_INHERITED = re.compile(r"HF_\w+|SGLANG_(?!\w*KEY)\w+|(?i:(https?|all|no)_proxy)|SSL_CERT_\w+|REQUESTS_CA_BUNDLE")
 _NO_CACHE_REPORT = (
     "SGLang runs without --enable-cache-report, so Stoker asks for cached-token counts in each request. "
     "Older versions ignore that: start it with the flag"
@@ -51,7 +48,7 @@ def prepare(config: BackendConfig) -> Launch:
         command += ["--context-length", str(config.context)]
     if config.chat_template:
         command += ["--chat-template", str(Path(config.chat_template).expanduser())]
-    env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    env = download_settings(r"HF_\w+|SGLANG_(?!\w*KEY)\w+")  # it downloads its own model
     env |= {"PYTHONSAFEPATH": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     return Launch(command, "STOKER_ENGINE_KEY", SglangSizing(config), env, serves, config.context)
 

@@ -6,9 +6,10 @@ import asyncio
 import logging
 import secrets
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from backends.config import BackendConfig
 from backends.engines import ENGINES
@@ -17,7 +18,7 @@ from backends.engines.engine import Launch, LaunchError, Savable
 from backends.interface import Abilities, BackendError
 from backends.launched.persist import SavedSlots
 from backends.launched.placing import Placing
-from backends.launched.process import EngineProcess
+from backends.launched.process import EngineProcess, mentions_lack_of_memory
 from backends.launched.state_files import StateFiles
 from backends.models.errors import ModelError
 from backends.relay import Relay
@@ -27,8 +28,10 @@ from backends.threads import in_thread
 log = logging.getLogger(__name__)
 
 _LAUNCH_SETTINGS = (
-    "engine", "model", "serves", "context", "vram", "chat_template", "args", "env", "binary", "python", "api_key",
+    "engine", "model", "serves", "context", "vram", "speculate", "chat_template", "args", "env", "binary", "python",
+    "api_key",
 )  # fmt: skip
+WATCH_SECONDS = 2.0
 
 
 def launch_alike(one: BackendConfig, other: BackendConfig) -> bool:
@@ -42,10 +45,15 @@ class Life:
         self.config = config
         self.abilities = Abilities()
         self.process: EngineProcess | None = None
+        self.launch: Launch | None = None
+        """The latest that was tried."""
+        self.is_superseded = False
         self._relay = relay
         self._files = files
         self._placing = placing
         self._slots: SavedSlots | None = None
+        self._memory_warning = asyncio.Event()
+        self._is_out_of_memory = False
         self._key = (
             option(config.args, "--api-key", "--api_key")
             or (config.api_key and config.api_key.get_secret_value())
@@ -63,6 +71,23 @@ class Life:
             return await in_thread(lambda: prepare(self.config))
 
     async def start(self, launch: Launch, name: str) -> Server:
+        """Load, with the launch's fallbacks if it fails. One that was merely slow is not followed by another."""
+        while True:
+            self.launch, self.process = launch, None
+            try:
+                return await self._place_and_load(launch, name)
+            except LaunchError as error:
+                if self.process and not self.process.exited.done():
+                    raise
+                with _as_launch_error():
+                    fallback = await in_thread(launch.fallback)
+                if fallback is None:
+                    raise
+                cause = f"{error} {self.describe_log()}".strip()
+                log.warning("%s (%s) %s\nTrying %s instead.", name, launch.description, cause, fallback.description)
+                launch = fallback
+
+    async def _place_and_load(self, launch: Launch, name: str) -> Server:
         """Plan, wait for room, and load. An engine that runs out of memory is tried again with more offloaded."""
         while True:
             with _as_launch_error():
@@ -85,8 +110,14 @@ class Life:
         # The user's arguments come last, where they win.
         command = [*launch.command, *placement, *saving, "--host", "127.0.0.1", "--port", port, *self.config.args]
         env = {**launch.env, **self.config.env, launch.key_variable: self._key}
+        loop = asyncio.get_running_loop()
+
+        def on_line(line: str) -> None:
+            if mentions_lack_of_memory(line) and not loop.is_closed():
+                loop.call_soon_threadsafe(self._memory_warning.set)
+
         try:
-            self.process = EngineProcess(command, env, writes_prompts=savable is not None)
+            self.process = EngineProcess(command, env, writes_prompts=savable is not None, on_line=on_line)
         except (OSError, ValueError) as error:
             raise LaunchError(f"could not be launched: {error}. Check its `binary` or `python`.") from error
         server = Server(f"http://127.0.0.1:{port}", self._key, self.config, self._relay)
@@ -102,10 +133,31 @@ class Life:
             self._slots = slots
         return server
 
-    async def wait_for_crash(self) -> LaunchError:
-        assert self.process
-        await asyncio.wait([self.process.exited])
-        return LaunchError(f"{self.process.describe_exit()}.")
+    async def watch(self, server: Server, on_superseded: Callable[[], None]) -> LaunchError:
+        """Returns when the engine has crashed, or can no longer compute."""
+        assert self.process and self.launch
+        broken = asyncio.create_task(self._wait_until_out_of_memory(server))
+        endings: list[asyncio.Future[Any]] = [self.process.exited, broken]
+        try:
+            while not any(ending.done() for ending in endings):
+                if not self.is_superseded and self.launch.is_superseded():
+                    self.is_superseded = True
+                    on_superseded()
+                await asyncio.wait(endings, timeout=WATCH_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            broken.cancel()
+        if self.process.exited.done():
+            return LaunchError(f"{self.process.describe_exit()}.")
+        return LaunchError("ran out of memory, and could no longer compute.")
+
+    async def _wait_until_out_of_memory(self, server: Server) -> None:
+        """The log alone is no proof: the engine may have recovered, or be quoting a prompt."""
+        can_compute = ENGINES[self.config.engine].can_compute
+        while not self._is_out_of_memory:
+            await self._memory_warning.wait()
+            self._memory_warning.clear()
+            with suppress(BackendError):  # it is busy, or has crashed
+                self._is_out_of_memory = can_compute is not None and not await can_compute(server.get)
 
     async def end(self, name: str) -> str:
         """Save what is to persist, stop the whole process group, and return what can safely be told of its log."""
@@ -114,13 +166,17 @@ class Life:
                 return ""
             has_crashed = self.process.exited.done()
             await self._save_and_stop(self.process, name)
-            if has_crashed and self.process.has_seen_prompts and self.process.ran_out_of_memory():
+            died_of_memory = has_crashed and self.process.has_seen_prompts and self.process.ran_out_of_memory()
+            if died_of_memory or self._is_out_of_memory:
                 await self._placing.step_down(name)
-            return self.process.describe_log()
+            return self.describe_log()
+
+    def describe_log(self) -> str:
+        return self.process.describe_log() if self.process else ""
 
     async def _save_and_stop(self, process: EngineProcess, name: str) -> None:
         try:
-            if self._slots and not process.exited.done():
+            if self._slots and not process.exited.done() and not self._is_out_of_memory:
                 await self._slots.save(name)
         finally:
             await process.stop()

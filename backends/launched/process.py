@@ -6,7 +6,7 @@ import asyncio
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from backends.engines.environment import inherited_environment, names_a_secret
@@ -22,13 +22,33 @@ LINE_CHARACTERS = 300
 # lives, the group's id cannot pass to a stranger.
 _GUARD = ("/bin/sh", "-c", "trap '' TERM HUP INT; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0")
 
-_OUT_OF_MEMORY = ("out of memory", "failed to allocate", "unable to allocate", "OutOfDeviceMemory")
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "failed to allocate",
+    "unable to allocate",
+    "OutOfDeviceMemory",
+    "Insufficient Memory",
+)
 _KNOWN_CAUSES = (*_OUT_OF_MEMORY, "CUDA error", "GGML_ASSERT", "DeviceLost", "Watchdog timeout")
 
 
+def mentions_lack_of_memory(log: str) -> bool:
+    log = log.lower()
+    return any(sign.lower() in log for sign in _OUT_OF_MEMORY)
+
+
 class EngineProcess:
-    def __init__(self, command: Sequence[str], env: Mapping[str, str], *, writes_prompts: bool = False) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        writes_prompts: bool = False,
+        on_line: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        """`on_line` hears each line of its output, in another thread."""
         inherited = inherited_environment()
+        self._on_line = on_line
         self._secrets = [value for name, value in env.items() if value and names_a_secret(name)]
         self._tail = b""
         self._start_log = bytearray()
@@ -75,7 +95,7 @@ class EngineProcess:
         return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
     def ran_out_of_memory(self) -> bool:
-        return self.exited.done() and any(sign.lower().encode() in self._tail.lower() for sign in _OUT_OF_MEMORY)
+        return self.exited.done() and mentions_lack_of_memory(self._tail.decode(errors="replace"))
 
     def take_start_log(self) -> str:
         """What it has logged while loading. From here on, only the end of its log is kept."""
@@ -97,10 +117,11 @@ class EngineProcess:
     def _keep_tail(self) -> None:
         assert self._engine.stdout
         with self._engine.stdout as output:
-            while chunk := os.read(output.fileno(), 65536):
-                self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+            while line := output.readline(TAIL_BYTES):
+                self._tail = (self._tail + line)[-TAIL_BYTES:]
                 if self._is_starting and len(self._start_log) < START_LOG_BYTES:
-                    self._start_log += chunk
+                    self._start_log += line
+                self._on_line(line.decode(errors="replace").rstrip())
 
     def _kill_group(self) -> None:
         self._signal_group(signal.SIGKILL)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from backends.config import BackendConfig
 from backends.engines.engine import LaunchError
 from backends.interface import Abilities, MemoryUse, NotSent, Outgoing, Response
+from backends.launched.installer import Upgrades
 from backends.launched.launch import Life, launch_alike
 from backends.launched.placing import Placing
 from backends.launched.state_files import StateFiles
@@ -32,7 +33,9 @@ STABLE_SECONDS = 30.0
 class Supervisor(Upstream):
     """One task runs the engine's lives one after another, so there are never two processes."""
 
-    def __init__(self, name: str, config: BackendConfig, relay: Relay, files: StateFiles, memory: Memory) -> None:
+    def __init__(
+        self, name: str, config: BackendConfig, relay: Relay, files: StateFiles, memory: Memory, upgrades: Upgrades
+    ) -> None:
         super().__init__(name, config)
         self.state = "unloaded"
         self.is_untried = True
@@ -40,6 +43,8 @@ class Supervisor(Upstream):
         self._is_retired = False
         self._relay = relay
         self._files = files
+        self._upgrades = upgrades
+        self._may_speculate = True
         self._runner: asyncio.Task[None] | None = None
         self._lease = Lease(memory, lambda: bool(self._holders or self._waiters), self._open)
         self._placing = Placing(self._lease)
@@ -62,6 +67,8 @@ class Supervisor(Upstream):
         return config.is_launched
 
     def reconfigure(self, config: BackendConfig) -> None:
+        if not self._may_speculate:
+            config = config.model_copy(update={"speculate": False})
         if not launch_alike(config, self.config):
             self.is_untried = True
             self._failures, self._retry_at, self._launch_error = 0, 0.0, None
@@ -70,6 +77,16 @@ class Supervisor(Upstream):
             self.state = "loading" if self._is_wanted else "unloaded"
         self.config, self._is_retired = config, False
         self._open()
+
+    def must_restart_for(self, request: Outgoing) -> bool:
+        launch = self._life.launch
+        if not (launch and launch.is_spoiled_by_drafts(request.body)):
+            return False
+        if self._may_speculate:
+            log.warning("%s restarts without speculation, with which its build gives wrong logprobs", self.name)
+            self._may_speculate = False
+            self.reconfigure(self.config)
+        return True
 
     async def preload(self) -> None:
         """Load, and wait until that is over. Unlike a request, this does not keep outdated settings loading."""
@@ -169,6 +186,9 @@ class Supervisor(Upstream):
             self._stop(is_wanted=bool(self._waiters))
         elif self._is_wanted and self._is_outdated():
             self._stop(is_wanted=True)
+        elif self._server and self._life.is_superseded:
+            log.info("%s is idle: restarting it on the new build or the tuned settings", self.name)
+            self._stop(is_wanted=True)
         elif self._server and self.config.idle_unload:
             left_seconds = self._lease.use.idle_since + self.config.idle_unload - time.monotonic()
             self._idle_timer = asyncio.get_running_loop().call_later(left_seconds, self._unload_if_idle)
@@ -207,13 +227,17 @@ class Supervisor(Upstream):
         launch = await life.prepare()
         if self.learned == Abilities() and not self._is_outdated():
             self.learned = Abilities(serves=launch.serves, context=launch.context)
-        self._server = await life.start(launch, self.name)
+        try:
+            self._server = server = await life.start(launch, self.name)
+        finally:  # not sooner, or it would delay the first answer; and a model that failed may need a newer engine
+            if launch.installer:
+                self._upgrades.start(launch.installer)
         loaded = time.monotonic()
         self.loads += 1
         self.last_error = self._launch_error = None
         log.info("%s is ready after %.1f s", self.name, self._lease.use.load_seconds)
         self._open()
-        crash = await life.wait_for_crash()
+        crash = await life.watch(server, self._reconsider)
         if time.monotonic() - loaded >= STABLE_SECONDS:
             self._failures = 0
         raise crash

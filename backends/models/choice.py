@@ -12,17 +12,24 @@ _DEFAULT_QUANTS = (
     *("Q5_K_M", "Q5_K_S", "Q6_K", "Q8_0", "F16", "FP16", "BF16", "F32"),
 )
 _PROJECTOR_QUANTS = ("F16", "BF16", "Q8_0", "F32")
+_QUANT = re.compile(r"[-_.](?:UD-)?((?:[IT]?Q\d|B?FP?\d\d|MXFP4|NVFP4)\w*)", re.IGNORECASE)
+_DRAFT_KINDS = r"(mtp|dflash2?|dspark|eagle3)"
+# A draft's file, or its folder, begins with its kind. Later in a name, the word may mark a whole model that has one.
+_DRAFT = re.compile(rf"(^|/)(?P<kind>{_DRAFT_KINDS})[-_./]", re.IGNORECASE)
+_MENTIONS_A_DRAFT = re.compile(rf"[-_.]{_DRAFT_KINDS}[-_.]", re.IGNORECASE)
 
 
 def choose_model(repository: str, files: Sequence[str], quant: str | None) -> list[str]:
     """All shards of the model that `quant` names; none if the repository has no GGUF model."""
     models = sorted({shard_names(name)[0] for name in files if _is_model(name)})
+    models = [name for name in models if not is_draft(name)] or models
     if not models:
         return []
     if quant is None:
         matches = models if len(models) == 1 else _first_available(models, _DEFAULT_QUANTS)[:1]
     else:
         matches = _matching(models, quant)
+        matches = [name for name in matches if not _MENTIONS_A_DRAFT.search(name)] or matches
     if len(matches) != 1:
         problem = "several files for" if matches else "no"
         raise ModelError(
@@ -38,6 +45,27 @@ def choose_model(repository: str, files: Sequence[str], quant: str | None) -> li
 def choose_projector(files: Sequence[str]) -> str | None:
     projectors = sorted(name for name in files if _is_projector(name))
     return next(iter(_first_available(projectors, _PROJECTOR_QUANTS) or projectors), None)
+
+
+def choose_mtp_draft(files: Sequence[str], model: str) -> str | None:
+    """The multi-token prediction draft of this model: in the same quantisation if there is one."""
+    drafts = sorted(name for name in files if (match := _DRAFT.search(name)) and match["kind"].lower() == "mtp")
+    drafts = [name for name in drafts if _is_model(name) and name != model and len(shard_names(name)) == 1]
+    if len({_family(name) for name in files if _is_model(name) and not is_draft(name)}) > 1:
+        drafts = [name for name in drafts if _family(name) == _family(model)]
+    own_quant = _QUANT.findall(_stem(model))
+    return next(iter(_first_available(drafts, [*own_quant, *_DEFAULT_QUANTS]) or drafts), None)
+
+
+def is_draft(name: str) -> bool:
+    """Whether the file is a small model for speculative decoding, which cannot answer by itself."""
+    return _DRAFT.search(name) is not None
+
+
+def _family(name: str) -> str:
+    """What the files of one model share: the name without its folder, its kind of draft and its quantisation."""
+    stem = _QUANT.sub("", _DRAFT.sub("", _stem(name).rpartition("/")[2], count=1))
+    return _MENTIONS_A_DRAFT.sub("-", f"{stem}-").lower().rstrip("-_.")
 
 
 def _is_projector(name: str) -> bool:

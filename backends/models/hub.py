@@ -1,6 +1,5 @@
 """Listing a Hugging Face repository and downloading its files into huggingface_hub's cache."""
 
-import hashlib
 import io
 import re
 from collections.abc import Iterator
@@ -12,12 +11,12 @@ from typing import Any
 import huggingface_hub as hf
 from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.file_download import http_get, repo_folder_name
+from huggingface_hub.file_download import repo_folder_name
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
+from backends.models.download import download
 from backends.models.errors import ModelError
 from backends.models.header import Header, parse_header
-from backends.models.store import announce, exclusive
 
 # Not through the environment, which the library reads only once, perhaps before now.
 constants.HF_HUB_DISABLE_TELEMETRY = True
@@ -57,22 +56,7 @@ class Repository:
             return  # Small files have no SHA-256, and huge ones are not served over plain HTTP.
         folder = repo_folder_name(repo_id=self.name, repo_type="model")
         blob = Path(constants.HF_HUB_CACHE, folder, "blobs", digest)
-        with exclusive(Path(constants.HF_HUB_CACHE, ".locks", folder, f"{digest}.stoker")):
-            if blob.exists():
-                return
-            blob.parent.mkdir(parents=True, exist_ok=True)
-            partial = blob.with_name(f"{digest}.stoker.incomplete")
-            with partial.open("ab") as stream:
-                held = stream.tell()
-                resuming = f", resuming at {held / size:.0%}" if held else ""
-                announce(f"Downloading {file} from {self.name} ({size / 1e6:,.0f} MB{resuming})")
-                headers = build_hf_headers()
-                http_get(url, stream, resume_size=held, headers=headers, expected_size=size, displayed_filename=file)
-            with partial.open("rb") as downloaded:
-                if hashlib.file_digest(downloaded, "sha256").hexdigest() != digest:
-                    partial.unlink()
-                    raise OSError("it arrived damaged (its SHA-256 is not the hub's) and was discarded")
-            partial.replace(blob)
+        download(url, blob, digest, f"{file} from {self.name}", build_hf_headers(), constants.HF_HUB_DOWNLOAD_TIMEOUT)
 
 
 class _RemoteFile(io.RawIOBase):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from backends.models import imports
-from backends.models.choice import choose_model, choose_projector
+from backends.models.choice import choose_model, choose_mtp_draft, choose_projector, is_draft
 from backends.models.errors import ModelError
 from backends.models.header import Header, joined
-from backends.models.store import exclusive, models_folder, replacing
+from backends.models.store import announce, exclusive, models_folder, replacing
 
 if TYPE_CHECKING:
     from backends.models.hub import Repository
@@ -24,6 +24,7 @@ _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.ji
 class Fetched:
     shards: tuple[Path, ...]
     projector: Path | None = None
+    mtp_draft: Path | None = None
 
     @property
     def gguf(self) -> Path:
@@ -37,12 +38,14 @@ class HubModel:
 
     def at_hand(self) -> Fetched | None:
         try:
-            shards, projector = json.loads(self._receipt.read_bytes())
+            shards, *companions = json.loads(self._receipt.read_bytes())
         except FileNotFoundError:
             return None
-        if not all(Path(file).is_file() for file in [*shards, projector] if file):
+        if not all(Path(file).is_file() for file in [*shards, *companions] if file):
             return None
-        return Fetched(tuple(map(Path, shards)), projector and Path(projector))
+        if len(companions) < 2 and is_draft(Path(shards[0]).name):  # it was chosen without telling drafts from models
+            return None
+        return Fetched(tuple(map(Path, shards)), *(file and Path(file) for file in companions))
 
     def fetch(self) -> Fetched:
         if fetched := self.at_hand():
@@ -50,7 +53,7 @@ class HubModel:
         with exclusive(self._receipt):
             fetched = self.at_hand() or self._download()
             with replacing(self._receipt) as draft:
-                draft.write_text(json.dumps([fetched.shards, fetched.projector], default=str))
+                draft.write_text(json.dumps([fetched.shards, fetched.projector, fetched.mtp_draft], default=str))
         return fetched
 
     def header(self) -> Header:
@@ -79,6 +82,7 @@ class HubModel:
             return Fetched(
                 tuple(repository.download(shard).absolute() for shard in shards),
                 repository.download(projector).absolute() if projector else None,
+                _download_draft(repository, shards[0]),
             )
         return Fetched((self._import(repository),))
 
@@ -112,3 +116,12 @@ class HubModel:
                 f"For {quant}, name a GGUF repository of this model."
             )
         return quant
+
+
+def _download_draft(repository: "Repository", model: str) -> Path | None:
+    draft = choose_mtp_draft(repository.files, model)
+    try:
+        return repository.download(draft).absolute() if draft else None
+    except ModelError as error:
+        announce(f"{repository.name} will run without its MTP draft. {error}")
+        return None

@@ -49,6 +49,16 @@ def projector_for(model: str) -> Path | None:
         return source.fetch().projector if isinstance(source, HubModel) else None
 
 
+def mtp_draft_for(model: str) -> Path | None:
+    """The model's multi-token prediction draft: its repository's, or for a file the `mtp-NAME` beside it."""
+    with _explained(model):
+        source = _source(model)
+        if isinstance(source, HubModel):
+            return source.fetch().mtp_draft
+        beside = source.parent / f"mtp-{source.name}"
+        return beside if beside.is_file() else None
+
+
 def local_gguf(model: str) -> Path | None:
     """What `resolve_gguf` would return, if that needs no download and no import. Never uses the network."""
     with _explained(model):

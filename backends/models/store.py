@@ -14,6 +14,10 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("stoker")
 
 
+def engines_folder() -> Path:
+    return cache_folder() / "engines"
+
+
 def models_folder() -> Path:
     # Raise the number when the importer's output changes, so that no older import is served.
     return cache_folder() / "models-1"

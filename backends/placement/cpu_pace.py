@@ -6,7 +6,6 @@ Few cores are bound by arithmetic and not by RAM, and that differs severalfold b
 import hashlib
 import json
 import statistics
-import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -14,12 +13,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from backends.llama.binary import output_of, tool_beside
+from backends.models.errors import ModelError
 from backends.models.header import Header
 from backends.models.store import cache_folder
 from backends.models.tensor_types import TENSOR_TYPES
 from backends.placement.bandwidth import engine_threads
 from backends.placement.blank_model import write_blank_model
-from backends.placement.options import number
+from backends.placement.options import THREADS, number
 from backends.placement.remembered import Sample, remembered
 
 _TIMEOUT_S = 10
@@ -49,16 +50,18 @@ class _Timing(NamedTuple):
 
 
 def engine_pacer(binary: Path, header: Header, args: Sequence[str], env: Mapping[str, str]) -> Pacer | None:
-    """For the tensor type that most of the model is in. None if this build has no benchmark."""
-    program = binary.resolve().with_name("llama-bench")
+    """For the tensor type that most of the model is in. None if that type is new to us, or there is no benchmark."""
+    program = tool_beside(binary, "llama-bench")
     sizes: Counter[str] = Counter()
     for tensor in header.tensors:
         sizes[tensor.type] += tensor.bytes
-    if not sizes or not program.is_file():
+    if not sizes or not program:
         return None
     ((type_name, _),) = sizes.most_common(1)
-    tensor_type = next(key for key, kind in TENSOR_TYPES.items() if kind.name == type_name)
-    threads = number(args, ("-t", "--threads")) or engine_threads()
+    tensor_type = next((key for key, kind in TENSOR_TYPES.items() if kind.name == type_name), None)
+    if tensor_type is None:
+        return None
+    threads = number(args, THREADS) or engine_threads()
     build = hashlib.sha256(f"{program} {program.stat().st_mtime_ns}".encode()).hexdigest()[:12]
 
     def pace() -> Pace | None:
@@ -71,7 +74,7 @@ def engine_pacer(binary: Path, header: Header, args: Sequence[str], env: Mapping
 def _measure(program: Path, tensor_type: int, threads: int, env: Mapping[str, str]) -> Sample:
     try:
         wide, deep = (_time(program, tensor_type, size, threads, env) for size in (_WIDE, _DEEP))
-    except (OSError, subprocess.SubprocessError, ValueError, KeyError, TypeError):  # another build's flags or output
+    except (OSError, ModelError, ValueError, KeyError, TypeError):  # another build's flags or output
         return Sample((), is_doubtful=True)
     bytes_per_s = wide.weight_bytes / wide.token_s
     layer_s = max(0.0, deep.token_s - deep.weight_bytes / bytes_per_s) / deep.layers
@@ -87,14 +90,8 @@ def _time(program: Path, tensor_type: int, size: tuple[int, int, int], threads: 
     with tempfile.NamedTemporaryFile(dir=cache_folder(), suffix=".gguf") as model:
         weight_bytes = write_blank_model(Path(model.name), tensor_type, *size)
         on_cpu = ["--model", model.name, "--device", "none", "-ngl", "0", "--threads", counts]
-        printed = subprocess.run(
-            [program, *on_cpu, "-p", "0", "-n", "1", "--repetitions", str(_TOKENS), "--output", "json"],
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT_S,
-            check=True,
-        ).stdout
+        one_token = ["-p", "0", "-n", "1", "--repetitions", str(_TOKENS), "--output", "json"]
+        printed = output_of(program, [*on_cpu, *one_token], env, _TIMEOUT_S).stdout
     runs_ns = [run["samples_ns"] for run in json.loads(printed)]
     best_ns = min(map(min, runs_ns))
     threads_gained = threads == 1 or best_ns * _NOISE < min(runs_ns[0])

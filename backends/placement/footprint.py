@@ -36,6 +36,10 @@ def footprint(shape: Shape, layout: Layout, context: int, options: Options) -> F
     caches: Counter[str] = Counter()
     for home, size in zip(layout.homes, context_bytes(shape, context, options), strict=False):
         caches[home if options.offloads_kv else HOST] += size
+    if layout.host_experts_below or layout.overrides:  # the GPUs divide an expert cache as they do the layers
+        on_gpus = [home for home in layout.homes if home != HOST]
+        for home in on_gpus:
+            caches[home] += options.expert_cache_bytes // len(on_gpus)
     return {
         home: Usage(weights[home], caches[home], compute_bytes(shape, context, options, home == layout.homes[-1]))
         for home in dict.fromkeys([*layout.homes, *weights])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backends.engines.arguments import option
+from backends.llama.devices import MIB
 from backends.models.errors import ModelError
 from backends.models.tensor_types import TENSOR_TYPES
 
@@ -19,12 +20,14 @@ MAIN_GPU = ("-mg", "--main-gpu")
 DEVICE = ("-dev", "--device")
 KEY_TYPE = ("-ctk", "--cache-type-k")
 VALUE_TYPE = ("-ctv", "--cache-type-v")
+THREADS = ("-t", "--threads")
 BATCH = ("-b", "--batch-size")
 MICRO_BATCH = ("-ub", "--ubatch-size")
 FLASH_ATTENTION = ("-fa", "--flash-attn")
+EXPERT_CACHE = ("--moe-cache-mib",)
 NO_KV_OFFLOAD = ("-nkvo", "--no-kv-offload")
 _PLACEMENT = (*GPU_LAYERS, *CPU_MOE, *N_CPU_MOE, *OVERRIDE_TENSOR, *TENSOR_SPLIT, *SPLIT_MODE, *MAIN_GPU)
-_COMPANIONS = (("-mm", "--mmproj"), ("-md", "--model-draft"), ("--lora",))
+_COMPANIONS = (("-mm", "--mmproj"), ("-md", "--model-draft", "--spec-draft-model"), ("--lora",))
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +40,14 @@ class Options:
     has_flash_attention: bool
     has_full_windows: bool
     offloads_kv: bool
+    is_mapped: bool
+    """Whether the weights are used from the memory-mapped file, rather than read into buffers."""
     can_page: bool
     """Whether weights may stay on disk until they are needed."""
+    expert_cache_bytes: int
+    """Kept on the GPUs for the most used of the experts that are in RAM."""
     devices: tuple[str, ...] | None
+    has_mtp_draft: bool
     companion_bytes: int
     """Other files that are loaded beside the model, such as its image projector."""
     is_hand_placed: bool
@@ -49,6 +57,8 @@ def read_options(args: Sequence[str]) -> Options:
     """With llama-server's defaults."""
     devices = option(args, *DEVICE)
     companions = [Path(file) for names in _COMPANIONS if (file := option(args, *names))]
+    load_mode = option(args, "-lm", "--load-mode") or "auto"
+    is_mapped = option(args, "--no-mmap", "-dio", "--direct-io") is None and load_mode not in ("none", "mlock", "dio")
     return Options(
         key_bytes=_element_bytes(args, KEY_TYPE),
         value_bytes=_element_bytes(args, VALUE_TYPE),
@@ -57,8 +67,11 @@ def read_options(args: Sequence[str]) -> Options:
         has_flash_attention=option(args, *FLASH_ATTENTION) not in ("off", "0", "false", "disabled"),
         has_full_windows=option(args, "--swa-full") is not None,
         offloads_kv=option(args, *NO_KV_OFFLOAD) is None,
-        can_page=option(args, "--no-mmap", "--mlock", "-dio", "--direct-io") is None,
+        is_mapped=is_mapped,
+        can_page=is_mapped and option(args, "--mlock") is None and "mlock" not in load_mode,
+        expert_cache_bytes=(number(args, EXPERT_CACHE) or 0) * MIB,
         devices=None if devices is None else tuple(devices.split(",")),
+        has_mtp_draft="draft-mtp" in (option(args, "--spec-type") or ""),
         companion_bytes=sum(file.stat().st_size for file in companions if file.is_file()),
         is_hand_placed=option(args, *_PLACEMENT) is not None,
     )

@@ -34,7 +34,7 @@ class Plan:
     decode_tokens_per_second: float
     """For one request, early in its context."""
     arguments: tuple[str, ...]
-    """For llama-server. None are added to a placement that was set by hand."""
+    """For llama-server. None of them changes a placement that was set by hand."""
     refusal: str | None
     tiers: tuple[Tier, ...]
     expert_layers: int
@@ -57,15 +57,49 @@ def plan(
     step_down: int = 0,
 ) -> Plan:
     """Blocks. `step_down` counts retries after running out of memory: the third leaves nothing on the GPUs."""
-    made = _plan(header, context, hardware, vram_bytes, args, estimator, pacer, step_down)
+    made = _loadable_plan(header, context, hardware, vram_bytes, args, estimator, pacer, step_down)
     if made.fits:
         return made
 
     def fits(header: Header, context: int) -> bool:
-        other = _plan(header, context, hardware, vram_bytes, args, None, None, step_down)
+        other = _loadable_plan(header, context, hardware, vram_bytes, args, None, None, step_down)
         return other.fits and not other.disk_bytes
 
     return replace(made, refusal=f"{made.refusal} {remedies(header, context, fits)}")
+
+
+def _loadable_plan(
+    header: Header,
+    context: int,
+    hardware: Hardware,
+    vram_bytes: int | None,
+    args: Sequence[str],
+    estimator: Estimator | None,
+    pacer: Pacer | None,
+    step_down: int,
+) -> Plan:
+    """Metal wires a mapped file from its first tensor on the GPU to its last, with all that lies between.
+
+    Weights therefore leave a Metal device only if the file is not mapped, and then none can stay on disk.
+    """
+    options = read_options(args)
+    made = _plan(header, context, hardware, vram_bytes, args, estimator, pacer, step_down)
+    if not (made.fits and options.is_mapped and _is_undone_by_mapping(made, header, hardware)):
+        return made
+    unmapped = _plan(header, context, hardware, vram_bytes, [*args, "--no-mmap"], estimator, pacer, step_down)
+    if unmapped.fits or options.is_hand_placed:
+        return replace(unmapped, arguments=(*unmapped.arguments, "--no-mmap"))
+    return _plan(header, context, hardware, 0, args, estimator, pacer, step_down)
+
+
+def _is_undone_by_mapping(made: Plan, header: Header, hardware: Hardware) -> bool:
+    metal = {device.name for device in hardware.devices if device.is_metal}
+    is_split = made.cpu_expert_layers > 0 or made.gpu_layers < made.layers
+    return any(
+        is_split or header.total_bytes + tier.context_bytes + tier.compute_bytes > (tier.room_bytes or 0)
+        for tier in made.tiers
+        if tier.name in metal
+    )
 
 
 def _plan(
@@ -87,7 +121,8 @@ def _plan(
         host_buffer_bytes = compute_bytes(shape, context, options, holds_output=False)
         cap_bytes = min(cap_bytes, max(0, hardware.ram_bytes * _UNIFIED_GPU_SHARE - host_buffer_bytes))
     room_bytes = {name: min(room, int(cap_bytes)) for name, room in room_bytes.items()}
-    search = Search(shape, context, options, room_bytes, int(cap_bytes), estimator)
+    listed = [*room_bytes, *hardware.unused_devices]
+    search = Search(shape, context, options, room_bytes, int(cap_bytes), estimator, listed)
     if options.is_hand_placed:
         layout = hand_set_layout(shape, args, {device.name: device.free_bytes for device in devices})
     else:
@@ -96,7 +131,7 @@ def _plan(
     *_, ram, disk = tiers = tiers_of(shape, layout, used, hardware, room_bytes)
     refusal = shortfall(tiers, int(cap_bytes), options.can_page)
     # Repacking copies weights out of the file, and then they can no longer be paged.
-    arguments = ("--fit", "off", *layout.arguments(list(room_bytes)), *(["--no-repack"] if disk.total_bytes else []))
+    arguments = ("--fit", "off", *layout.arguments(listed), *(["--no-repack"] if disk.total_bytes else []))
     seconds_per_token = sum(tier.seconds_per_token for tier in tiers if tier is not ram)
     if pace := pacer() if pacer and ram.read_bytes_per_token and refusal is None else None:
         host_layers = {part.layer for part in shape.weights if layout.home(part) == HOST} - {None, shape.layers}

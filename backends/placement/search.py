@@ -1,7 +1,7 @@
 """Finding the layout that keeps the most on the GPUs."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from backends.placement.context_memory import context_bytes
@@ -27,6 +27,8 @@ class Search:
     cap_bytes: int
     """On all of them together."""
     estimator: Estimator | None
+    listed_devices: Sequence[str]
+    """All that the engine lists, used or not."""
     _estimates: dict[Layout, Footprint] = field(default_factory=dict)
 
     def best(self, step_down: int) -> Layout:
@@ -40,13 +42,14 @@ class Search:
         """The engine's figures where it can give them, else ours."""
         if layout not in self._estimates:
             used = dict(footprint(self.shape, layout, self.context, self.options))
-            placement = () if self.options.is_hand_placed else layout.arguments(list(self.room_bytes))
+            placement = () if self.options.is_hand_placed else layout.arguments(self.listed_devices)
             if self.estimator and (told := self.estimator(self.context, placement)):
                 used = self._for_all_slots(told, used, layout)
             else:
                 self.estimator = None
             first = next((name for name in used if name != HOST), HOST)
-            used[first] = replace(used[first], compute_bytes=used[first].compute_bytes + self.options.companion_bytes)
+            beside_bytes = self.options.companion_bytes + self._mtp_bytes()
+            used[first] = replace(used[first], compute_bytes=used[first].compute_bytes + beside_bytes)
             self._estimates[layout] = used
         return self._estimates[layout]
 
@@ -55,6 +58,15 @@ class Search:
         return gpu_bytes(used) <= max(0, cap_bytes) and all(
             used[name].total_bytes <= room for name, room in self.room_bytes.items() if name in used
         )
+
+    def _mtp_bytes(self) -> int:
+        """An MTP draft runs as one more layer, in a context of its own. The engine's estimator leaves all that out."""
+        if not self.options.has_mtp_draft:
+            return 0
+        shape, layers = self.shape, range(self.shape.running_layers, self.shape.layers)
+        weights = sum(part.bytes for part in shape.weights if part.layer in layers) if self.estimator else 0
+        cache = max(context_bytes(shape, self.context, self.options), default=0)
+        return weights + cache + compute_bytes(shape, self.context, self.options, holds_output=True)
 
     def _for_all_slots(self, told: Footprint, ours: Footprint, layout: Layout) -> dict[str, Usage]:
         """The estimator cannot share a cache between slots as the server does. Windows and states grow with them."""

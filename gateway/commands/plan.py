@@ -10,13 +10,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from backends.engines.environment import inherited_environment
 from backends.engines.gguf_model import LONGEST_DEFAULT_CONTEXT
-from backends.llama_binary import find_llama_server
+from backends.llama.binary import spelled_for, supported_flags
+from backends.llama.choice import find_llama_server
+from backends.llama.devices import Device
 from backends.models.errors import ModelError
 from backends.models.resolve import header_for, local_gguf
 from backends.placement.bandwidth import Bandwidths
 from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
-from backends.placement.hardware import Device, Hardware, detect
+from backends.placement.hardware import Hardware, detect
 from backends.placement.options import CONTEXT, number, read_options
 from backends.placement.planner import Plan, plan
 from backends.units import Size
@@ -63,11 +65,12 @@ def _plan(model: str, context: int | None, description: Description, args: Seque
     context = number(args, CONTEXT) or context or usual_context  # as in a launch, the user's arguments win
     if not description.is_this_machine:
         return plan(header, context, _adjusted(_described(description), description, args), args=args)
-    binary, env, path = find_llama_server(None), inherited_environment(), local_gguf(model)
+    binary, env, path = find_llama_server(), inherited_environment(), local_gguf(model)
     estimator = engine_estimator(binary, path, args, env) if path else None
     pacer = None if description.ram_bandwidth else engine_pacer(binary, header, args, env)
-    hardware = _adjusted(detect(binary, env), description, args)
-    return plan(header, context, hardware, args=args, estimator=estimator, pacer=pacer)
+    hardware = _adjusted(detect(binary, env, read_options(args).devices), description, args)
+    made = plan(header, context, hardware, args=args, estimator=estimator, pacer=pacer)
+    return replace(made, arguments=tuple(spelled_for(supported_flags(binary), made.arguments)))
 
 
 def _described(description: Description) -> Hardware:
@@ -79,13 +82,18 @@ def _described(description: Description) -> Hardware:
         host = Hardware((), ram_bytes, ram_bytes)
     if description.is_unified and not sizes:
         sizes = [host.ram_bytes * 3 // 4]  # about what macOS lets a GPU take
-    devices = (Device(f"GPU{index}", size, size, description.is_unified) for index, size in enumerate(sizes) if size)
+    kind = "Apple silicon" if description.is_unified else ""
+    devices = (
+        Device(f"GPU{index}", size, size, description.is_unified, description=kind)
+        for index, size in enumerate(sizes)
+        if size
+    )
     return replace(host, devices=tuple(devices))
 
 
 def _adjusted(hardware: Hardware, description: Description, args: Sequence[str]) -> Hardware:
     """With the bandwidths that were given, once it is known to have the devices that `args` name."""
-    names = [*(device.name for device in hardware.devices), "none"]
+    names = [*(device.name for device in hardware.devices), *hardware.unused_devices, "none"]
     if unknown := [name for name in read_options(args).devices or () if name not in names]:
         raise UserError(f"--args names the device {unknown[0]!r}. The choices here are: {', '.join(names)}.")
     known = hardware.bandwidths

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import uvloop
 
-from gateway.commands.settings import config_path, load
+from gateway.commands.settings import config_source, load
 from gateway.config.starter import STARTER_MODEL
-from gateway.errors import UserError
 from gateway.web.server import serve
 
 log = logging.getLogger(__name__)
@@ -21,15 +20,10 @@ TRIAL_NOTICE = f"""No stoker.yaml here, so this serves {STARTER_MODEL}: a trial 
 
 
 def run(given: Path | None, model: str | None, port: int | None) -> None:
-    if given and model:
-        raise UserError("Give --config or --model, not both: a config names its own models.")
-    is_path = model and not model.startswith("hf:") and (model.endswith(".gguf") or model.startswith(("/", ".")))
-    if model and is_path and not Path(model).expanduser().exists():
-        raise UserError(f"{model} does not exist.")
+    path = config_source(given, model)
     logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%H:%M:%S")
     for package in ("gateway", "backends"):
         logging.getLogger(package).setLevel(logging.INFO)
-    path = None if model else config_path(given)
     read = partial(load, path, port, model)
     if not path and not model:
         log.info(TRIAL_NOTICE)

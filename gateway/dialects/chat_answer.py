@@ -13,6 +13,7 @@ from gateway.dialects.openai import ChatUsage, Count
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure
+from routing.speed import Drafts
 
 
 class Function(Struct, gc=False):
@@ -52,6 +53,8 @@ class Timings(Struct, gc=False):
     """llama.cpp's own measurements."""
 
     prompt_ms: float | None = None
+    draft_n: Count = 0
+    draft_n_accepted: Count = 0
 
 
 class SGLangExtras(Struct, gc=False):
@@ -129,6 +132,8 @@ class ChatReader(Reader):
             self.usage = msgspec.structs.replace(self.usage, cached_tokens=cached)
         if chunk.timings and chunk.timings.prompt_ms is not None:
             self.prefill_seconds = chunk.timings.prompt_ms / 1000
+        if chunk.timings and chunk.timings.draft_n:
+            self.drafts = Drafts(chunk.timings.draft_n, chunk.timings.draft_n_accepted)
         return chunk
 
     def _note(self, choice: Choice) -> None:

@@ -11,6 +11,7 @@ from gateway.dialects.transcript import Transcript
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure
 from routing.price import Usage
+from routing.speed import Drafts
 
 NO_USAGE = Usage()
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -27,6 +28,7 @@ class Reader(ABC):
         self.transcript = Transcript()
         self.usage = NO_USAGE
         self.prefill_seconds: float | None = None
+        self.drafts: Drafts | None = None
         self.output_bytes = 0
         self.began = False
         """Something real has come. Openings such as a lone role do not count: an error often follows them."""

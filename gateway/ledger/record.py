@@ -11,6 +11,7 @@ from routing.decision import Decision
 from routing.inputs import Demand, Service
 from routing.price import Usage
 from routing.shape import Shape
+from routing.speed import Drafts
 
 REFRESH = "keep_warm"
 AUDIT = "audit"
@@ -83,6 +84,7 @@ class AttemptRecord(Struct, eq=False):
     engine_seconds: float = 0.0
     """Its share of those, where requests ran together."""
     first_token_seconds: float | None = None
+    drafts: Drafts | None = None
     left_out: tuple[str, ...] = ()
     cache: CacheRecord | None = None
     judgement: Judgement | None = None

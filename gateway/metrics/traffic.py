@@ -53,6 +53,8 @@ class Metrics:
         self._completion = counter("completion_tokens", "Tokens generated.", "backend")
         self._decoded = counter("decode_tokens", "Tokens after the first, in whole streams.", "backend")
         self._decoding = counter("decode_seconds", "Time after the first token, in whole streams.", "backend")
+        self._drafted = counter("draft_tokens", "Tokens drafted by speculative decoding.", "backend")
+        self._accepted = counter("draft_accepted_tokens", "Of those, the ones that the model accepted.", "backend")
         self._reported = counter("cache_reported_tokens", "Prompt tokens whose cached part was reported.", "backend")
         self._predicted = counter("cache_predicted_tokens", "Of those, the ones predicted to be cached.", "backend")
         self._misses = counter("cache_misses", "Misses, by cause.", "backend", "cause")
@@ -98,6 +100,9 @@ class Metrics:
         self._cached[backend] += usage.cached_tokens or 0
         self._written[backend] += usage.cache_write_tokens or 0
         self._completion[backend] += usage.completion_tokens or 0
+        if attempt.drafts:
+            self._drafted[backend] += attempt.drafts.tokens
+            self._accepted[backend] += attempt.drafts.accepted_tokens
 
     def _count_time(self, attempt: AttemptRecord) -> None:
         backend, first_token_seconds = attempt.backend, attempt.first_token_seconds

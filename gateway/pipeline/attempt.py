@@ -118,6 +118,7 @@ class Attempt:
             return
         record, reader = self.record, self.passage.reader
         record.usage = usage = reader.usage
+        record.drafts = reader.drafts
         if usage.prompt_tokens is None or usage.completion_tokens is None or not reader.finished:
             record.cost_basis = "estimated"
             record.usage = usage = self._completed(usage, reader.output_bytes)
@@ -125,7 +126,8 @@ class Attempt:
         if reader.finished:
             uncached = (usage.prompt_tokens or 0) - (usage.cached_tokens or 0)
             prefill = record.first_token_seconds if reader.prefill_seconds is None else reader.prefill_seconds
-            self.timing = Timing(uncached, usage.completion_tokens or 0, record.seconds, record.engine_seconds, prefill)
+            output = usage.completion_tokens or 0
+            self.timing = Timing(uncached, output, record.seconds, record.engine_seconds, prefill, reader.drafts)
 
     @property
     def _context_tokens(self) -> int:

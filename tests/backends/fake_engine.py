@@ -18,6 +18,10 @@ parser.add_argument("--fork", action="store_true", help="leave a child that igno
 parser.add_argument("--context-length", type=int, default=1000)
 parser.add_argument("--n-cpu-moe", type=int, default=0)
 parser.add_argument("--needs-cpu-moe", type=int, default=0, help="run out of memory with fewer layers offloaded")
+parser.add_argument("--draft-fails", action="store_true", help="exit at start if given a draft model")
+parser.add_argument("--model-draft")
+parser.add_argument("--threads", type=int, default=0)
+parser.add_argument("--best-threads", type=int, help="answer slowly with any other number, and tell timings")
 options, _ = parser.parse_known_args()
 key = os.environ.get("STOKER_ENGINE_KEY") or os.environ["LLAMA_API_KEY"]
 
@@ -33,8 +37,17 @@ class Handler(BaseHTTPRequestHandler):
         if body.get("crash"):
             print("CUDA error: out of memory", flush=True)
             os._exit(9)
-        self.begin(200)
-        self.wfile.write(str(os.getpid()).encode())
+        if body.get("exhaust"):
+            print("error: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)", flush=True)
+            self.server.is_broken = True
+        while "answer_when" in body and not Path(body["answer_when"]).exists():
+            time.sleep(0.01)
+        self.begin(500 if getattr(self.server, "is_broken", False) else 200)
+        if options.best_threads is None:
+            self.wfile.write(str(os.getpid()).encode())
+        else:
+            time.sleep(0.02 if options.threads == options.best_threads else 0.2)
+            self.wfile.write(json.dumps({"timings": {"prompt_per_second": 9, "predicted_per_second": 9}}).encode())
 
     def begin(self, status):
         self.send_response(status if self.headers["Authorization"] == f"Bearer {key}" else 401)
@@ -66,6 +79,8 @@ draft.rename(draft.with_suffix(".json"))
 
 if options.fail_while and options.fail_while.exists():
     sys.exit(f"settings: api_key={key}\nthe weights are corrupt")
+if options.draft_fails and options.model_draft:
+    sys.exit("failed to create MTP context")
 if options.n_cpu_moe < options.needs_cpu_moe:
     sys.exit("allocating 600.00 MiB on device 0: cudaMalloc failed: out of memory")
 print("load_tensors: CUDA0 model buffer size = 500.00 MiB", flush=True)

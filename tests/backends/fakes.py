@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+SPECULATION_FLAGS = ("--spec-type", "--spec-ngram-simple-size-n", "--spec-ngram-simple-size-m", "--model-draft")
+
 
 class FakeEngine:
     def __init__(self, folder):
@@ -24,12 +26,13 @@ class FakeEngine:
 
 
 class FakeLlama(FakeEngine):
-    def __init__(self, folder, *gpus_mib):
+    def __init__(self, folder, *gpus_mib, flags=()):
         super().__init__(folder)
         listing = "".join(f"  CUDA{index}: Card ({mib} MiB, {mib} MiB free)\n" for index, mib in enumerate(gpus_mib))
         self.binary = folder / "llama-server"
+        known = "\n".join(["--fit on", "--cache-ram N", *flags])
         self.binary.write_text(
-            f"#!/bin/sh\ncase $1 in\n--help) echo '--fit on'; echo '--cache-ram N';;\n"
+            f"#!/bin/sh\ncase $1 in\n--help) echo '{known}';;\n"
             f"--list-devices) echo '{listing}';;\n*) exec '{self.python}' \"$@\";;\nesac\n"
         )
         self.binary.chmod(0o755)

@@ -1,19 +1,26 @@
 """Launching by the plan, on a scripted llama-server and scripted GPUs."""
 
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
 
 from backends.config import BackendConfig
+from backends.engines import ENGINES, llama_cpp, llama_launch
 from backends.engines.llama_sizing import allocated_bytes
 from backends.engines.sglang_sizing import SglangSizing
 from backends.interface import BackendError, NotSent
 from backends.launched import supervisor
+from backends.llama.binary import spelled_for
 from backends.models import resolve
 from backends.models.header import read_header
+from backends.models.tensor_types import TENSOR_TYPES
 from backends.placement import hardware
 from backends.placement.bandwidth import Bandwidths
+from backends.threads import in_thread
 from tests.backends.fakes import FakeLlama
 from tests.backends.placement.headers import moe
-from tests.support.fleets import apply, ask, open_fleet, until
+from tests.support.fleets import apply, ask, open_fleet, request, until
 
 MIB = 2**20
 
@@ -56,7 +63,7 @@ async def test_a_hopeless_model_is_refused_with_its_shortfall_and_never_started(
 
 async def test_a_hopeless_model_is_not_downloaded(fleet, llama, model, monkeypatch):
     fetched = []
-    monkeypatch.setattr(resolve, "header_for", lambda name: read_header(model))
+    monkeypatch.setattr(llama_launch, "header_for", lambda name: read_header(model))
     monkeypatch.setattr(resolve, "resolve_gguf", fetched.append)
     backend = await apply(fleet, memory={"ram": "300MiB", "vram": 0}, a=llama.config("hf:org/repo"))
     with pytest.raises(NotSent, match="short"):
@@ -74,6 +81,50 @@ async def test_after_running_out_of_memory_more_is_offloaded_and_the_request_is_
         await ask(backend, {"crash": True})
     await until(lambda: len(llama.starts) == 3)
     assert int(llama.passed("--n-cpu-moe")[2]) > int(second)
+
+
+async def test_an_engine_that_stays_up_without_memory_is_restarted_with_more_offloaded(fleet, llama, model):
+    backend = await apply(fleet, a=llama.config(model))
+    with closing(await backend.send(request({"exhaust": True}))) as response:
+        assert response.status == 500
+
+    await until(lambda: len(llama.starts) == 2)
+    assert await ask(backend) == llama.starts[1]["pid"]
+    assert int(llama.passed("--n-cpu-moe")[1]) > 0
+
+
+async def test_a_prompt_that_speaks_of_memory_restarts_nothing(fleet, llama, model, monkeypatch):
+    verdicts = []
+
+    async def can_compute(get):
+        verdicts.append(await llama_cpp.can_compute(get))
+        return verdicts[-1]
+
+    monkeypatch.setitem(ENGINES, "llama.cpp", replace(llama_cpp.ENGINE, can_compute=can_compute))
+    backend = await apply(fleet, a=llama.config(model))
+    first = await ask(backend, {"prompt": "error: Insufficient Memory"})
+    await until(lambda: verdicts)
+    assert await ask(backend) == first
+
+
+async def test_a_model_in_a_tensor_type_newer_than_stoker_loads(fleet, tmp_path, model, monkeypatch):
+    monkeypatch.delitem(TENSOR_TYPES, 12)
+    llama = FakeLlama(tmp_path)
+    (tmp_path / "llama-bench").touch()
+    backend = await apply(fleet, a=llama.config(model))
+    assert await ask(backend) == llama.starts[0]["pid"]
+
+
+async def test_a_blocking_call_that_runs_out_of_items_fails_and_does_not_hang():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        await in_thread(lambda: next(iter(())))
+
+
+@pytest.mark.parametrize(
+    ("flags", "spelled"), [(["--no-mmap"], ["--no-mmap"]), (["--load-mode"], ["--load-mode", "none"])]
+)
+def test_an_unmapped_load_is_asked_for_in_the_builds_own_words(flags, spelled):
+    assert spelled_for(flags, ["--fit", "off", "--no-mmap"]) == spelled
 
 
 async def test_retries_after_running_out_of_memory_are_bounded(fleet, llama, model, monkeypatch):

@@ -10,9 +10,7 @@ from tests.backends.placement.headers import moe, moe_2800b
 
 @pytest.fixture(autouse=True)
 def no_engine(monkeypatch):
-    monkeypatch.setattr(
-        "gateway.commands.plan.find_llama_server", lambda _: pytest.fail("described hardware needs none")
-    )
+    monkeypatch.setattr("gateway.commands.plan.find_llama_server", lambda: pytest.fail("described hardware needs none"))
 
 
 @pytest.fixture

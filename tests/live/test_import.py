@@ -10,7 +10,7 @@ import gguf
 import openai
 import pytest
 
-from backends.llama_binary import find_llama_server
+from backends.llama.choice import find_llama_server
 from backends.models.header import read_header
 from backends.models.resolve import resolve_gguf
 
@@ -34,7 +34,7 @@ def ask(path, question):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     key = secrets.token_hex()
-    command = [find_llama_server(None), "-m", path, "-c", "512", "--port", str(port), "--api-key", key]
+    command = [find_llama_server(), "-m", path, "-c", "512", "--port", str(port), "--api-key", key]
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key=key, max_retries=0)
     with client, subprocess.Popen(command) as server:
         try:

@@ -6,6 +6,7 @@ from routing.inputs import Demand, Offer, Profile
 from routing.price import Price, Rates
 from routing.router import Router
 from routing.shape import Shapes
+from routing.speed import Drafts, Speeds, Timing
 
 
 def engine(name, kind="llama.cpp", per_hour=None, prior=0.8, **facts):
@@ -82,3 +83,12 @@ def test_a_batch_is_concurrent_requests_on_one_prefix_and_then_it_ends():
     for opening in [shapes.enter(question, now=0) for _ in range(4)]:
         shapes.leave(opening)
     assert [shapes.of(question, now) for now in (1, 60)] == ["batch", "chat"]
+
+
+def test_what_drafts_gain_on_edits_is_not_expected_of_other_shapes():
+    speeds, profile = Speeds(), engine("llama").profile
+    # It reads 400 tokens a second and writes 50. Checking 400 drafted tokens takes 1 s, and 50 plain steps 1 s more.
+    speeds.add(profile, "agent", Timing(400, 400, 3.0, 3.0, 1.0, Drafts(400, 350)), now=0)
+
+    assert speeds.of(profile, "agent").decode(200) == pytest.approx(1.0)
+    assert speeds.of(profile, "chat").decode(50) == pytest.approx(1.0)

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from huggingface_hub import constants
 
-from backends.models.choice import choose_model
+from backends.models.choice import choose_model, choose_mtp_draft
 from backends.models.errors import ModelError
 from backends.models.header import read_header
-from backends.models.resolve import header_for, local_gguf, projector_for, resolve_gguf
+from backends.models.resolve import header_for, local_gguf, mtp_draft_for, projector_for, resolve_gguf
 from tests.backends.models.made_up import GRANITE, weights, write_folder, write_gguf
 from tests.backends.models.scripted_hub import ScriptedHub
 
@@ -57,6 +57,41 @@ def test_an_ambiguous_quant_is_not_guessed():
     assert choose_model("org/repo", files, "LARGE-Q8_0") == ["large-Q8_0.gguf"]
 
 
+@pytest.mark.parametrize("quant", [None, "Q4_0"])
+@pytest.mark.parametrize(
+    "draft", ["mtp-m-Q4_0", "dflash-m-Q4_0", "dspark-m-Q4_0", "eagle3-m-Q4_0", "MTP/m-Q4_0", "m-MTP-Q4_0", "mtp-Q4_K_M"]
+)
+def test_a_draft_is_never_taken_for_the_model(draft, quant):
+    assert choose_model("org/repo", ["m-Q4_0.gguf", f"{draft}.gguf"], quant) == ["m-Q4_0.gguf"]
+
+
+def test_a_model_that_has_its_mtp_layers_inside_is_a_model():
+    files = ["m-27B-MTP-Q4_K_M.gguf", "m-27B-MTP-Q8_0.gguf"]
+    assert choose_model("org/repo", files, "Q8_0") == files[1:]
+    assert choose_mtp_draft(files, files[1]) is None
+
+
+@pytest.mark.parametrize(
+    ("others", "draft"),
+    [
+        (["mtp-m-Q4_0.gguf", "mtp-m-Q8_0.gguf", "m-UD-Q4_K_XL.gguf"], "mtp-m-Q8_0.gguf"),
+        (["mtp-m.gguf"], "mtp-m.gguf"),
+        (["dflash-m-Q8_0.gguf"], None),
+        (["other-Q8_0.gguf", "mtp-other-Q8_0.gguf"], None),
+    ],
+)
+def test_a_model_gets_its_own_mtp_draft(others, draft):
+    assert choose_mtp_draft(["m-Q8_0.gguf", *others], "m-Q8_0.gguf") == draft
+
+
+def test_the_mtp_draft_is_fetched_with_its_model(hub):
+    hub.files["mtp-m-Q4_K_M.gguf"] = b"draft"
+    assert resolve_gguf("org/repo").read_text() == "m-Q4_K_M.gguf"
+    hub.requests.clear()
+    assert mtp_draft_for("org/repo").read_text() == "draft"
+    assert not hub.requests
+
+
 def test_all_shards_and_the_projector_are_fetched_once_and_then_need_no_network(hub):
     assert local_gguf("hf:org/repo:q8_0") is None and not hub.requests
     with ThreadPoolExecutor(3) as pool:
@@ -95,9 +130,9 @@ def test_a_damaged_download_is_discarded(hub):
 
 
 def test_a_killed_download_resumes_where_it_stopped(hub, cache, capsys):
-    held = constants.DOWNLOAD_CHUNK_SIZE
+    held = 100_000
     hub.files = {"m.gguf": random.Random(0).randbytes(held + 2000)}
-    hub.stall_at_byte = held + 1000
+    hub.stall_at_byte = held
     code = "from backends.models.resolve import resolve_gguf; resolve_gguf('org/repo')"
     with subprocess.Popen([sys.executable, "-c", code], env=hub.environment) as process:
         while process.poll() is None and sum(file.stat().st_size for file in cache.rglob("*.incomplete")) < held:

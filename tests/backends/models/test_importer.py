@@ -146,6 +146,6 @@ def test_a_model_that_is_nothing_is_explained(model, message):
 
 
 def test_importing_the_public_modules_loads_no_heavy_library():
-    code = "import sys, backends.llama_binary, backends.models.resolve, backends.models.header; print(*sys.modules)"
+    code = "import sys, backends.llama.choice, backends.models.resolve, backends.models.header; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "gguf", "huggingface_hub", "rattler"} & set(loaded)

@@ -6,10 +6,11 @@ import gguf
 import platformdirs
 import pytest
 
+from backends.llama.devices import Device
 from backends.models.header import read_header
 from backends.placement.blank_model import write_blank_model
 from backends.placement.cpu_pace import engine_pacer
-from backends.placement.hardware import Device, Hardware
+from backends.placement.hardware import Hardware
 from backends.placement.planner import plan
 from tests.backends.placement.headers import moe
 

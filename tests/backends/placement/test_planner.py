@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from backends.llama.devices import Device
 from backends.models.errors import ModelError
 from backends.models.header import read_header
 from backends.placement.bandwidth import Bandwidths
 from backends.placement.estimator import engine_estimator
-from backends.placement.hardware import Device, Hardware
+from backends.placement.hardware import Hardware
 from backends.placement.planner import plan
 from tests.backends.placement.headers import moe, moe_35b, moe_2800b
 
@@ -206,3 +207,42 @@ def test_the_header_is_used_when_the_engine_cannot_estimate(small, tmp_path):
     failing = scripted_estimator(tmp_path, "exit 1")
 
     assert plan(small, 4096, machine(500 * MIB), estimator=failing) == plan(small, 4096, machine(500 * MIB))
+
+
+def mac(limit, ram):
+    return Hardware((Device("MTL0", limit, limit, is_unified=True),), ram, ram)
+
+
+@pytest.mark.parametrize("args", [[], ["--n-cpu-moe", "20"]])
+def test_weights_leave_a_metal_device_only_if_the_file_is_not_mapped(tmp_path, args):
+    made = plan(read_header(moe_35b(tmp_path)), 8192, mac(16 * GIB, ram=22 * GIB), args=args)
+
+    assert made.fits and made.cpu_expert_layers > 0
+    assert ("--no-mmap" in made.arguments, made.disk_bytes) == (True, 0)
+
+
+def test_a_model_within_the_metal_limit_stays_mapped(small):
+    assert "--no-mmap" not in plan(small, 4096, mac(16 * GIB, ram=22 * GIB)).arguments
+
+
+def test_a_model_that_must_be_paged_does_not_use_metal(tmp_path):
+    header = read_header(moe_35b(tmp_path))
+
+    made = plan(header, 8192, mac(16 * GIB, ram=header.total_bytes - GIB))
+
+    assert (made.fits, made.gpu_bytes, "--no-mmap" in made.arguments) == (True, 0, False)
+
+
+@pytest.mark.parametrize(("mode", "can_page"), [("none", False), ("mmap+mlock", False), ("mmap", True)])
+def test_the_load_mode_says_whether_weights_may_stay_on_disk(small, mode, can_page):
+    hardware = machine(ram=plan(small, 4096, machine()).ram_bytes - 100 * MIB)
+
+    assert plan(small, 4096, hardware, args=["--load-mode", mode]).fits is can_page
+
+
+@pytest.mark.parametrize("args", [["--moe-cache-mib", "110"], ["--spec-type", "ngram-simple,draft-mtp"]])
+def test_experts_make_room_for_an_expert_cache_or_an_mtp_draft(small, args):
+    plain, made = (plan(small, 4096, machine(700 * MIB), args=each) for each in ([], args))
+
+    assert made.cpu_expert_layers >= plain.cpu_expert_layers + 3
+    assert made.gpu_bytes <= 700 * MIB

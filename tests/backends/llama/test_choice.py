@@ -1,49 +1,25 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
-import platformdirs
 import pytest
-import rattler
 
-from backends.llama_binary import find_llama_server, supported_flags
+from backends.llama import conda
+from backends.llama.binary import supported_flags
+from backends.llama.builds import Receipt, keep
+from backends.llama.choice import find_llama_server
+from backends.llama.machine import instruction_sets
 from backends.models.errors import ModelError
-
-HELP = """----- common params -----
--ngl,  --gpu-layers, --n-gpu-layers N   layers to offload, unlike --mentioned
-                                        --wrapped text
---fim-qwen-1.5b-default                 a preset"""
+from backends.models.store import engines_folder
+from tests.backends.llama.scripts import CANNOT_START, server_script, write_program
 
 
-def write_server(folder, script=f"echo '{HELP}'"):
-    folder.mkdir(parents=True, exist_ok=True)
-    binary = folder / "llama-server"
-    binary.write_text(f"#!/bin/sh\n{script}\n")
-    binary.chmod(0o755)
-    return binary
+def write_server(folder, script=None):
+    return write_program(folder / "llama-server", script or server_script())
 
 
-@pytest.fixture(autouse=True)
-def channel(tmp_path, monkeypatch):
-    """A machine with no llama-server, and a stand-in for conda-forge."""
-    channel = SimpleNamespace(installs=0, failure=None)
-
-    async def solve(*_, **__):
-        return [SimpleNamespace(name=rattler.PackageName("llama.cpp"), version="1", build="cpu", size=1)]
-
-    async def install(_, prefix, **__):
-        channel.installs += 1
-        write_server(prefix / "bin")
-        if channel.failure:
-            (prefix / "half-written").touch()
-            raise channel.failure
-
-    monkeypatch.setattr(rattler, "solve", solve)
-    monkeypatch.setattr(rattler, "install", install)
-    monkeypatch.setattr(platformdirs, "user_cache_path", lambda name: tmp_path / name)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    monkeypatch.setitem(sys.modules, "llama_cpp", None)
-    return channel
+def compiled(script=None, needs=()):
+    folder = write_server(engines_folder() / "compiled", script).parent
+    return keep(folder, Receipt("source", "1", "cpu", instruction_sets() | set(needs))).binary
 
 
 def test_the_config_beats_path_which_beats_llama_cpp_python(tmp_path, monkeypatch, channel):
@@ -87,4 +63,32 @@ def test_flags_are_those_that_help_defines_not_those_it_mentions(tmp_path):
 
 def test_a_binary_that_cannot_start_shows_its_complaint(tmp_path):
     with pytest.raises(ModelError, match=r"status 127: no libcuda"):
-        supported_flags(write_server(tmp_path, "echo no libcuda >&2; exit 127"))
+        supported_flags(write_server(tmp_path, CANNOT_START))
+
+
+def test_a_build_for_this_processor_beats_the_stopgap():
+    conda.install_engine()
+    assert compiled() == find_llama_server()
+
+
+def test_a_build_is_not_even_started_on_a_processor_that_lacks_its_instructions(tmp_path):
+    compiled(f"#!/bin/sh\n: > {tmp_path}/started\n", needs=["avx1024"])
+    assert find_llama_server() == conda.engine_binary()
+    assert not (tmp_path / "started").exists()
+
+
+def test_a_build_that_no_longer_starts_is_passed_over():
+    compiled(CANNOT_START)
+    assert find_llama_server() == conda.engine_binary()
+
+
+def test_a_build_with_a_damaged_receipt_is_passed_over():
+    compiled().with_name("build.json").write_text("{")
+    assert find_llama_server() == conda.engine_binary()
+
+
+def test_a_gpu_is_not_given_up_for_a_faster_cpu_build(channel):
+    channel.programs["llama-server"] = server_script("CUDA0")
+    conda.install_engine()
+    compiled()
+    assert find_llama_server() == conda.engine_binary()

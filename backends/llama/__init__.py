@@ -1,0 +1,1 @@
+"""Getting llama.cpp: which build runs, where it comes from, and what it says of itself."""
