@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 EXTRAS := dev,postgresql
 
-.PHONY: run test test-live lint bench schema dashboards constraints install new-venv
+.PHONY: run test test-live lint bench bench-ollama schema dashboards constraints install new-venv
 
 run: install
 	$(BIN)/stoker serve $(ARGS)
@@ -24,6 +24,9 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks.overhead $(ARGS)
+
+bench-ollama: install
+	$(BIN)/python -m benchmarks.ollama $(ARGS)
 
 schema: install
 	$(BIN)/python -m gateway.config.schema > $(VENV)/config.schema.json

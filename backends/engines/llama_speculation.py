@@ -14,8 +14,10 @@ FLAGS = (
 )  # fmt: skip
 """With any of these in `args`, speculation is the user's own. Ours cannot just go first: `--spec-type` adds up."""
 
-MATCH_TOKENS, DRAFT_TOKENS = 10, 20
-"""Shorter matches occur by chance in prose, and a longer draft wastes more at each place that an edit changes."""
+MATCH_TOKENS, DRAFT_TOKENS = 16, 63
+"""Shorter matches occur by chance in prose. With the token just sampled, the draft makes a batch of 64, which is the
+least for which a CPU runs attention in tiles: in a long context, that halves the cost of each token.
+"""
 
 
 def draft_arguments(

@@ -14,9 +14,9 @@ from backends.llama.devices import MIB
 from backends.placement.bandwidth import engine_threads
 from backends.tuning.settings import Setting, is_left_to_us
 
-# A GPU checks a long draft nearly as fast as a short one. A CPU pays for every token of it.
-_GPU_DRAFTS = ((12, 48), (6, 24), (16, 96))
-_CPU_DRAFTS = ((8, 12), (12, 32))
+# The lengths of a match and its draft. A GPU checks a long draft nearly as fast as a short one, and a CPU does not.
+_GPU_DRAFTS = ((8, 32), (16, 127))
+_CPU_DRAFTS = ((10, 20), (12, 63))
 _EXPERT_CACHE_SHARES = (0.25, 0.5)
 
 
