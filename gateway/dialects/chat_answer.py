@@ -53,8 +53,8 @@ class Timings(Struct, gc=False):
     """llama.cpp's own measurements."""
 
     prompt_ms: float | None = None
-    draft_n: Count = 0
-    draft_n_accepted: Count = 0
+    draft_n: Count | None = None
+    draft_n_accepted: Count | None = None
 
 
 class SGLangExtras(Struct, gc=False):
@@ -133,7 +133,7 @@ class ChatReader(Reader):
         if chunk.timings and chunk.timings.prompt_ms is not None:
             self.prefill_seconds = chunk.timings.prompt_ms / 1000
         if chunk.timings and chunk.timings.draft_n:
-            self.drafts = Drafts(chunk.timings.draft_n, chunk.timings.draft_n_accepted)
+            self.drafts = Drafts(chunk.timings.draft_n, chunk.timings.draft_n_accepted or 0)
         return chunk
 
     def _note(self, choice: Choice) -> None:

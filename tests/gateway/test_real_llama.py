@@ -16,7 +16,7 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 
 def engines_of(gateway):
-    return [child for child in psutil.Process(gateway.process.pid).children(True) if child.name() == "llama-server"]
+    return [child for child in gateway.children() if child.name() == "llama-server"]
 
 
 def is_gone(process):

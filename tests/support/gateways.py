@@ -17,6 +17,7 @@ from pathlib import Path
 
 import anthropic
 import openai
+import psutil
 import uvloop
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -216,6 +217,9 @@ class InProcess(Gateway):
     @property
     def log(self):
         return self._log.read_text()
+
+    def children(self):
+        return [each for each in psutil.Process(self.process.pid).children(True) if each.status() != "zombie"]
 
     def __enter__(self):
         with self._log.open("a") as log:
