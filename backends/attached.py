@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from backends.config import BackendConfig
-from backends.interface import Abilities, BackendError, NotSent, Outgoing, Response
+from backends.interface import BackendError, Capabilities, NotSent, Outgoing, Response
 from backends.relay import Relay
 from backends.server import Server
 from backends.upstream import Upstream
@@ -25,7 +25,7 @@ LONGEST_PROBE_INTERVAL_SECONDS = 30.0
 @dataclass(slots=True)
 class _Replica:
     server: Server
-    abilities: Abilities | None = None
+    capabilities: Capabilities | None = None
     is_reachable: bool = True
     epoch: int = 0
     watcher: asyncio.Task[None] | None = None
@@ -97,17 +97,17 @@ class Attached(Upstream):
 
     async def _probe(self, replica: _Replica) -> bool:
         try:
-            abilities = await replica.server.probe(self.config)
+            capabilities = await replica.server.probe(self.config)
         except BackendError as error:
-            abilities = None
+            capabilities = None
             self._mark(replica, str(error))
         else:
             self._mark(replica, None)
-        if abilities:
-            replica.abilities = abilities
-            self._learn(_common_to([each.abilities for each in self._replicas if each.abilities]))
+        if capabilities:
+            replica.capabilities = capabilities
+            self._learn(_common_to([each.capabilities for each in self._replicas if each.capabilities]))
         replica.probed.set()
-        return abilities is not None
+        return capabilities is not None
 
     def _mark(self, replica: _Replica, error: str | None) -> None:
         if error and replica.is_reachable:
@@ -127,7 +127,7 @@ async def _briefly(waits: Iterable[Awaitable[object]]) -> None:
         await asyncio.wait_for(asyncio.gather(*waits), BRIEF_WAIT_SECONDS)
 
 
-def _common_to(replicas: list[Abilities]) -> Abilities:
+def _common_to(replicas: list[Capabilities]) -> Capabilities:
     """A request may go to any replica, so the weakest one counts."""
     return replace(
         replicas[0],

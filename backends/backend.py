@@ -8,7 +8,7 @@ from dataclasses import replace
 from backends.config import BackendConfig
 from backends.engines.arguments import service_of
 from backends.health import Health
-from backends.interface import Abilities, Outgoing, QueueFull, RateLimited, ReplicaStatus, Response, State, Status
+from backends.interface import Capabilities, Outgoing, QueueFull, RateLimited, ReplicaStatus, Response, State, Status
 from backends.slots import Slots
 from backends.upstream import Upstream
 
@@ -32,9 +32,9 @@ class QueuedBackend:
         return self.upstream.config
 
     @property
-    def abilities(self) -> Abilities:
+    def capabilities(self) -> Capabilities:
         self._catch_up()
-        return self._abilities
+        return self._capabilities
 
     @property
     def state(self) -> State:
@@ -106,7 +106,7 @@ class QueuedBackend:
 
     async def _hold(self) -> None:
         is_loading = self.upstream.state != "ready" and self.config.is_launched
-        if is_loading and self._awaiting_load >= self.config.max_queue + (self.abilities.slots or 1):
+        if is_loading and self._awaiting_load >= self.config.max_queue + (self.capabilities.slots or 1):
             raise self._queue_full()
         self._awaiting_load += 1
         try:
@@ -133,7 +133,7 @@ class QueuedBackend:
         """The config's word first, then the upstream's."""
         self._config = config = self.upstream.config
         self._learned = learned = self.upstream.learned
-        self._abilities = replace(
+        self._capabilities = replace(
             learned,
             model=learned.model or config.model,
             serves=service_of(config) or learned.serves,

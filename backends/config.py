@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os.path
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, model_validator
 
 from backends.units import Duration, File, Program, Size, Urls, beside_config
 
-EngineName = Literal["llama.cpp", "llama-cpp-python", "sglang", "openai-compatible", "cloud"]
+if TYPE_CHECKING:
+    from backends.engines.engine import Engine
+
+CLOUD = "cloud"
 Service = Literal["chat", "embedding", "rerank"]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -54,7 +57,7 @@ class MemoryConfig(Section):
 class BackendConfig(Section):
     """One model, and the way to reach it."""
 
-    engine: EngineName
+    engine: str
     model: Annotated[str, Field(min_length=1)] | None = None
     """A GGUF path, `hf:ORG/REPO[:QUANT]`, a safetensors repository or folder, or litellm's name for a cloud model."""
     url: Urls = ()
@@ -93,23 +96,35 @@ class BackendConfig(Section):
     """The interpreter that has SGLang or llama-cpp-python."""
 
     @property
+    def is_cloud(self) -> bool:
+        return self.engine == CLOUD
+
+    @property
     def is_launched(self) -> bool:
-        return not self.url and self.engine != "cloud"
+        return not self.url and not self.is_cloud
 
     @property
     def is_local(self) -> bool:
-        return self.engine not in ("cloud", "openai-compatible") if self.local is None else self.local
+        return bool(self.known_engine and self.known_engine.is_local) if self.local is None else self.local
+
+    @property
+    def known_engine(self) -> Engine | None:
+        """None for a cloud provider."""
+        from backends.engines import ENGINES  # every engine's file imports this one
+
+        return None if self.is_cloud else ENGINES[self.engine]
 
     @model_validator(mode="after")
     def _check_it_can_be_reached(self) -> Self:
-        if self.engine == "openai-compatible" and not self.url:
-            raise ValueError("an openai-compatible backend needs a `url`. Add one, like http://127.0.0.1:8000")
-        if self.engine == "openai-compatible" and not self.local and self.price.input is None:
+        engine, a_backend = self.known_engine, f"{'an' if self.engine[0] in 'aeiou' else 'a'} {self.engine} backend"
+        if engine and not engine.prepare and not self.url:
+            raise ValueError(f"{a_backend} needs a `url`. Add one, like http://127.0.0.1:8000")
+        if engine and not (engine.is_local or self.local) and self.price.input is None:
             raise ValueError(
-                "an openai-compatible backend may be a proxy to anywhere. "
+                f"{a_backend} may be a proxy to anywhere. "
                 "Say `local: true`, or give its `price: {input: …, output: …}`"
             )
-        if self.model is None and (self.is_launched or self.engine == "cloud"):
+        if self.model is None and not (self.url and engine):
             raise ValueError("this backend needs a `model`. Add one, or attach to a running engine with `url`")
         return self
 

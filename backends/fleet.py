@@ -10,6 +10,7 @@ from pathlib import Path
 from backends.attached import Attached
 from backends.backend import QueuedBackend
 from backends.config import BackendConfig, MemoryConfig
+from backends.engines import ENGINES
 from backends.interface import Backend
 from backends.launched.installer import Upgrades
 from backends.launched.launch import launch_alike
@@ -53,7 +54,9 @@ class Fleet:
             self._relay = relay = self._relay or Relay()
             fresh = await self._start_remote(configs, relay)
             # Nothing waits until the swap is over, so a request sees the old fleet or the new one, never a mixture.
-            saving = [name for name, config in configs.items() if config.is_launched and config.engine == "llama.cpp"]
+            saving = [
+                name for name, config in configs.items() if config.is_launched and ENGINES[config.engine].saves_state
+            ]
             self._state_files.configure(saving, persist_bytes)
             self._memory.configure(memory or MemoryConfig())
             leaving = [
@@ -101,7 +104,7 @@ class Fleet:
         for name, config in configs.items():
             current = self._backends.get(name)
             if not config.is_launched and not (current and current.upstream.accepts(config)):
-                fresh[name] = (CloudUpstream if config.engine == "cloud" else Attached)(name, config, relay)
+                fresh[name] = (CloudUpstream if config.is_cloud else Attached)(name, config, relay)
         try:
             await asyncio.gather(*(upstream.start() for upstream in fresh.values()))
         except BaseException:

@@ -39,12 +39,16 @@ class RateLimited(NotSent):
         self.retry_after_seconds = retry_after_seconds
 
 
+class StaleConnection(BackendError):
+    """A connection from the pool was closed under the request, which probably never arrived. A new one may work."""
+
+
 class TimedOut(BackendError):
     """The upstream took longer than its `timeouts` allow."""
 
 
 @dataclass(frozen=True, slots=True)
-class Abilities:
+class Capabilities:
     """What a backend can do: the config's word first, then the engine's. `None` means not known."""
 
     model: str | None = None
@@ -116,6 +120,7 @@ class Outgoing(Struct, frozen=True):
     """How much of the context it is expected to fill, for an engine whose slots share one."""
     on_sent: Callable[[], None] | None = None
     """Called when its wait for the engine and a slot is over."""
+    needs_new_connection: bool = False
 
 
 class Response(Protocol):
@@ -145,7 +150,7 @@ class Backend(Protocol):
     def config(self) -> BackendConfig: ...
 
     @property
-    def abilities(self) -> Abilities: ...
+    def capabilities(self) -> Capabilities: ...
 
     @property
     def state(self) -> State: ...
@@ -154,7 +159,7 @@ class Backend(Protocol):
         """Looking neither loads a model nor keeps one loaded."""
 
     async def ready(self) -> None:
-        """Wait until the engine runs and `abilities` holds what it says of itself."""
+        """Wait until the engine runs and `capabilities` holds what it says of itself."""
 
     async def send(self, request: Outgoing) -> Response:
         """Wait for the engine and a slot, then for the answer's headers."""

@@ -9,8 +9,8 @@ from contextlib import closing
 import msgspec
 
 from backends.config import Timeouts
-from backends.http.exchange import Answer, Client, Target
-from backends.http.plain import PlainClient
+from backends.http.address import Address
+from backends.http.client import HttpClient, HttpResponse
 from backends.http.retry_after import retry_after_seconds
 from backends.interface import BackendError, NotSent, Response, TimedOut
 
@@ -22,14 +22,11 @@ class Relay:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._plain = PlainClient()
-        self._general: Client | None = None
-        self._targets: dict[str, Target] = {}
+        self._client = HttpClient()
+        self._addresses: dict[str, Address] = {}
 
     async def close(self) -> None:
-        await self._plain.close()
-        if self._general:
-            await self._general.close()
+        await self._client.close()
 
     async def post(
         self,
@@ -40,56 +37,51 @@ class Relay:
         *,
         reuse_connection: bool,
         stream: bool,
-        on_close: Callable[[], None],
+        on_close: Callable[[], None] = lambda: None,
     ) -> Response:
-        """Send JSON and wait for the answer's headers. `on_close` is called once, however the exchange ends."""
+        """Send JSON and wait for the answer's headers. `on_close` is called once, however the request ends."""
         deadline = self._loop.time() + timeouts.first_token
         try:
-            target, client = self._way_to(url)
+            address = self._address(url)
             try:
                 async with asyncio.timeout_at(deadline):
-                    answer = await client.send(target, body, {**_JSON, **headers}, timeouts.connect, reuse_connection)
+                    answer = await self._client.send(
+                        address, body, {**_JSON, **headers}, timeouts.connect, reuse_connection
+                    )
             except TimeoutError:
-                raise TimedOut(f"{target.host} did not answer within `timeouts.first_token`") from None
+                raise TimedOut(f"{address.host} did not answer within `timeouts.first_token`") from None
         except BaseException:
             on_close()
             raise
-        return _Relayed(answer, target.host, deadline, timeouts.idle if stream else None, on_close)
+        return _Relayed(answer, address.host, deadline, timeouts.idle if stream else None, on_close)
 
     async def get_json(
         self, url: str, headers: Mapping[str, str], timeout_seconds: float, question: object = None
     ) -> object | None:
         """What the upstream says at this address, or `None` if that is not a 200 with JSON. A question is posted."""
-        target, client = self._way_to(url)
+        address = self._address(url)
         body, headers = (None, headers) if question is None else (msgspec.json.encode(question), {**_JSON, **headers})
         document = bytearray()
         try:
             async with asyncio.timeout(timeout_seconds):
-                with closing(await client.send(target, body, headers, timeout_seconds, reuse=False)) as answer:
+                with closing(await self._client.send(address, body, headers, timeout_seconds, reuse=False)) as answer:
                     while answer.status == 200 and (piece := await answer.wait()):
                         document += piece
             return msgspec.json.decode(document, type=object)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
         except TimeoutError:
-            raise NotSent(f"{target.host} did not answer within {timeout_seconds:g} s") from None
+            raise NotSent(f"{address.host} did not answer within {timeout_seconds:g} s") from None
         except BackendError as error:
             raise NotSent(str(error)) from None
 
-    def _way_to(self, url: str) -> tuple[Target, Client]:
-        if url not in self._targets:
+    def _address(self, url: str) -> Address:
+        if url not in self._addresses:
             try:
-                self._targets[url] = Target.parse(url)
+                self._addresses[url] = Address.parse(url)
             except ValueError:
                 raise NotSent("the backend's `url` is not a valid URL") from None
-        target = self._targets[url]
-        if target.is_plain:
-            return target, self._plain
-        if self._general is None:
-            from backends.http.general import GeneralClient
-
-            self._general = GeneralClient()
-        return target, self._general
+        return self._addresses[url]
 
 
 class _Relayed:
@@ -97,7 +89,7 @@ class _Relayed:
 
     def __init__(
         self,
-        answer: Answer,
+        answer: HttpResponse,
         host: str,
         deadline: float,
         idle_seconds: float | None,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from backends.config import BackendConfig
 from backends.engines import ENGINES
-from backends.interface import Abilities, Outgoing, Response
+from backends.interface import Capabilities, Outgoing, Response
 from backends.relay import Relay
 
 PROBE_TIMEOUT_SECONDS = 10.0
@@ -27,17 +27,18 @@ class Server:
         url = self._api + path.removeprefix("/v1") if path.startswith("/v1/") else self._root + path
         return await self._relay.get_json(url, self._headers, PROBE_TIMEOUT_SECONDS, question)
 
-    async def probe(self, config: BackendConfig) -> Abilities | None:
+    async def probe(self, config: BackendConfig) -> Capabilities | None:
         """What it says of itself; `None` if it answers but says nothing. Raises `NotSent` if it is unreachable."""
         return await self._engine.probe(self.get, config)
 
     async def post(self, request: Outgoing, config: BackendConfig, on_close: Callable[[], None]) -> Response:
+        may_reuse = self._engine.reuses_connection_after_stream or not request.stream
         return await self._relay.post(
             f"{self._api}/{request.endpoint}",
             request.body,
             {**request.headers, **self._headers} if request.headers else self._headers,
             config.timeouts,
-            reuse_connection=self._engine.reuses_connection_after_stream or not request.stream,
+            reuse_connection=may_reuse and not request.needs_new_connection,
             stream=request.stream,
             on_close=on_close,
         )

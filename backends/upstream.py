@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from backends.cloud.provider import Cloud
 from backends.config import BackendConfig
-from backends.interface import Abilities, MemoryUse, Outgoing, Response, State
+from backends.interface import Capabilities, MemoryUse, Outgoing, Response, State
 from backends.relay import Relay
 from backends.sharing.policy import Obstacle
 
@@ -22,7 +22,7 @@ class Upstream(ABC):
     def __init__(self, name: str, config: BackendConfig) -> None:
         self.name = name
         self.config = config
-        self.learned = Abilities()
+        self.learned = Capabilities()
         """What the upstream says of itself. Replaced whole whenever it changes."""
         self.state: State = "ready"
         self.loads = 0
@@ -78,9 +78,9 @@ class Upstream(ABC):
     def epoch(self, replica: int) -> int:
         return 0
 
-    def _learn(self, abilities: Abilities) -> None:
-        self.learned = abilities
-        for note in abilities.notes:
+    def _learn(self, capabilities: Capabilities) -> None:
+        self.learned = capabilities
+        for note in capabilities.notes:
             if note not in self._notes_logged:
                 self._notes_logged.add(note)
                 log.warning("%s: %s", self.name, note)
@@ -90,14 +90,14 @@ class CloudUpstream(Upstream):
     def __init__(self, name: str, config: BackendConfig, relay: Relay) -> None:
         super().__init__(name, config)
         self._cloud = Cloud(config, relay)
-        self.learned = self._cloud.abilities
+        self.learned = self._cloud.capabilities
 
     def accepts(self, config: BackendConfig) -> bool:
         return config == self.config
 
     async def start(self) -> None:
         await self._cloud.warm()
-        self._learn(self._cloud.abilities)
+        self._learn(self._cloud.capabilities)
 
     async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
         return await self._cloud.post(request, on_close=on_close)

@@ -14,13 +14,12 @@ import msgspec
 from benchmarks.cache_data import interleaved, print_head, print_row, records, turns_of
 from benchmarks.cache_faults import FAULTS, Fault
 from cache.config import CacheConfig
-from cache.index import Site
-from cache.monitor import Monitor, Report
+from cache.index import CacheId
+from cache.monitor import Monitor, ReportedCounts
 from cache.rules import ENGINE, OTHER_CLOUD
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import CHAT
-from gateway.ledger.record import Record
-from gateway.pipeline.fingerprint import fingerprint
+from gateway.pipeline.fingerprint import Fingerprinter
 
 AT_ONCE = 8
 PROVIDER_MINIMUM_TOKENS = 1024
@@ -102,12 +101,14 @@ def outcomes(conversations: list[dict], fault: Fault, seed: int) -> Iterator[tup
         prompt, said = template.prompt(body, fault.is_cloud), template.message(answer)
         cached = caches[backend].serve(prompt, "" if fault.is_cloud else said)
 
-        call, record = CHAT.parse(msgspec.json.encode(body), memo), Record(str(now), now, "chat/completions")
-        _, sighting, _ = fingerprint(call, record, config, monitor, memo, is_trial=False)
-        site = Site((backend, "model"), 0, epoch, OTHER_CLOUD if fault.is_cloud else ENGINE)
+        parsed, fingerprinter = CHAT.parse(msgspec.json.encode(body), memo), Fingerprinter(monitor, memo)
+        _, fingerprint = fingerprinter.analyze(parsed, config, None, None, str(now))
+        fingerprinter.commit(fingerprint)
+        match = fingerprint.match
+        cache_id = CacheId((backend, "model"), 0, epoch, OTHER_CLOUD if fault.is_cloud else ENGINE)
         start = answer["content"] or "".join(each["function"]["name"] for each in answer.get("tool_calls", ())[:1])
-        report = Report(len(prompt), cached, len(said), start)
-        miss = monitor.settle(sighting, monitor.outlook(sighting, site, now, {}, False), report, now)
+        report = ReportedCounts(len(prompt), cached, len(said), start)
+        miss = monitor.settle(match, monitor.predict(match, cache_id, now, {}, False), report, now)
 
         named, before = miss and miss.cause, last_prompts.get(number)
         if before is not None:

@@ -7,8 +7,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from benchmarks.cache_data import interleaved, print_head, print_row, records
-from cache.index import Site
-from cache.monitor import Monitor, Report
+from cache.index import CacheId
+from cache.monitor import Monitor, ReportedCounts
 from cache.prompt import BYTES_PER_TOKEN, Prompt, Segment
 from cache.rules import ENGINE
 from routing.replicas import Placement, Replica, ReplicaShares
@@ -59,17 +59,17 @@ def replicated(trace: list[list[Piece]], capacity_tokens: int, has_answers: bool
     """The cached tokens, and the busiest replica's share of requests."""
     monitor, shares, served, hits = Monitor(), ReplicaShares(), Counter(), 0
     caches = [Lru(capacity_tokens) for _ in range(REPLICAS)]
-    sites = [Site(("pool", "model"), index, 0, ENGINE) for index in range(REPLICAS)]
+    sites = [CacheId(("pool", "model"), index, 0, ENGINE) for index in range(REPLICAS)]
     for now, pieces in enumerate(trace):
         prompt = prompt_of(pieces, has_answers)
-        sighting = monitor.history.recognise(prompt, 0, 0, None, str(now))
-        monitor.remember(sighting)
-        outlooks = [monitor.outlook(sighting, site, now, {}, True) for site in sites]
-        placement = Placement(prompt.preamble, prompt.opening, sighting.turn.chain[prompt.opening])
-        index = shares.choose([Replica(at, each.held) for at, each in enumerate(outlooks)], placement)
+        match = monitor.history.recognise(prompt, 0, 0, None, str(now))
+        monitor.remember(match)
+        predictions = [monitor.predict(match, cache_id, now, {}, True) for cache_id in sites]
+        placement = Placement(prompt.preamble, prompt.opening, match.turn.chain[prompt.opening])
+        index = shares.choose([Replica(at, each.held) for at, each in enumerate(predictions)], placement)
         shares.note(index)
         cached = caches[index].serve(pieces)
-        monitor.settle(sighting, outlooks[index], Report(prompt.tokens, cached), now)
+        monitor.settle(match, predictions[index], ReportedCounts(prompt.tokens, cached), now)
         hits += cached
         served[index] += 1
     return hits, max(served.values()) / len(trace)

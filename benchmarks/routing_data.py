@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy
 
+from backends.engines import ENGINES
 from benchmarks.cache_data import records
-from routing.inputs import Profile
+from routing.inputs import EngineTraits, Profile
 from routing.price import Price, Rates
 from routing.router import REJECTION_CALLS
 
@@ -116,11 +117,17 @@ class Outcomes:
 
 def cloud(name: str, input_usd: float, output_usd: float) -> Profile:
     """Prices are for a million tokens."""
-    return Profile(name, "cloud", name, False, Price((Rates(input_usd, output_usd, input_usd, input_usd, input_usd),)))
+    return Profile(
+        name,
+        EngineTraits(is_cloud=True),
+        name,
+        False,
+        Price((Rates(input_usd, output_usd, input_usd, input_usd, input_usd),)),
+    )
 
 
 def laptop(name: str = "laptop") -> Profile:
-    return Profile(name, "llama.cpp", name, True, Price())
+    return Profile(name, EngineTraits(best_for=ENGINES["llama.cpp"].best_for), name, True, Price())
 
 
 def load(folder: Path, name: str) -> Outcomes:

@@ -1,4 +1,4 @@
-"""Known outcomes put through the router, the records and the lessons that serve, with no network between them."""
+"""Known outcomes put through the router, the records and the observations that serve, with no network between them."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from random import Random
 from statistics import fmean, mode
 
 from benchmarks.routing_data import FEEDBACK, UNJUDGED, Answer, Outcomes, Question, Scenario, Score, Served, laptop
-from gateway.ledger.lessons import Taught, taught
+from gateway.config.model import Route
+from gateway.ledger.observations import ObservationCounts, observed
 from gateway.ledger.record import AttemptRecord, Feedback, Judgement, Record
-from routing.config import RouteConfig, UserCheck
-from routing.inputs import Demand, Offer, Profile, Progress
+from routing.decision import ExclusionReason
+from routing.inputs import BackendSnapshot, Profile, RequestFeatures, RetryProgress
 from routing.price import Usage
 from routing.router import Router
 from routing.shape import Shape
@@ -31,20 +32,20 @@ class Simulation:
     ) -> None:
         self.router = Router()
         self._profiles, self._scenario, self._delay = profiles, scenario, delay
-        self._route = RouteConfig(backends=tuple(profiles))
+        self._route = Route(backends=tuple(profiles))
         if scenario.has_check:
-            checks = (*self._route.checks, UserCheck(http="http://127.0.0.1/check"))
-            self._route = RouteConfig(backends=tuple(profiles), checks=checks)
+            checks = (*self._route.checks, {"http": "http://127.0.0.1/check"})
+            self._route = Route(backends=tuple(profiles), checks=checks)
         self._rng, self._now = Random(seed), 0.0
         self._unjudged: deque[tuple[Record, bool]] = deque()
 
     def serve(self, question: Question, shape: Shape = "chat", stream: bool = False) -> Served:
         self._now += 1
         tokens = min(answer.prompt_tokens for answer in question.answers.values())
-        demand = Demand("auto", shape, tokens, task=question.task, stream=stream)
+        features = RequestFeatures("auto", shape, tokens, task=question.task, stream=stream)
         record = Record("", self._now, "chat/completions", shape=shape, task=question.task, status="ok")
-        record.answer_with(self._answer(record, demand, question))
-        self._learn(taught([record]))
+        record.answer_with(self._answer(record, features, question))
+        self._learn(observed([record]))
         is_right = question.answers[record.backend].is_right
         if self._scenario.has_feedback:
             self._unjudged.append((record, is_right))
@@ -52,34 +53,35 @@ class Simulation:
                 self._hear(*self._unjudged.popleft())
         return Served([attempt.backend for attempt in record.attempts], record.cost_usd, is_right)
 
-    def _answer(self, record: Record, demand: Demand, question: Question) -> AttemptRecord:
+    def _answer(self, record: Record, features: RequestFeatures, question: Question) -> AttemptRecord:
         rejected: dict[str, float] = {}
         while len(rejected) < self._route.max_attempts:
-            offers = [
-                Offer(
-                    profile, question.answers[name].prompt_tokens, objection=("tried", "") if name in rejected else None
+            snapshots = [
+                BackendSnapshot(
+                    profile=profile,
+                    prompt_tokens=question.answers[name].prompt_tokens,
+                    exclusion=ExclusionReason("tried", "") if name in rejected else None,
                 )
                 for name, profile in self._profiles.items()
             ]
-            progress = Progress(len(rejected), bool(rejected))
-            decision = self.router.decide(self._route, demand, offers, self._now, progress, self._rng)
+            progress = RetryProgress(len(rejected), bool(rejected))
+            decision = self.router.decide(self._route, features, snapshots, self._now, progress, self._rng)
             if not rejected:
-                self.router.commit(demand, decision)
+                self.router.commit(features, decision)
             if not decision.candidates:
                 break
             best = decision.candidates[0]
-            record.add(attempt := self._attempt(demand, best.backend, question.answers[best.backend], bool(rejected)))
-            if attempt.outcome == "ok" or demand.stream:
+            record.add(attempt := self._attempt(features, best.backend, question.answers[best.backend], bool(rejected)))
+            if attempt.outcome == "ok" or features.stream:
                 return attempt
             rejected[best.backend] = best.p_accepted
         return max(reversed(record.attempts), key=lambda each: rejected[each.backend])
 
-    def _attempt(self, demand: Demand, name: str, answer: Answer, is_retry: bool) -> AttemptRecord:
+    def _attempt(self, features: RequestFeatures, name: str, answer: Answer, is_retry: bool) -> AttemptRecord:
         profile, seconds = self._profiles[name], answer.output_tokens / TOKENS_PER_SECOND
         timing = Timing(answer.prompt_tokens, answer.output_tokens, seconds, seconds)
-        self.router.estimates.add(profile, demand, timing, self._now)
-        judgement = Judgement(gate=self._route.gate)
-        judgement.note("http" if self._scenario.has_check else "complete", None if answer.passes else "rejected")
+        self.router.estimates.add(profile, features, timing, self._now)
+        judgement = Judgement(answer.passes, check_set_id=self._route.check_set.id, is_verdict=self._scenario.has_check)
         attempt = AttemptRecord(name, profile.model, profile.local, 0, "", is_retry, judgement=judgement)
         attempt.outcome = "ok" if answer.passes else "rejected"
         attempt.cost_usd = profile.price.cost_usd(Usage(answer.prompt_tokens, answer.output_tokens), seconds)
@@ -87,12 +89,12 @@ class Simulation:
 
     def _hear(self, record: Record, is_right: bool) -> None:
         before = copy.copy(record)
-        record.hear(Feedback(is_right))
-        self._learn(taught([record], [before]))
+        record.take_feedback(Feedback(is_right))
+        self._learn(observed([record], [before]))
 
-    def _learn(self, news: Taught) -> None:
-        for lesson, (good, count) in news.items():
-            self.router.learn(lesson, good, count, self._now)
+    def _learn(self, counts: ObservationCounts) -> None:
+        for observation, (good, count) in counts.items():
+            self.router.learn(observation, good, count, self._now)
 
 
 def simulated(outcomes: Outcomes, scenario: Scenario, seed: int) -> Score:

@@ -8,11 +8,11 @@ DEFAULT_MEMORY_BYTES = 8 * 2**20
 """For recent prompts: hundreds of ordinary conversations."""
 
 
-class Section(BaseModel):
+class PolicySection(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)
 
 
-class CacheConfig(Section):
+class CacheConfig(PolicySection):
     """What Stoker may do to keep prefix caches warm."""
 
     repair: bool = True

@@ -1,4 +1,19 @@
-"""Recent prompts, and which of them a new one follows. One owner's prompts are never compared with another's."""
+"""Recent prompts, and which of them a new one follows. One key's prompts are never compared with another's.
+
+A prompt is a list of segments: its tools, then one for each message. Its *chain* has a hash for every prefix of that
+list. The *preamble* is the tools and instructions, and the *opening* is all that comes before the first answer.
+
+Each remembered turn is filed under several *lookup keys*: the hash of the whole prompt, and hashes of parts that an
+edit is likely to leave alone. A new prompt is matched in up to three steps. S is a system prompt, U and A are messages:
+
+    turn 1   S  U1
+    turn 2   S  U1 A1 U2         1. One of its prefixes is all of turn 1, so it continues that turn.
+    turn 3   S' U1 A1 U2 A2 U3   2. No prefix is an earlier prompt: a clock in S changed. But "A1 U2" is how turn 2
+                                    ended, which is one of its lookup keys, and `similarity.py` agrees that this is the
+                                    same conversation. So it continues turn 2, with a difference in segment 0.
+    other    S' U9               3. It continues nothing. The most similar prompt, turn 3, still tells how much of it
+                                    a cache could have held.
+"""
 
 from __future__ import annotations
 
@@ -11,42 +26,43 @@ from msgspec import Struct
 
 from cache.config import DEFAULT_MEMORY_BYTES
 from cache.difference import Difference, compare
-from cache.kinship import Turn, kinship, likeness, shared_segments
 from cache.prompt import SEGMENT_BYTES, Prompt
 from cache.recent import is_over_budget
+from cache.similarity import Turn, common_prefix, shared_segments, similarity
 
-__all__ = ["History", "Sighting", "Turn"]
+__all__ = ["PrefixMatch", "PromptHistory", "Turn"]
 
 TURN_BYTES = 5000
-"""What a turn and its clues take in memory, with its share of what the rest of Stoker keeps of it."""
+"""About what one remembered turn takes in memory beside its text, here and in the other indexes."""
 LOOKBACK_SEGMENTS = 256
 """The most that one turn is expected to add to a conversation."""
-LINES_PER_SESSION = 6
-"""A client's one conversation key can carry several lines of prompts: titles, sub-agents."""
-MAX_SUSPECTS = 32
+THREADS_PER_SESSION = 6
+"""A client's one conversation key can cover several threads of prompts: the main one, titles, sub-agents."""
+MAX_POSSIBLE_PREDECESSORS = 32
 ANSWER_START_BYTES = 48
 EDGE_BYTES = 32
-"""This much of a segment's start, and of its end, is the clue by which a changed copy of it is found."""
+"""This much of a segment's start, and of its end, is a lookup key by which a changed copy of it is found."""
 WORTH_NAMING_BYTES = 128
+"""Between two unrelated prompts, a difference is reported as a miss only if this much after it is the same."""
 WORTH_NAMING_IN_A_QUESTION_BYTES = 2048
-"""Questions are meant to differ, and often end alike."""
+"""The same for a difference in a user's message. Those are meant to differ, and often end in the same words."""
 
 
-class Sighting(Struct):
+class PrefixMatch(Struct):
     """A prompt, placed among the earlier ones."""
 
     turn: Turn
     session: str | None
-    relative: Turn | None = None
+    earlier_turn: Turn | None = None
     continues: bool = False
-    """The relative is the turn before in this conversation, rather than just a similar prompt."""
+    """`earlier_turn` is the one before in this conversation, rather than just a similar prompt."""
     shared: int = 0
     """How many leading segments the two have in common."""
     difference: Difference | None = None
 
     @property
     def is_repeat(self) -> bool:
-        return self.relative is not None and self.relative.chain[-1] == self.turn.chain[-1]
+        return self.earlier_turn is not None and self.earlier_turn.chain[-1] == self.turn.chain[-1]
 
     @property
     def harmful_difference(self) -> Difference | None:
@@ -59,109 +75,130 @@ class Sighting(Struct):
         return difference if difference.resent_bytes >= least and 2 * alike >= prompt.size else None
 
 
-class History:
+class PromptHistory:
     def __init__(self, max_bytes: int = DEFAULT_MEMORY_BYTES) -> None:
         self._max_bytes = max_bytes
         self._turns: OrderedDict[Turn, None] = OrderedDict()
-        self._by_clue: dict[Hashable, Turn] = {}
+        self._by_lookup_key: dict[Hashable, Turn] = {}
         self._bytes = 0
 
-    def recognise(self, prompt: Prompt, settings: int, owner: int, session: str | None, new_id: str) -> Sighting:
+    def match(self, prompt: Prompt, settings: int, owner: int, session: str | None, new_id: str) -> PrefixMatch:
         """Changes nothing. `new_id` names the conversation, if this turn starts one."""
         # Each digest is hashed with its place. A hash of integers is the same in every process.
         placed = map(hash, enumerate([each.digest for each in prompt.segments]))
         chain = list(accumulate(placed, xor, initial=owner))
         turn = Turn(prompt, chain, settings, new_id, session)
         if not prompt.segments:
-            return Sighting(turn, session)
+            return PrefixMatch(turn, session)
         before = self._turn_before(turn)
-        relative = before or self._likest(turn)
-        if relative is None:
-            return Sighting(turn, session)
-        sighting = Sighting(turn, session, relative, before is not None, shared_segments(relative, turn))
-        if sighting.shared < min(len(chain), len(relative.chain)) - 1:
-            has_recurred = relative.departed_at == sighting.shared
-            sighting.difference = compare(relative.prompt, prompt, sighting.shared, has_recurred)
-            turn.departed_at = sighting.shared if sighting.harmful_difference else None
-        # Strangers can open with the same words, so an opening is continued only once and repeated by no one.
-        if before and (before.prompt.is_conversation or not (before.is_continued or sighting.is_repeat)):
-            turn.conversation, turn.number = before.conversation, before.number + (not sighting.is_repeat)
-        return sighting
+        earlier_turn = before or self._most_similar(turn)
+        if earlier_turn is None:
+            return PrefixMatch(turn, session)
+        match = PrefixMatch(turn, session, earlier_turn, before is not None, shared_segments(earlier_turn, turn))
+        if match.shared < min(len(chain), len(earlier_turn.chain)) - 1:
+            has_recurred = earlier_turn.departed_at == match.shared
+            match.difference = compare(earlier_turn.prompt, prompt, match.shared, has_recurred)
+            turn.departed_at = match.shared if match.harmful_difference else None
+        # Unrelated users can send the same first message. So a first turn passes its conversation id on to only one
+        # later request, and not to an exact repeat of itself.
+        if before and (before.prompt.is_conversation or not (before.is_continued or match.is_repeat)):
+            turn.conversation, turn.number = before.conversation, before.number + (not match.is_repeat)
+        return match
 
-    def remember(self, sighting: Sighting) -> None:
-        turn, before = sighting.turn, sighting.relative if sighting.continues else None
+    def remember(self, match: PrefixMatch) -> None:
+        turn, before = match.turn, match.earlier_turn if match.continues else None
         if before:
             before.is_continued = True
-            turn.site = before.site  # where the conversation is warm, until this turn has been served
-            if before.prompt.is_conversation or sighting.is_repeat:
+            turn.cache_id = before.cache_id  # where the conversation is warm, until this turn has been served
+            if before.prompt.is_conversation or match.is_repeat:
                 self._forget(before)
         owner, count = turn.chain[0], len(turn.prompt.segments)
-        clues = [turn.chain[-1], _tail(turn, count), ("stem", turn.chain[-2]), *_likenesses(turn)]
-        clues += [("opening", turn.chain[turn.prompt.opening]), ("last", owner, turn.prompt.segments[-1].digest)]
-        if sighting.session:
-            slots = [(owner, sighting.session, line) for line in range(LINES_PER_SESSION)]
-            clues.append(next((slot for slot in slots if slot not in self._by_clue), None) or self._stalest(slots))
-        turn.clues = tuple(clues)
-        self._by_clue.update(dict.fromkeys(clues, turn))
+        lookup_keys = [
+            turn.chain[-1],
+            _last_two_segments(turn, count),
+            ("all but last", turn.chain[-2]),
+            *_fuzzy_keys(turn),
+        ]
+        lookup_keys += [("opening", turn.chain[turn.prompt.opening]), ("last", owner, turn.prompt.segments[-1].digest)]
+        if match.session:
+            slots = [(owner, match.session, thread) for thread in range(THREADS_PER_SESSION)]
+            lookup_keys.append(
+                next((slot for slot in slots if slot not in self._by_lookup_key), None) or self._shortest_thread(slots)
+            )
+        turn.lookup_keys = tuple(lookup_keys)
+        self._by_lookup_key.update(dict.fromkeys(lookup_keys, turn))
         self._turns[turn] = None
         self._bytes += _weight_bytes(turn)
         while is_over_budget(len(self._turns), self._bytes, self._max_bytes):
             self._forget(next(iter(self._turns)))
 
     def note_answer(self, turn: Turn, answer: str) -> None:
-        """If its only question is later rewritten, the answer is all that a turn can be known by."""
+        """A client may rewrite its first message. The turn can then be found only by the answer that it got."""
         turn.answer_start = _start(answer.encode())
         if turn in self._turns and not turn.prompt.is_conversation:
-            clue = "answer", turn.chain[turn.prompt.preamble], turn.answer_start
-            turn.clues += (clue,)
-            self._by_clue[clue] = turn
+            lookup_key = "answer", turn.chain[turn.prompt.preamble], turn.answer_start
+            turn.lookup_keys += (lookup_key,)
+            self._by_lookup_key[lookup_key] = turn
 
     def _turn_before(self, turn: Turn) -> Turn | None:
         lengths = range(len(turn.chain) - 1, max(len(turn.chain) - 1 - LOOKBACK_SEGMENTS, 0), -1)
-        exact = next(filter(None, (self._by_clue.get(turn.chain[length]) for length in lengths)), None)
+        exact = next(filter(None, (self._by_lookup_key.get(turn.chain[length]) for length in lengths)), None)
         if exact and not (exact.is_continued and turn.prompt.is_conversation):
             return exact
-        # An opening that has gone on already is either a stranger's too, or all that an edit has left intact.
-        suspects = dict.fromkeys(islice(filter(None, self._suspects(turn, lengths)), MAX_SUSPECTS))
+        # If the exact prefix has been continued already, this may be another user who began alike, or the same
+        # conversation after an edit to its later messages. So look for a better match first.
+        possible = dict.fromkeys(
+            islice(filter(None, self._possible_predecessors(turn, lengths)), MAX_POSSIBLE_PREDECESSORS)
+        )
         present = {each.digest for each in turn.prompt.segments}
-        ranks = {each: kinship(each, turn, present) for each in suspects if each.prompt.is_conversation or not exact}
-        kin = {each: rank for each, rank in ranks.items() if rank}
-        return max(kin, key=kin.__getitem__, default=exact)
+        ranks = {each: similarity(each, turn, present) for each in possible if each.prompt.is_conversation or not exact}
+        related = {each: rank for each, rank in ranks.items() if rank}
+        return max(related, key=related.__getitem__, default=exact)
 
-    def _suspects(self, turn: Turn, lengths: range) -> Iterator[Turn | None]:
+    def _possible_predecessors(self, turn: Turn, lengths: range) -> Iterator[Turn | None]:
         """Turns that this one may follow with a change: found by how they ended, or by what else they share."""
-        prompt, found = turn.prompt, self._by_clue.get
-        yield from (found(_tail(turn, length)) for length in lengths)
+        prompt, found = turn.prompt, self._by_lookup_key.get
+        yield from (found(_last_two_segments(turn, length)) for length in lengths)
         if prompt.is_conversation:
-            others = [found(("stem", turn.chain[length])) for length in lengths if length > prompt.preamble]
-            others += [found(("opening", turn.chain[prompt.opening])), *self._lines(turn)]
-            others += map(found, _likenesses(turn))
+            others = [found(("all but last", turn.chain[length])) for length in lengths if length > prompt.preamble]
+            others += [found(("opening", turn.chain[prompt.opening])), *self._session_threads(turn)]
+            others += map(found, _fuzzy_keys(turn))
             yield from (other for other in others if other and len(other.chain) < len(turn.chain))
             yield found(("last", turn.chain[0], prompt.segments[prompt.preamble].digest))
             yield found(("answer", turn.chain[prompt.preamble], _start(prompt.segments[prompt.opening].text)))
 
-    def _likest(self, turn: Turn) -> Turn | None:
+    def _most_similar(self, turn: Turn) -> Turn | None:
         if turn.prompt.size < WORTH_NAMING_BYTES:
             return None
-        clues = [("stem", turn.chain[-2]), _tail(turn, len(turn.prompt.segments)), *_likenesses(turn)]
-        others = [other for other in dict.fromkeys([*map(self._by_clue.get, clues), *self._lines(turn)]) if other]
-        return max(others, key=lambda other: likeness(other, turn)) if len(others) > 1 else next(iter(others), None)
+        lookup_keys = [
+            ("all but last", turn.chain[-2]),
+            _last_two_segments(turn, len(turn.prompt.segments)),
+            *_fuzzy_keys(turn),
+        ]
+        others = [
+            other
+            for other in dict.fromkeys([*map(self._by_lookup_key.get, lookup_keys), *self._session_threads(turn)])
+            if other
+        ]
+        return (
+            max(others, key=lambda other: common_prefix(other, turn)) if len(others) > 1 else next(iter(others), None)
+        )
 
-    def _lines(self, turn: Turn) -> list[Turn | None]:
-        lines = range(LINES_PER_SESSION if turn.session else 0)
-        return [self._by_clue.get((turn.chain[0], turn.session, line)) for line in lines]
+    def _session_threads(self, turn: Turn) -> list[Turn | None]:
+        threads = range(THREADS_PER_SESSION if turn.session else 0)
+        return [self._by_lookup_key.get((turn.chain[0], turn.session, thread)) for thread in threads]
 
-    def _stalest(self, slots: list[tuple[int, str, int]]) -> Hashable:
-        """One-off prompts give way first."""
-        return min(slots, key=lambda slot: self._by_clue[slot].number)
+    def _shortest_thread(self, slots: list[tuple[int, str, int]]) -> Hashable:
+        """The thread with the fewest turns gives way, which is usually a one-off prompt."""
+        return min(slots, key=lambda slot: self._by_lookup_key[slot].number)
 
     def _forget(self, turn: Turn) -> None:
         if turn in self._turns:
             del self._turns[turn]
             self._bytes -= _weight_bytes(turn)
-            for clue in turn.clues:
-                if self._by_clue.get(clue) is turn:
-                    del self._by_clue[clue]
+            for lookup_key in turn.lookup_keys:
+                if self._by_lookup_key.get(lookup_key) is turn:
+                    del self._by_lookup_key[lookup_key]
 
 
 def _weight_bytes(turn: Turn) -> int:
@@ -172,7 +209,7 @@ def _start(answer: bytes) -> bytes:
     return answer.strip()[:ANSWER_START_BYTES]
 
 
-def _tail(turn: Turn, length: int) -> Hashable:
+def _last_two_segments(turn: Turn, length: int) -> Hashable:
     segments = turn.prompt.segments
     return (
         turn.chain[0],
@@ -181,7 +218,7 @@ def _tail(turn: Turn, length: int) -> Hashable:
     )
 
 
-def _likenesses(turn: Turn) -> Iterator[Hashable]:
+def _fuzzy_keys(turn: Turn) -> Iterator[Hashable]:
     prompt, owner = turn.prompt, turn.chain[0]
     if prompt.preamble:
         yield "preamble", turn.chain[prompt.preamble]

@@ -13,7 +13,7 @@ from cache.rules import Rules
 PREFIXES_PER_REPLICA = 16_384
 
 
-class Site(Struct, frozen=True, gc=False):
+class CacheId(Struct, frozen=True, gc=False):
     """One cache."""
 
     backend: tuple[str, str]
@@ -24,7 +24,7 @@ class Site(Struct, frozen=True, gc=False):
     rules: Rules
 
 
-class Holding(Struct, frozen=True, gc=False):
+class CacheEntry(Struct, frozen=True, gc=False):
     """The latest request to have left a prefix in a cache."""
 
     at: float
@@ -41,36 +41,36 @@ class Holding(Struct, frozen=True, gc=False):
         return self.lifetime_seconds is not None and now > self.at + self.lifetime_seconds
 
 
-class Shelf:
+class PrefixIndex:
     """One replica's part of the index."""
 
     def __init__(self) -> None:
-        self._holdings: Recent[int, Holding] = Recent(PREFIXES_PER_REPLICA)
+        self._entries: Recent[int, CacheEntry] = Recent(PREFIXES_PER_REPLICA)
         self._wholes: Recent[int, int] = Recent(PREFIXES_PER_REPLICA // 4)
-        self.get = self._holdings.get
+        self.get = self._entries.get
 
-    def put(self, prefixes: Iterable[int], holding: Holding) -> None:
-        self._holdings.put_all(prefixes, holding)
+    def put(self, prefixes: Iterable[int], entry: CacheEntry) -> None:
+        self._entries.put_all(prefixes, entry)
 
-    def extend(self, chain: Sequence[int], held: int, holding: Holding) -> None:
+    def extend(self, chain: Sequence[int], held: int, entry: CacheEntry) -> None:
         """Put every prefix, passing over the first `held` if nothing about those needs renewing."""
         known = self.get(chain[held])
-        is_settled = known and known.epoch == holding.epoch and known.settings == holding.settings
-        can_skip = is_settled and holding.lifetime_seconds is None and self._holdings.is_fresh(chain[held])
-        self.put(chain[held:] if can_skip else chain, holding)
+        is_settled = known and known.epoch == entry.epoch and known.settings == entry.settings
+        can_skip = is_settled and entry.lifetime_seconds is None and self._entries.is_fresh(chain[held])
+        self.put(chain[held:] if can_skip else chain, entry)
 
-    def holds(self, prefix: int, site: Site, now: float) -> bool:
-        holding = self.get(prefix)
-        return holding is not None and holding.epoch == site.epoch and not holding.has_expired(now)
+    def holds(self, prefix: int, cache_id: CacheId, now: float) -> bool:
+        entry = self.get(prefix)
+        return entry is not None and entry.epoch == cache_id.epoch and not entry.has_expired(now)
 
     def put_parts(self, parts: Iterable[int], whole: int) -> None:
         """Prefixes that end inside a segment. They last as long as the whole one does."""
         self._wholes.put_all(parts, whole)
 
-    def holds_part(self, part: int, site: Site, now: float) -> bool:
+    def holds_part(self, part: int, cache_id: CacheId, now: float) -> bool:
         whole = self._wholes.get(part)
-        return whole is not None and self.holds(whole, site, now)
+        return whole is not None and self.holds(whole, cache_id, now)
 
-    def longest(self, chain: Sequence[int], site: Site, now: float) -> int:
+    def longest(self, chain: Sequence[int], cache_id: CacheId, now: float) -> int:
         """In segments, for a cache that keeps every prefix of what it holds."""
-        return bisect_left(range(1, len(chain)), True, key=lambda length: not self.holds(chain[length], site, now))
+        return bisect_left(range(1, len(chain)), True, key=lambda length: not self.holds(chain[length], cache_id, now))

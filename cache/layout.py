@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest as digest
 
 from cache.history import Turn
 
-RUNGS = sorted({0, *(round(1.05**step) for step in range(330))})
+HASHED_LENGTHS = sorted({0, *(round(1.05**step) for step in range(330))})
 """The lengths, in bytes, at which prefixes are hashed. About 200 of them place a fork in 100 KB to within 5%."""
 JSON_DENSITY = 4 / 3
 """Tokens in a byte of JSON over those in a byte of prose."""
@@ -20,14 +20,14 @@ _FIRST_KEYS = ("name", "description")
 _TOOL = msgspec.json.Decoder(dict[str, Raw])
 
 
-class Layout(Struct, frozen=True, gc=False):
+class PreambleLayout(Struct, frozen=True, gc=False):
     tools_come_first: bool
     text: bytes
     tools_bytes: int
     owner: int
 
     @classmethod
-    def of(cls, turn: Turn, tools_come_first: bool, rebuilds_tools: bool) -> Layout:
+    def of(cls, turn: Turn, tools_come_first: bool, rebuilds_tools: bool) -> PreambleLayout:
         prompt = turn.prompt
         lines = prompt.segments[0].text.split(b"\n") if prompt.has_tools else []
         tools = b"".join([_WRAPPER % (_rebuilt(line) if rebuilds_tools else line) for line in lines])
@@ -39,7 +39,10 @@ class Layout(Struct, frozen=True, gc=False):
 
     def prefixes(self, shortest: float, longest: float) -> Iterator[int]:
         """The longest first."""
-        return map(self.prefix, reversed(RUNGS[bisect_left(RUNGS, shortest) : bisect_right(RUNGS, longest)]))
+        return map(
+            self.prefix,
+            reversed(HASHED_LENGTHS[bisect_left(HASHED_LENGTHS, shortest) : bisect_right(HASHED_LENGTHS, longest)]),
+        )
 
     def weight(self, size: int) -> float:
         """Of a prefix, in bytes of prose that would take as many tokens."""

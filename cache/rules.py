@@ -27,7 +27,6 @@ class Rules(Struct, frozen=True):
 
 
 ENGINE = Rules(tools_come_first=False, keeps_answer=True)  # nearly all chat templates list tools after the system text
-LLAMA_CPP = replace(ENGINE, rebuilds_tools=True)
 ANTHROPIC = Rules("breakpoints", 1024, 300, charges_writes=True)
 OPENAI = Rules(minimum_tokens=1024, lifetime_seconds=24 * 3600, step_tokens=128, takes_key=True)
 OPENAI_WITH_PAID_WRITES = replace(OPENAI, lifetime_seconds=1800, charges_writes=True)  # from gpt-5.6
@@ -39,10 +38,8 @@ LOOKBACK_SEGMENTS = 20
 """How far behind a breakpoint Anthropic looks for an earlier one's entry."""
 
 
-def rules_for(engine: str, model: str, charges_writes: bool, minimum_tokens: int | None = None) -> Rules:
+def provider_rules(model: str, charges_writes: bool, minimum_tokens: int | None = None) -> Rules:
     """`charges_writes` and `minimum_tokens` are the price table's word on this model."""
-    if engine != "cloud":
-        return LLAMA_CPP if engine == "llama.cpp" else ENGINE
     provider = model.partition("/")[0] if "/" in model else "openai"
     if provider == "anthropic" or ("claude" in model and not model.startswith("openai/")):
         rules = ANTHROPIC

@@ -6,7 +6,7 @@ from operator import mul
 
 from cache.prompt import BYTES_PER_TOKEN, Prompt
 
-LEAST_TELLING_TOKENS = 64
+LEAST_INFORMATIVE_TOKENS = 64
 """A smaller hit or miss says nothing of how a cache behaves."""
 _SPREADS = (30.0, 0.08, 0.2, 3.0)
 """How far each weight may be from its first guess: for the template, a byte of text, a byte of tools, a message."""

@@ -10,7 +10,7 @@ PRIOR_RETURN = 0.3
 """The first guess at the chance that a conversation resumes within its first refresh. It halves with each one."""
 
 
-class Returns:
+class ResumeRates:
     """How often idle conversations come back, by how many refreshes they have had."""
 
     def __init__(self) -> None:

@@ -61,7 +61,7 @@ def explain(
 
 @app.command()
 def report(config: ConfigOption = None, days: DaysOption = None, as_json: JsonOption = False) -> None:
-    """Show spend, cost per accepted result, cache hits, and the dearest misses with their fixes."""
+    """Show spend, cost per accepted result, cache hits, and the most expensive misses with their fixes."""
     from gateway.commands.report import run
 
     run(config, days, as_json)

@@ -80,19 +80,28 @@ class Declined(Failure):
         super().__init__("invalid_request", message)
 
 
-Remedy = Literal["fold_roles", "drop_thinking", "shorten_ids", "run_alone"]
+Workaround = Literal["fold_roles", "drop_thinking", "shorten_ids", "run_alone", "new_connection"]
+"""A change to how a request is sent, for a backend that has failed on it as it was."""
 
 
-class Unsuited(Failure):
-    """The backend refuses the request as it was put, and would take it after a remedy."""
+class NeedsWorkaround(Failure):
+    """The backend is well, and would take the request if it were sent another way."""
 
-    def __init__(self, remedy: Remedy, message: str) -> None:
-        super().__init__("invalid_request", message)
-        self.remedy = remedy
+    def __init__(self, workaround: Workaround, message: str, kind: Kind = "invalid_request") -> None:
+        super().__init__(kind, message)
+        self.workaround = workaround
+
+    @property
+    def is_backends_fault(self) -> bool:
+        return False
 
 
-class Garbled(Failure):
+class MalformedToolCall(Failure):
     """The model made a tool call that the client's dialect cannot carry. The backend itself is well."""
 
     def __init__(self) -> None:
         super().__init__("upstream_error", "the model made a tool call whose arguments are not a JSON object")
+
+    @property
+    def is_backends_fault(self) -> bool:
+        return False

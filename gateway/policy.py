@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from backends.cloud.price_table import listing
 from backends.config import BackendConfig
-from cache.rules import Rules, rules_for
+from cache.rules import ENGINE, Rules, provider_rules
 from gateway.access import Access
-from gateway.config.model import BudgetConfig, Config, KeyConfig
+from gateway.config.model import BudgetConfig, Config, KeyConfig, Route
 from gateway.config.prices import price_of
 from gateway.failures import Failure
-from gateway.ledger.budgets import Cap
-from routing.config import RouteConfig
-from routing.inputs import Profile
+from gateway.ledger.budgets import Budget
+from routing.inputs import EngineTraits, Profile
 
 DEFAULT_ROUTE = "auto"
 DEFAULT_BUDGET = BudgetConfig(usd=10, per="day")
@@ -25,10 +25,10 @@ MAX_MODEL_NAME_CHARS = 256
 
 @dataclass(frozen=True, slots=True)
 class Destination:
-    """What a model name stands for: a route, or a backend as a route of one."""
+    """What the `model` in a request stands for: a route, or a backend as a route of one."""
 
     name: str
-    route: RouteConfig
+    route: Route
     profiles: tuple[Profile, ...]
 
 
@@ -39,7 +39,7 @@ class Policy:
         self.profiles = {
             name: Profile(
                 name,
-                backend.engine,
+                traits_of(backend),
                 backend.model or name,
                 backend.is_local,
                 price_of(backend),
@@ -48,14 +48,12 @@ class Policy:
             for name, backend in config.backends.items()
         }
         self.cache_rules = {name: _cache_rules(config.backends[name], each) for name, each in self.profiles.items()}
-        routes: dict[str, RouteConfig] = {**config.routes} or {
-            DEFAULT_ROUTE: RouteConfig(backends=tuple(config.backends), aliases=("*",))
+        routes: dict[str, Route] = {**config.routes} or {
+            DEFAULT_ROUTE: Route(backends=tuple(config.backends), aliases=("*",))
         }
         self.routes = {name: self._destination(name, route) for name, route in routes.items()}
         self._names = self.routes | {
-            name: self._destination(name, RouteConfig(backends=(name,)))
-            for name in config.backends
-            if name not in routes
+            name: self._destination(name, Route(backends=(name,))) for name in config.backends if name not in routes
         }
         aliases = [(alias, self.routes[name]) for name, route in routes.items() for alias in route.aliases]
         aliases.sort(key=lambda pair: "*" in pair[0])  # an exact alias beats a pattern, wherever it stands
@@ -63,7 +61,7 @@ class Policy:
 
         self.has_default_budget = config.budget is None and any(map(_mixes_local_and_paid, self.routes.values()))
         overall = DEFAULT_BUDGET if self.has_default_budget else config.budget
-        self._overall = (Cap(None, overall.usd, overall.per),) if isinstance(overall, BudgetConfig) else ()
+        self._overall = (Budget(None, overall.usd, overall.per),) if isinstance(overall, BudgetConfig) else ()
 
     def destinations(self, key: KeyConfig | None) -> list[Destination]:
         return [to for to in self._names.values() if key is None or key.routes is None or to.name in key.routes]
@@ -80,17 +78,21 @@ class Policy:
             raise Failure("invalid_request", f"`model` is required. Use one of: {choices}.")
         raise Failure("model_not_found", f"There is no model {name!r}. Use one of: {choices}.")
 
-    def caps(self, key: KeyConfig | None) -> tuple[Cap, ...]:
+    def budgets_for(self, key: KeyConfig | None) -> tuple[Budget, ...]:
         if key and key.budget:
-            return (Cap(key.name, key.budget.usd, key.budget.per), *self._overall)
+            return (Budget(key.name, key.budget.usd, key.budget.per), *self._overall)
         return self._overall
 
-    def caps_seen_by(self, key: KeyConfig | None) -> list[Cap]:
+    def budgets_seen_by(self, key: KeyConfig | None) -> list[Budget]:
         keys = self.config.keys if key is None or key.admin else (key,)
-        return list(dict.fromkeys(cap for each in (None, *keys) for cap in self.caps(each)))
+        return list(dict.fromkeys(budget for each in (None, *keys) for budget in self.budgets_for(each)))
 
-    def _destination(self, name: str, route: RouteConfig) -> Destination:
+    def _destination(self, name: str, route: Route) -> Destination:
         return Destination(name, route, tuple(self.profiles[backend] for backend in route.backends))
+
+
+CurrentPolicy = Callable[[], Policy]
+"""Gives the policy that is in force, which a reload replaces."""
 
 
 def _mixes_local_and_paid(destination: Destination) -> bool:
@@ -98,8 +100,16 @@ def _mixes_local_and_paid(destination: Destination) -> bool:
     return any(profile.local for profile in profiles) and any(profile.is_billed for profile in profiles)
 
 
+def traits_of(backend: BackendConfig) -> EngineTraits:
+    engine = backend.known_engine
+    return EngineTraits(False, engine.cuts_long_prompts, engine.best_for) if engine else EngineTraits(is_cloud=True)
+
+
 def _cache_rules(backend: BackendConfig, profile: Profile) -> Rules:
-    listed = listing(profile.model) if backend.engine == "cloud" else None
-    charges_writes = bool(listed and listed.cache_write and listed.cache_write > listed.input)
-    rules = rules_for(backend.engine, profile.model, charges_writes, listed.cache_min_tokens if listed else None)
+    if engine := backend.known_engine:
+        rules = replace(ENGINE, rebuilds_tools=engine.rebuilds_tools)
+    else:
+        listed = listing(profile.model)
+        charges_writes = bool(listed and listed.cache_write and listed.cache_write > listed.input)
+        rules = provider_rules(profile.model, charges_writes, listed.cache_min_tokens if listed else None)
     return replace(rules, lifetime_seconds=backend.cache_lifetime or rules.lifetime_seconds)

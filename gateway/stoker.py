@@ -8,25 +8,32 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from backends.fleet import Fleet
+from cache.monitor import Monitor
 from gateway.access import Headers
 from gateway.config.model import Config, KeyConfig
 from gateway.dialects.table import CHAT
-from gateway.ledger.budgets import Budgets
+from gateway.ledger.budgets import BudgetKeeper
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
 from gateway.ledger.retention import prune
 from gateway.metrics.traffic import Metrics
 from gateway.pipeline.accounts import Accounts
-from gateway.pipeline.checking import Checker
-from gateway.pipeline.errands import Errands
-from gateway.pipeline.exchange import new_record
+from gateway.pipeline.analyzer import Analyzer
+from gateway.pipeline.caching import Caching
+from gateway.pipeline.checker import Checker
+from gateway.pipeline.executor import Executor
+from gateway.pipeline.internal import InternalRequests
 from gateway.pipeline.keep_warm import KeepWarm
-from gateway.pipeline.planner import Planner
+from gateway.pipeline.learning import Learning
+from gateway.pipeline.ranker import Ranker
+from gateway.pipeline.request import Caller
 from gateway.pipeline.serve import Pipeline
-from gateway.pipeline.verdicts import Verdicts
-from gateway.policy import DEFAULT_BUDGET, Policy
+from gateway.pipeline.snapshots import Snapshots
+from gateway.policy import DEFAULT_BUDGET, Destination, Policy
 from gateway.views.explanation import Explanation
 from gateway.views.status import BackendView, BudgetView, LedgerView, Overview
+from routing.escalation import StickyEscalation
+from routing.router import Router
 
 log = logging.getLogger(__name__)
 
@@ -38,27 +45,32 @@ class Stoker:
         self.is_draining = False
         self.config_error: str | None = None
         self.database = database
-        self.fleet = Fleet(config.state_dir)
-        self.journal = Journal(database)
-        self.budgets = Budgets(database, self.journal)
-        self.metrics = Metrics(self.overview, database)
-        self.planner = Planner(Policy(config), self.fleet, self.budgets)
-        self.accounts = Accounts(self.planner, self.journal, self.budgets, self.metrics)
-        self.verdicts = Verdicts(self.planner, database, self.journal, self.metrics)
-        errands = Errands(self.planner, self.accounts)
-        self.keep_warm = KeepWarm(errands.refresh)
-        self.checker = Checker(errands.audit)
-        self.pipeline = Pipeline(self.planner, self.accounts, self.checker, self.verdicts, self.keep_warm)
+        self.policy = Policy(config)
+        self.fleet = fleet = Fleet(config.state_dir)
+        self.journal = journal = Journal(database)
+        self.budget_keeper = budget_keeper = BudgetKeeper(database, journal)
+        self.metrics = metrics = Metrics(self.overview, database)
 
-    @property
-    def policy(self) -> Policy:
-        return self.planner.policy
+        def current_policy() -> Policy:
+            return self.policy
+
+        router, monitor, escalation = Router(), Monitor(config.cache.memory), StickyEscalation()
+        self._analyzer = analyzer = Analyzer(current_policy, monitor, escalation)
+        self._ranker = ranker = Ranker(router, fleet, Snapshots(fleet, budget_keeper, monitor))
+        self.accounts = accounts = Accounts(router, budget_keeper, journal, metrics)
+        self.caching = Caching(monitor, router.estimates)
+        executor = Executor(current_policy, ranker, accounts, self.caching)
+        self.internal = InternalRequests(current_policy, fleet, analyzer, ranker, executor, accounts)
+        self.learning = Learning(router, escalation, database, journal, metrics)
+        self.keep_warm = KeepWarm(self.internal.refresh_cache)
+        self.checker = Checker(self.internal, self.learning)
+        self.pipeline = Pipeline(analyzer, executor, self.checker, self.keep_warm, accounts)
 
     async def apply(self, policy: Policy) -> None:
         config, cache = policy.config, policy.config.cache
 
         def swap() -> None:
-            self.planner.policy = policy
+            self.policy = policy
 
         await self.fleet.apply(config.backends, cache.persist_limit if cache.persist else None, config.memory, swap)
         if policy.has_default_budget:
@@ -76,8 +88,16 @@ class Stoker:
             await asyncio.sleep(PRUNE_SECONDS)
 
     def explain(self, body: bytes, headers: Headers, key: KeyConfig | None) -> Explanation:
-        exchange = self.planner.size_up(CHAT, body, headers, key, new_record(CHAT.endpoint, key), is_trial=True)
-        return Explanation.of(exchange, self.planner.decide(exchange))
+        request = self._analyzer.analyze(CHAT, body, Caller.of(key, headers), request_id="explain")
+        return Explanation.of(request, self._ranker.rank(request).decision)
+
+    def context_of(self, destination: Destination) -> int | None:
+        """The longest prompt that a route takes, as far as its backends have told."""
+        profiles = destination.profiles
+        if destination.route.on_overflow == "refuse":
+            profiles = tuple(profile for profile in profiles if profile.local) or profiles
+        contexts = (self.fleet.backends[profile.name].capabilities.context for profile in profiles)
+        return max(filter(None, contexts), default=None)
 
     def overview(self, key: KeyConfig | None = None) -> Overview:
         policy, journal = self.policy, self.journal
@@ -85,8 +105,10 @@ class Stoker:
             [BackendView.of(backend) for backend in self.fleet.backends.values()],
             {name: destination.route.backends for name, destination in policy.routes.items()},
             [
-                BudgetView(cap.key, cap.usd, cap.per, cap.usd - (self.budgets.left_usd([cap]) or 0.0))
-                for cap in policy.caps_seen_by(key)
+                BudgetView(
+                    budget.key, budget.usd, budget.per, budget.usd - (self.budget_keeper.left_usd([budget]) or 0.0)
+                )
+                for budget in policy.budgets_seen_by(key)
             ],
             LedgerView(journal.is_failing, journal.waiting_records, journal.dropped_records),
             self.config_error if key is None or key.admin else None,
@@ -98,17 +120,17 @@ async def running(config: Config) -> AsyncIterator[Stoker]:
     """A started gateway. Engines load when they are asked for, or on `fleet.preload()`."""
     database = Database(config)
     stoker = Stoker(config, database)
-    chores = [asyncio.create_task(part.run()) for part in (stoker.journal, stoker.budgets, stoker.verdicts)]
+    background = [asyncio.create_task(part.run()) for part in (stoker.journal, stoker.budget_keeper, stoker.learning)]
     try:
-        await stoker.budgets.refresh()
-        await stoker.verdicts.follow()
+        await stoker.budget_keeper.refresh()
+        await stoker.learning.catch_up()
         await stoker.apply(stoker.policy)
         yield stoker
     finally:
-        for part in (stoker.keep_warm, stoker.verdicts, stoker.checker):
+        for part in (stoker.keep_warm, stoker.checker):
             await part.close()
-        for chore in chores:
-            chore.cancel()
+        for task in background:
+            task.cancel()
         await stoker.journal.close()
         await stoker.fleet.close()
         database.close()

@@ -15,7 +15,7 @@ AMPLE_OUTPUT_TOKENS = 16_384
 FAIR_SHARE = 0.25
 
 
-class Ask(Struct, frozen=True):
+class ReservationRequest(Struct, frozen=True):
     rates: Rates
     prompt_tokens: int
     most_output_tokens: int
@@ -28,23 +28,23 @@ class Allowance(Struct, frozen=True):
     output_tokens: int
 
 
-def allow(ask: Ask, left_usd: float, held_usd: float) -> Allowance | Literal["wait", "spent"]:
-    """`left_usd` is what has not been spent yet, and `held_usd` the part of it that other calls have set aside."""
-    rates = ask.rates
+def allow(wanted: ReservationRequest, left_usd: float, reserved_usd: float) -> Allowance | Literal["wait", "spent"]:
+    """`left_usd` is what has not been spent yet, and `reserved_usd` the part of it that other calls have set aside."""
+    rates = wanted.rates
     token_usd = rates.output / 1e6
-    likely_prompt_usd = ask.prompt_tokens * rates.input / 1e6
-    worst_prompt_usd = ask.prompt_tokens * PROMPT_MARGIN * max(rates.input, rates.cache_write) / 1e6
-    least = min(ask.least_output_tokens, ask.most_output_tokens)
+    likely_prompt_usd = wanted.prompt_tokens * rates.input / 1e6
+    worst_prompt_usd = wanted.prompt_tokens * PROMPT_MARGIN * max(rates.input, rates.cache_write) / 1e6
+    least = min(wanted.least_output_tokens, wanted.most_output_tokens)
     if left_usd <= 0 or likely_prompt_usd + least * token_usd > left_usd:
         return "spent"
 
     def tokens_for(usd: float) -> int:
-        affordable = (usd - worst_prompt_usd) / token_usd if token_usd else ask.most_output_tokens
-        return int(min(affordable, ask.most_output_tokens))
+        affordable = (usd - worst_prompt_usd) / token_usd if token_usd else wanted.most_output_tokens
+        return int(min(affordable, wanted.most_output_tokens))
 
-    free_usd = left_usd - held_usd
-    tokens = max(tokens_for(free_usd * FAIR_SHARE), min(AMPLE_OUTPUT_TOKENS, ask.most_output_tokens))
+    free_usd = left_usd - reserved_usd
+    tokens = max(tokens_for(free_usd * FAIR_SHARE), min(AMPLE_OUTPUT_TOKENS, wanted.most_output_tokens))
     if (usd := worst_prompt_usd + tokens * token_usd) <= free_usd:
         return Allowance(usd, tokens)
     # Near the end of a budget calls go one at a time, each with all that is left.
-    return "wait" if held_usd > 0 else Allowance(left_usd, max(tokens_for(left_usd), least))
+    return "wait" if reserved_usd > 0 else Allowance(left_usd, max(tokens_for(left_usd), least))

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-Ground = Literal[
+ExclusionKind = Literal[
     "rule", "privacy", "service", "api", "tools", "images", "context", "health", "budget", "tried", "worth"
 ]
-Objection = tuple[Ground, str]
-INABILITIES: tuple[Ground, ...] = ("service", "api", "tools", "images", "context")
+INABILITIES: tuple[ExclusionKind, ...] = ("service", "api", "tools", "images", "context")
+"""The backend could not have served the request under any policy."""
+
+StreamHold = Literal["nothing", "tool_calls", "everything"]
+"""How much of a streamed answer is kept from the client until the checks have passed it."""
+
+
+class ExclusionReason(NamedTuple):
+    kind: ExclusionKind
+    message: str
 
 
 class Candidate(Struct, gc=False):
@@ -33,17 +41,21 @@ class Candidate(Struct, gc=False):
     p_accepted: float = 0.0
     verdicts: int = 0
     """How many, not yet faded, stand behind those."""
+    hold: StreamHold = "nothing"
     can_withdraw: bool = False
     """An answer that fails a check could still be replaced by another backend's."""
     expected_usd: float = 0.0
     """The expected cost of reaching an accepted answer, which is what is ranked."""
-    evident_usd: float = 0.0
-    """The least that it might be, without the default `per_hour`. A paid backend must beat a local one's."""
+    optimistic_usd: float = 0.0
+    """`expected_usd` at its lowest plausible, and without the default `per_hour`.
+
+    A paid backend goes before a local one only if it beats even this.
+    """
 
 
 class Exclusion(Struct, frozen=True, gc=False):
     backend: str
-    ground: Ground
+    kind: ExclusionKind
     reason: str
 
 
@@ -53,6 +65,6 @@ class Decision(Struct, frozen=True):
     reason: str
     """Why the first candidate is first."""
     rejection_cost_usd: float = 0.0
-    dearest: str | None = None
-    dearest_usd: float = 0.0
-    """What one attempt on the route's dearest backend would cost."""
+    most_expensive: str | None = None
+    most_expensive_usd: float = 0.0
+    """What one attempt on the route's most expensive backend would cost."""

@@ -70,7 +70,7 @@ class _Whole(_Sum):
 
 
 class Evidence:
-    """`age` is a clock in half-lives. It fades what is no longer being tried, which earns that another try."""
+    """`age` is a clock that counts half-lives. Old evidence fades, so an abandoned backend is tried again."""
 
     def __init__(self) -> None:
         self._wholes: Recent[Hashable, _Whole] = Recent(MAX_RATES)
@@ -85,7 +85,7 @@ class Evidence:
         part = self._parts.get((subject, shape, task)) or _Part()
         (all_good, all_count), (good, count) = whole.at(age), part.at(age)
         others_good, others_count = all_good - part.share * good, all_count - part.share * count
-        # One task's worth is left out: trouble with a single task says nothing of the rest.
+        # The other tasks' outcomes move the prior, but only beyond what one task can weigh: its trouble is its own.
         if borrowed := max(others_count - TASK_WEIGHT, 0):
             prior += (others_good / others_count - prior) * borrowed / (borrowed + PRIOR_WEIGHT)
         rate = (good + prior * PRIOR_WEIGHT) / (count + PRIOR_WEIGHT)

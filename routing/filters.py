@@ -5,63 +5,66 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from routing.config import RouteConfig, When
-from routing.decision import Exclusion, Ground, Objection
-from routing.inputs import Demand, Offer
+from routing.decision import Exclusion, ExclusionKind, ExclusionReason
+from routing.inputs import BackendSnapshot, RequestFeatures
 
-BENEFIT_OF_DOUBT = 1.25
+ESTIMATE_MARGIN = 1.25
 """Token counts are estimates, so an engine that refuses what is too long is left to judge the close cases."""
-MAY_TRUNCATE = ("openai-compatible", "llama-cpp-python")
 
 
-def sift(route: RouteConfig, demand: Demand, offers: Sequence[Offer]) -> tuple[list[Offer], list[Exclusion]]:
-    """Split offers into those that are left, in the order the user listed them, and the reasons against the rest."""
-    use = next((rule.use for rule in route.rules if rule.use and matches(rule.when, demand)), None)
-    local_only = must_stay_local(route, demand)
+def filter_backends(
+    route: RouteConfig, features: RequestFeatures, snapshots: Sequence[BackendSnapshot]
+) -> tuple[list[BackendSnapshot], list[Exclusion]]:
+    """Split backends into those that are left, in the order the user listed them, and the reasons against the rest."""
+    use = next((rule.use for rule in route.rules if rule.use and matches(rule.when, features)), None)
+    local_only = must_stay_local(route, features)
 
     left, excluded = [], []
-    for offer in offers:
-        if objection := _objection(offer, demand, use, local_only):
-            excluded.append(Exclusion(offer.profile.name, *objection))
+    for snapshot in snapshots:
+        if exclusion := _exclusion(snapshot, features, use, local_only):
+            excluded.append(Exclusion(snapshot.profile.name, *exclusion))
         else:
-            left.append(offer)
+            left.append(snapshot)
     if use:
-        left.sort(key=lambda offer: use.index(offer.profile.name))
+        left.sort(key=lambda snapshot: use.index(snapshot.profile.name))
 
-    def drop(unwanted: list[Offer], ground: Ground, reason: str) -> None:
-        for offer in unwanted:
-            left.remove(offer)
-            excluded.append(Exclusion(offer.profile.name, ground, reason))
+    def drop(unwanted: list[BackendSnapshot], kind: ExclusionKind, reason: str) -> None:
+        for snapshot in unwanted:
+            left.remove(snapshot)
+            excluded.append(Exclusion(snapshot.profile.name, kind, reason))
 
-    if demand.service != "chat":
+    if features.service != "chat":
         # Judged over the whole route: an outage or a rule must not change the space that vectors lie in.
-        models = _models_for(demand, offers)
+        models = _models_for(features, snapshots)
         if len(models) > 1:
-            reason = f"the route has several {demand.service} models, whose results cannot be mixed: name one backend"
+            reason = f"the route has several {features.service} models, whose results cannot be mixed: name one backend"
             drop(list(left), "service", reason)
-        drop([offer for offer in left if offer.profile.model not in models], "service", "it is not for this service")
-    if route.on_overflow == "refuse" and _overflows_locally(offers, left, excluded):
+        others = [snapshot for snapshot in left if snapshot.profile.model not in models]
+        drop(others, "service", "it is not for this service")
+    if route.on_overflow == "refuse" and _overflows_locally(snapshots, left, excluded):
         drop(list(left), "context", "the prompt fits no local backend, and on_overflow is refuse")
     # A backend that keeps failing is still tried when nothing else is left, unless it asked for the pause itself.
-    has_healthy = any(not offer.unavailable_seconds for offer in left)
-    for offer in [offer for offer in left if offer.unavailable_seconds and (has_healthy or offer.rate_limited)]:
-        state = "rate limited" if offer.rate_limited else "down"
-        drop([offer], "health", f"it is {state} for another {offer.unavailable_seconds:.0f} s")
+    has_healthy = any(not snapshot.unavailable_seconds for snapshot in left)
+    for snapshot in list(left):
+        if snapshot.unavailable_seconds and (has_healthy or snapshot.rate_limited):
+            state = "rate limited" if snapshot.rate_limited else "down"
+            drop([snapshot], "health", f"it is {state} for another {snapshot.unavailable_seconds:.0f} s")
     return left, excluded
 
 
-def must_stay_local(route: RouteConfig, demand: Demand) -> bool:
-    return demand.local_only or any(rule.local_only and matches(rule.when, demand) for rule in route.rules)
+def must_stay_local(route: RouteConfig, features: RequestFeatures) -> bool:
+    return features.local_only or any(rule.local_only and matches(rule.when, features) for rule in route.rules)
 
 
-def matches(when: When, demand: Demand) -> bool:
+def matches(when: When, features: RequestFeatures) -> bool:
     return (
-        _is_among(demand.shape, when.shape)
-        and _is_among(demand.task, when.task)
-        and _is_among(demand.key, when.key)
-        and when.tools in (None, demand.tools)
-        and when.images in (None, demand.images)
-        and (when.min_prompt_tokens is None or demand.prompt_tokens >= when.min_prompt_tokens)
-        and (when.max_prompt_tokens is None or demand.prompt_tokens <= when.max_prompt_tokens)
+        _is_among(features.shape, when.shape)
+        and _is_among(features.task, when.task)
+        and _is_among(features.key, when.key)
+        and when.tools in (None, features.tools)
+        and when.images in (None, features.images)
+        and (when.min_prompt_tokens is None or features.prompt_tokens >= when.min_prompt_tokens)
+        and (when.max_prompt_tokens is None or features.prompt_tokens <= when.max_prompt_tokens)
     )
 
 
@@ -69,37 +72,43 @@ def _is_among(value: str | None, wanted: str | tuple[str, ...] | None) -> bool:
     return wanted is None or (value == wanted if isinstance(wanted, str) else value in wanted)
 
 
-def _objection(offer: Offer, demand: Demand, use: tuple[str, ...] | None, local_only: bool) -> Objection | None:
-    profile = offer.profile
+def _exclusion(
+    snapshot: BackendSnapshot, features: RequestFeatures, use: tuple[str, ...] | None, local_only: bool
+) -> ExclusionReason | None:
+    profile = snapshot.profile
     if use and profile.name not in use:
-        return "rule", f"a rule sends this request to {', '.join(use)}"
+        return ExclusionReason("rule", f"a rule sends this request to {', '.join(use)}")
     if local_only and not profile.local:
-        return "privacy", "the request must stay local"
-    if offer.serves not in (None, demand.service):
-        return "service", f"it serves {offer.serves}, not {demand.service}"
-    if offer.objection:
-        return offer.objection
-    if demand.tools and offer.tools is False:
-        return "tools", "it cannot call tools"
-    if demand.images and offer.images is False:
-        return "images", "it cannot see images"
-    if offer.context and demand.service == "chat":
-        doubt = 1 if profile.engine in MAY_TRUNCATE else BENEFIT_OF_DOUBT
-        if offer.prompt_tokens > offer.context * doubt:
-            return "context", f"about {offer.prompt_tokens} tokens exceed its context of {offer.context}"
-    if profile.is_billed and offer.budget_left_usd is not None and offer.budget_left_usd <= 0:
-        return "budget", "the budget is spent"
+        return ExclusionReason("privacy", "the request must stay local")
+    if snapshot.serves not in (None, features.service):
+        return ExclusionReason("service", f"it serves {snapshot.serves}, not {features.service}")
+    if snapshot.exclusion:
+        return snapshot.exclusion
+    if features.tools and snapshot.tools is False:
+        return ExclusionReason("tools", "it cannot call tools")
+    if features.images and snapshot.images is False:
+        return ExclusionReason("images", "it cannot see images")
+    if snapshot.context and features.service == "chat":
+        margin = 1 if profile.traits.cuts_long_prompts else ESTIMATE_MARGIN
+        if snapshot.prompt_tokens > snapshot.context * margin:
+            return ExclusionReason(
+                "context", f"about {snapshot.prompt_tokens} tokens exceed its context of {snapshot.context}"
+            )
+    if profile.is_billed and snapshot.budget_left_usd is not None and snapshot.budget_left_usd <= 0:
+        return ExclusionReason("budget", "the budget is spent")
     return None
 
 
-def _models_for(demand: Demand, offers: Sequence[Offer]) -> set[str]:
+def _models_for(features: RequestFeatures, snapshots: Sequence[BackendSnapshot]) -> set[str]:
     """The models known to give this service, or failing those, the ones that might."""
-    known = {offer.profile.model for offer in offers if offer.serves == demand.service}
-    return known or {offer.profile.model for offer in offers if offer.serves is None}
+    known = {snapshot.profile.model for snapshot in snapshots if snapshot.serves == features.service}
+    return known or {snapshot.profile.model for snapshot in snapshots if snapshot.serves is None}
 
 
-def _overflows_locally(offers: Sequence[Offer], left: list[Offer], excluded: list[Exclusion]) -> bool:
-    too_small = {exclusion.backend for exclusion in excluded if exclusion.ground == "context"}
-    return not any(offer.profile.local for offer in left) and any(
-        offer.profile.local and offer.profile.name in too_small for offer in offers
+def _overflows_locally(
+    snapshots: Sequence[BackendSnapshot], left: list[BackendSnapshot], excluded: list[Exclusion]
+) -> bool:
+    too_small = {exclusion.backend for exclusion in excluded if exclusion.kind == "context"}
+    return not any(snapshot.profile.local for snapshot in left) and any(
+        snapshot.profile.local and snapshot.profile.name in too_small for snapshot in snapshots
     )

@@ -1,4 +1,4 @@
-"""What a decision is made from: one request's demand, and each backend's offer. Neither holds any text."""
+"""What a decision is made from: a request's features and a snapshot of each backend. Neither holds any text."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from routing.decision import Objection
+from routing.decision import ExclusionReason
 from routing.price import Price
 from routing.shape import Shape
 
 Service = Literal["chat", "embedding", "rerank"]
 
 
-class Demand(Struct, frozen=True, omit_defaults=True, gc=False):
+class RequestFeatures(Struct, frozen=True, omit_defaults=True, gc=False):
     route: str
     shape: Shape
     prompt_tokens: int
@@ -31,22 +31,32 @@ class Demand(Struct, frozen=True, omit_defaults=True, gc=False):
     """Its number in the conversation, as far as Stoker has followed that."""
     reused_share: float = 0.0
     """Of its prompt, what an earlier one began with too."""
-    outgrown: tuple[str, ...] = ()
+    escalated_from: tuple[str, ...] = ()
     """Backends on which this conversation was stuck or rejected."""
 
 
-class Progress(Struct, frozen=True, gc=False):
+class RetryProgress(Struct, frozen=True, gc=False):
     """How far a request has got."""
 
     attempts: int = 0
     was_rejected: bool = False
 
 
+class EngineTraits(Struct, frozen=True):
+    """How the kind of engine behind a backend behaves."""
+
+    is_cloud: bool = False
+    cuts_long_prompts: bool = False
+    """It may shorten a prompt that does not fit, where others refuse it."""
+    best_for: tuple[str, ...] = ()
+    """The shapes on which it is assumed to be the fastest, until speeds are measured."""
+
+
 class Profile(Struct, frozen=True):
     """What the config says of a backend."""
 
     name: str
-    engine: str
+    traits: EngineTraits
     model: str
     local: bool
     price: Price
@@ -62,7 +72,7 @@ class Profile(Struct, frozen=True):
         return bool(self.price.tiers) and not self.local
 
 
-class Offer(Struct, frozen=True):
+class BackendSnapshot(Struct, frozen=True, kw_only=True):
     """A backend as it stands now, for one request. `None` means not known, and rules nothing out."""
 
     profile: Profile
@@ -78,8 +88,8 @@ class Offer(Struct, frozen=True):
     unavailable_seconds: float = 0.0
     rate_limited: bool = False
     budget_left_usd: float | None = None
-    objection: Objection | None = None
-    """What only the gateway can know against it: that it lacks the API, or was tried already."""
+    exclusion: ExclusionReason | None = None
+    """A reason against it that only the gateway can know, such as that it was tried already."""
     cached_tokens: int = 0
     write_tokens: int = 0
     warm_tokens: int = 0

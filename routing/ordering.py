@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import inf
 
-from routing.acceptance import Odds
+from routing.acceptance import AcceptanceOdds
 from routing.decision import Candidate
-from routing.inputs import Offer
+from routing.inputs import BackendSnapshot
 from routing.price import Usage
 
 CLEARLY = 0.05
@@ -22,21 +22,23 @@ def by_expected_cost(candidates: list[Candidate]) -> tuple[list[Candidate], str]
     paid = sorted((c for c in candidates if not c.local), key=lambda c: c.expected_usd)
     ranked = []
     while local and paid:
-        ranked.append((paid if paid[0].expected_usd < min(c.evident_usd for c in local) else local).pop(0))
+        ranked.append((paid if paid[0].expected_usd < min(c.optimistic_usd for c in local) else local).pop(0))
     ranked += local + paid
     if ranked[0].expected_usd > min(candidate.expected_usd for candidate in ranked):
         return ranked, "local comes first: no evidence or setting of yours makes a paid backend better"
     return ranked, "it has the lowest expected cost for an accepted answer"
 
 
-def best_opening(ranked: list[Candidate], as_retries: list[Odds], attempts: int, rejection_usd: float) -> Candidate:
+def best_first_attempt(
+    ranked: list[Candidate], as_retries: list[AcceptanceOdds], attempts: int, rejection_usd: float
+) -> Candidate:
     """With fewer attempts than candidates, a cheap long shot may not be worth the attempt that it uses up."""
 
     def expected(candidate: Candidate, passes: float, accepted: float, after_usd: float) -> float:
         usd = candidate.turn_usd - candidate.guessed_usd
         return usd + rejection_usd * (passes - accepted) + (1 - passes) * after_usd
 
-    # Going up from the foot of the ranking: the least that those below can cost, in each number of attempts.
+    # From the last candidate up. `below_usd[n]` is the least that the candidates below can cost, given n attempts.
     below_usd, best, best_usd = [rejection_usd] * attempts, ranked[0], inf
     for candidate, odds in zip(reversed(ranked), reversed(as_retries), strict=True):
         if (usd := expected(candidate, candidate.p_passes, candidate.p_accepted, below_usd[-1])) <= best_usd:
@@ -48,30 +50,32 @@ def best_opening(ranked: list[Candidate], as_retries: list[Odds], attempts: int,
     return best
 
 
-def moved_up(
+def escalated(
     ranked: list[Candidate],
-    outgrown: list[Offer],
-    offers: Sequence[Offer],
+    escalated_from: list[BackendSnapshot],
+    snapshots: Sequence[BackendSnapshot],
     estimated: dict[str, Candidate],
     as_listed: bool,
 ) -> list[Candidate]:
-    """First the backends that stand above all that a conversation has outgrown. With none, it stays at the top."""
-    by_name = {offer.profile.name: offer for offer in offers}
+    """First the backends that are stronger than all that the conversation has left. With none, the order stands."""
+    by_name = {snapshot.profile.name: snapshot for snapshot in snapshots}
     listed = [candidate.backend for candidate in ranked]
 
-    def is_above(one: Offer, other: Offer) -> bool:
+    def is_above(one: BackendSnapshot, other: BackendSnapshot) -> bool:
         name, others_name = one.profile.name, other.profile.name
         if as_listed and others_name in listed:
             return listed.index(name) > listed.index(others_name)
         accepted, others = estimated[name].p_accepted, estimated[others_name].p_accepted
         if others and abs(accepted - others) > CLEARLY:
             return accepted > others
-        return _standing(one, estimated) > _standing(other, estimated)
+        return _presumed_strength(one, estimated) > _presumed_strength(other, estimated)
 
-    return sorted(ranked, key=lambda candidate: -sum(is_above(by_name[candidate.backend], each) for each in outgrown))
+    return sorted(
+        ranked, key=lambda candidate: -sum(is_above(by_name[candidate.backend], each) for each in escalated_from)
+    )
 
 
-def _standing(offer: Offer, estimated: dict[str, Candidate]) -> tuple[bool, float]:
-    """Without evidence, a dearer or slower model is taken for a stronger one."""
-    profile, candidate = offer.profile, estimated[offer.profile.name]
+def _presumed_strength(snapshot: BackendSnapshot, estimated: dict[str, Candidate]) -> tuple[bool, float]:
+    """Without evidence, a more expensive or slower model is taken for a stronger one."""
+    profile, candidate = snapshot.profile, estimated[snapshot.profile.name]
     return not profile.local, profile.price.cost_usd(_TYPICAL, candidate.seconds - candidate.first_token_seconds)

@@ -42,7 +42,7 @@ class ReplicaShares:
 
     def choose(self, replicas: Sequence[Replica], placement: Placement) -> int:
         least_busy = min(replica.in_flight for replica in replicas)
-        able = [replica for replica in replicas if replica.in_flight <= 2 * least_busy + CROWD]
+        uncrowded = [replica for replica in replicas if replica.in_flight <= 2 * least_busy + CROWD]
         has_cap = len(self._recent) >= LEAST_SAMPLES * len(replicas) and not placement.must_agree
         cap = SHARE_CAP * len(self._recent) / len(replicas) if has_cap else WINDOW
 
@@ -53,7 +53,7 @@ class ReplicaShares:
             by_hash = xxh3_64_intdigest(b"%d %d" % (placement.opening_hash, replica.index))
             return history, self._counts[replica.index] <= cap, part, by_hash
 
-        return max(able, key=preference).index
+        return max(uncrowded, key=preference).index
 
     def note(self, index: int) -> None:
         self._recent.append(index)

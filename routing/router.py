@@ -6,94 +6,104 @@ from collections import defaultdict
 from collections.abc import Sequence
 from random import Random
 
-from routing.acceptance import Acceptance, Lesson, Odds
+from routing.acceptance import Acceptance, AcceptanceOdds, Observation
 from routing.config import RouteConfig
 from routing.decision import Candidate, Decision, Exclusion
 from routing.estimates import Estimates
-from routing.filters import sift
-from routing.inputs import Demand, Offer, Progress
-from routing.ordering import best_opening, by_expected_cost, moved_up
+from routing.filters import filter_backends
+from routing.inputs import BackendSnapshot, RequestFeatures, RetryProgress
+from routing.ordering import best_first_attempt, by_expected_cost, escalated
 from routing.shape import Shape
 from routing.speed import Mean
-from routing.trials import Trials
+from routing.speed_probes import SpeedProbes
+from routing.withdrawal import can_withdraw, stream_hold
 
 REJECTION_CALLS = 10
-"""By default, a rejected answer costs as much as this many calls to the route's dearest backend."""
+"""By default, a rejected answer costs as much as this many calls to the route's most expensive backend."""
 EXPLORING_REQUESTS = 50
 """How many requests after a verdict may go to a backend just to learn of it. Without verdicts, none does."""
-FIRST_TRY = Progress()
+FIRST_TRY = RetryProgress()
 
 
 class Router:
-    """Holds what traffic has taught. `decide` only looks at it; `commit`, `learn` and `estimates.add` change it."""
+    """What traffic has shown. `decide` only looks at it; `commit`, `learn` and `estimates.add` change it."""
 
     def __init__(self) -> None:
         self.estimates = Estimates()
         self._acceptance = Acceptance()
-        self._trials = Trials()
-        self._dearest_usd: defaultdict[tuple[str, Shape], Mean] = defaultdict(Mean)
+        self._speed_probes = SpeedProbes()
+        self._most_expensive_usd: defaultdict[tuple[str, Shape], Mean] = defaultdict(Mean)
         self._exploring_requests = 0
 
     def decide(
         self,
         route: RouteConfig,
-        demand: Demand,
-        offers: Sequence[Offer],
+        features: RequestFeatures,
+        snapshots: Sequence[BackendSnapshot],
         now: float,
-        progress: Progress = FIRST_TRY,
+        progress: RetryProgress = FIRST_TRY,
         rng: Random | None = None,
     ) -> Decision:
         """`now` is Unix time. Without `rng` nothing is explored, so the same inputs give the same decision."""
-        left, excluded = sift(route, demand, offers)
+        left, excluded = filter_backends(route, features, snapshots)
         if not left:
             return Decision([], excluded, "no backend can serve this request")
-        estimated = {offer.profile.name: self.estimates.candidate(route, demand, offer) for offer in offers}
-        dearest = max(estimated.values(), key=lambda candidate: candidate.turn_usd)
-        usual = self._dearest_usd[demand.route, demand.shape]
+        estimated = {
+            snapshot.profile.name: self.estimates.candidate(route, features, snapshot) for snapshot in snapshots
+        }
+        most_expensive = max(estimated.values(), key=lambda candidate: candidate.turn_usd)
+        usual = self._most_expensive_usd[features.route, features.shape]
         rejection_usd = worth_usd = route.rejection_cost
         if rejection_usd is None or worth_usd is None:
-            rejection_usd = REJECTION_CALLS * (usual.value if usual.count else dearest.turn_usd)
-            worth_usd = max(rejection_usd, REJECTION_CALLS * dearest.turn_usd)  # a long prompt is as worth a retry
+            rejection_usd = REJECTION_CALLS * (usual.value if usual.count else most_expensive.turn_usd)
+            # An unusually long prompt deserves a retry as much as a usual one does.
+            worth_usd = max(rejection_usd, REJECTION_CALLS * most_expensive.turn_usd)
 
-        # A conversation under way is left to what is known: chance would move it back and forth.
-        rng = rng if self._exploring_requests and demand.turn == 1 else None
+        # Only a first turn explores. Later ones would be moved back and forth by chance, and lose their cache.
+        rng = rng if self._exploring_requests and features.turn == 1 else None
         attempts_left = route.max_attempts - progress.attempts
-        has_next = len(left) > 1 and attempts_left > 1
-        ranked = []
-        for offer in left:
-            candidate = estimated[offer.profile.name]
-            odds = self._acceptance.odds(offer.profile, demand, route.gate, progress.was_rejected, now, rng)
-            _price(candidate, odds, rejection_usd, has_next and _can_withdraw(route, demand, offer))
+        worthwhile = []
+        for snapshot in left:
+            candidate = estimated[snapshot.profile.name]
+            odds = self._acceptance.odds(
+                snapshot.profile, features, route.check_set.id, progress.was_rejected, now, rng
+            )
             if progress.was_rejected and candidate.cost_usd - candidate.guessed_usd > worth_usd * odds.accepted:
                 excluded.append(Exclusion(candidate.backend, "worth", "another attempt would cost more than it gains"))
             else:
-                ranked.append(candidate)
+                worthwhile.append((candidate, odds))
+        has_next = len(worthwhile) > 1 and attempts_left > 1
+        for candidate, odds in worthwhile:
+            candidate.hold = stream_hold(route, features, candidate.local, has_next)
+            candidate.can_withdraw = has_next and can_withdraw(route, features, candidate.hold)
+            _price(candidate, odds, rejection_usd)
+        ranked = [candidate for candidate, _ in worthwhile]
 
         reason = "it is the only backend that can serve this request" if ranked else "no further attempt is worthwhile"
         if len(ranked) > 1:
-            ranked, reason = self._rank(route, demand, ranked, left, attempts_left, rejection_usd, now)
-            ranked, overruled = self._overrule(route, demand, ranked, offers, estimated)
+            ranked, reason = self._rank(route, features, ranked, left, attempts_left, rejection_usd, now)
+            ranked, overruled = self._overrule(route, features, ranked, snapshots, estimated)
             reason = overruled or reason
-        return Decision(ranked, excluded, reason, rejection_usd, dearest.backend, dearest.turn_usd)
+        return Decision(ranked, excluded, reason, rejection_usd, most_expensive.backend, most_expensive.turn_usd)
 
-    def commit(self, demand: Demand, decision: Decision) -> None:
+    def commit(self, features: RequestFeatures, decision: Decision) -> None:
         """A request's first decision is being acted on."""
         if decision.candidates:
-            self._dearest_usd[demand.route, demand.shape].add(decision.dearest_usd)
-            self._trials.note(demand, decision.candidates)
+            self._most_expensive_usd[features.route, features.shape].add(decision.most_expensive_usd)
+            self._speed_probes.note(features, decision.candidates)
             self._exploring_requests = max(self._exploring_requests - 1, 0)
 
-    def learn(self, lesson: Lesson, good: float, count: float, now: float, is_news: bool = True) -> None:
-        self._acceptance.learn(lesson, good, count, now)
-        if lesson.is_verdict and is_news:
+    def learn(self, observation: Observation, good: float, count: float, now: float, is_recent: bool = True) -> None:
+        self._acceptance.learn(observation, good, count, now)
+        if observation.is_verdict and is_recent:
             self._exploring_requests = EXPLORING_REQUESTS
 
     def _rank(
         self,
         route: RouteConfig,
-        demand: Demand,
+        features: RequestFeatures,
         candidates: list[Candidate],
-        offers: Sequence[Offer],
+        snapshots: Sequence[BackendSnapshot],
         attempts_left: int,
         rejection_usd: float,
         now: float,
@@ -102,10 +112,12 @@ class Router:
             return candidates, "it is listed first"
         ranked, reason = by_expected_cost(candidates)
         # Only the user's own checks reject so often that the attempts run out.
-        if route.gate and len(ranked) > attempts_left and all(each.can_withdraw for each in ranked):
-            profiles = {offer.profile.name: offer.profile for offer in offers}
-            as_retries = [self._acceptance.odds(profiles[c.backend], demand, route.gate, True, now) for c in ranked]
-            if (first := best_opening(ranked, as_retries, attempts_left, rejection_usd)) is not ranked[0]:
+        if route.check_set.id and len(ranked) > attempts_left and all(each.can_withdraw for each in ranked):
+            profiles = {snapshot.profile.name: snapshot.profile for snapshot in snapshots}
+            as_retries = [
+                self._acceptance.odds(profiles[c.backend], features, route.check_set.id, True, now) for c in ranked
+            ]
+            if (first := best_first_attempt(ranked, as_retries, attempts_left, rejection_usd)) is not ranked[0]:
                 reason = f"{ranked[0].backend} is not worth one of the {attempts_left} attempts that are left"
                 ranked.sort(key=lambda candidate: candidate is not first)
         return ranked, reason
@@ -113,44 +125,40 @@ class Router:
     def _overrule(
         self,
         route: RouteConfig,
-        demand: Demand,
+        features: RequestFeatures,
         ranked: list[Candidate],
-        offers: Sequence[Offer],
+        snapshots: Sequence[BackendSnapshot],
         estimated: dict[str, Candidate],
     ) -> tuple[list[Candidate], str | None]:
         """What counts for more than the ranking, and the reason if it changed the first choice."""
         reason = None
         if route.strategy == "cost":
-            unloaded = {offer.profile.name for offer in offers if offer.load_seconds}
-            if trial := self._trials.due(demand, [ranked[0], *(c for c in ranked[1:] if c.backend not in unloaded)]):
-                ranked.sort(key=lambda candidate: candidate is not trial)
+            unloaded = {snapshot.profile.name for snapshot in snapshots if snapshot.load_seconds}
+            loaded = [ranked[0], *(other for other in ranked[1:] if other.backend not in unloaded)]
+            if probed := self._speed_probes.due(features, loaded):
+                ranked.sort(key=lambda candidate: candidate is not probed)
                 reason = "its speed is due to be measured"
         if (limit := route.max_first_token) is not None:
             first = ranked[0]
             ranked.sort(key=lambda candidate: candidate.first_token_seconds > limit)
             if ranked[0] is not first:
                 reason = f"{first.backend} would take {first.first_token_seconds:.1f} s, more than max_first_token"
-        if outgrown := [offer for offer in offers if offer.profile.name in demand.outgrown]:
-            first, ranked = ranked[0], moved_up(ranked, outgrown, offers, estimated, route.strategy == "ordered")
+        if escalated_from := [snapshot for snapshot in snapshots if snapshot.profile.name in features.escalated_from]:
+            first = ranked[0]
+            ranked = escalated(ranked, escalated_from, snapshots, estimated, route.strategy == "ordered")
             if ranked[0] is not first:
-                reason = f"the conversation was stuck or rejected on {demand.outgrown[-1]}"
+                reason = f"the conversation was stuck or rejected on {features.escalated_from[-1]}"
         return ranked, reason
 
 
-def _can_withdraw(route: RouteConfig, demand: Demand, offer: Offer) -> bool:
-    holds_calls = demand.tools and offer.profile.local
-    return bool(route.checks) and (not demand.stream or route.hold_streams or holds_calls)
-
-
-def _price(candidate: Candidate, odds: Odds, rejection_usd: float, can_withdraw: bool) -> None:
+def _price(candidate: Candidate, odds: AcceptanceOdds, rejection_usd: float) -> None:
     """Dividing cost by acceptance alone would choose the cheapest model, however bad."""
 
     def expected(usd: float, passes: float) -> float:
-        if can_withdraw:
+        if candidate.can_withdraw:
             return usd / passes + rejection_usd * (1 - odds.right_if_passes)
         return usd + rejection_usd * (1 - passes * odds.right_if_passes)
 
     candidate.p_passes, candidate.p_accepted, candidate.verdicts = odds.passes, odds.accepted, round(odds.verdicts)
-    candidate.can_withdraw = can_withdraw
     candidate.expected_usd = expected(candidate.turn_usd, odds.passes)
-    candidate.evident_usd = expected(candidate.turn_usd - candidate.guessed_usd, odds.may_pass)
+    candidate.optimistic_usd = expected(candidate.turn_usd - candidate.guessed_usd, odds.passes_at_most)

@@ -48,10 +48,10 @@ class Shapes:
             return "long_context"
         return "agent" if has_long_preamble else "chat"
 
-    def enter(self, prompt: Prompt, now: float) -> Opening | None:
-        """Count a one-turn request as in flight, until its opening is handed to `leave`."""
+    def enter(self, prompt: Prompt, now: float) -> None:
+        """Count a one-turn request as in flight, until `leave`."""
         if prompt.is_conversation:
-            return None
+            return
         lead = _lead(prompt)
         opening = self._openings.setdefault(lead, Opening())
         self._openings.move_to_end(lead)
@@ -60,10 +60,10 @@ class Shapes:
             opening.batch_until = now + BATCH_LINGER_SECONDS
         if len(self._openings) > MAX_OPENINGS:
             self._openings.popitem(last=False)
-        return opening
 
-    def leave(self, opening: Opening) -> None:
-        opening.in_flight -= 1
+    def leave(self, prompt: Prompt) -> None:
+        if not prompt.is_conversation and (opening := self._openings.get(_lead(prompt))):
+            opening.in_flight = max(opening.in_flight - 1, 0)  # it may have been forgotten and seen anew meanwhile
 
 
 def _lead(prompt: Prompt) -> int:

@@ -85,9 +85,8 @@ class Speed:
 
 
 def _assumed(profile: Profile, shape: Shape) -> Speed:
-    """Round figures whose only job is the order: llama.cpp is best for one user, SGLang for agents and batches."""
-    favourite = "sglang" if shape in ("agent", "batch", "long_context") else "llama.cpp"
-    pace = 4.0 if profile.engine == "cloud" else 1.5 if profile.engine == favourite else 1.0
+    """Round figures, which only have to put unmeasured backends in a sensible order."""
+    pace = 4.0 if profile.traits.is_cloud else 1.5 if shape in profile.traits.best_for else 1.0
     return Speed(1.0, 1000.0 * pace, 1.0, 30.0 * pace)
 
 

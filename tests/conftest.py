@@ -1,5 +1,8 @@
 import contextlib
+import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -46,3 +49,22 @@ def start(stack, tmp_path):
 def launch(stack, tmp_path):
     """The same, as a process."""
     return lambda env=None, **config: stack.enter_context(InProcess(tmp_path, config, env))
+
+
+@pytest.fixture
+def validator(stack):
+    """A service for an `http` check. It answers with `server.reply(body)`: a JSON value, or None for a 500."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.seen.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+            reply = server.reply(server.seen[-1])
+            self.send_response(500 if reply is None else 200)
+            self.end_headers()
+            self.wfile.write(json.dumps(reply).encode())
+
+    server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+    server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/check"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    stack.callback(server.shutdown)
+    return server

@@ -26,7 +26,7 @@ import openai
 
 from backends.cloud import litellm_replies as replies
 from backends.cloud.litellm_claude import mended_history, with_fitted_thinking
-from backends.cloud.litellm_requests import Json, Refused, arguments, options_taken, pick
+from backends.cloud.litellm_requests import Json, UnsendableRequest, arguments, options_taken, pick
 from backends.cloud.litellm_response import Head, Pieces, Produced
 from backends.config import BackendConfig
 from backends.http.retry_after import retry_after_seconds
@@ -105,10 +105,12 @@ class Bridge:
             options.pop("cache_control", None)
         if options.get("tools") and not self._knows_tools:
             if not self._config.tools:
-                raise Refused(f"litellm knows no tool support in {self._model}: if it has, set `tools: true` on it")
+                raise UnsendableRequest(
+                    f"litellm knows no tool support in {self._model}: if it has, set `tools: true` on it"
+                )
             options["allowed_openai_params"] = [name for name in ("tools", "tool_choice") if name in options]
         if options.get("n", 1) > 1 and not self._knows_n:
-            raise Refused(f"{self._model} gives one answer to a request: leave `n` out")
+            raise UnsendableRequest(f"{self._model} gives one answer to a request: leave `n` out")
         if self._is_claude and "messages" in options:
             options["messages"] = mended_history(options["messages"])
             if budget_tokens := self._thinking_budget_tokens(options):
@@ -191,7 +193,7 @@ def _refusal(error: Exception, key: str | None) -> tuple[Head, bytes] | None:
     if answered:
         response = answered[-1].response
         head = Head(response.status_code, retry_after_seconds(response.headers))
-    elif isinstance(error, Refused):
+    elif isinstance(error, UnsendableRequest):
         head = Head(400)
     elif isinstance(error, openai.BadRequestError | openai.AuthenticationError | openai.RateLimitError):
         head = Head(error.status_code)
@@ -202,7 +204,7 @@ def _refusal(error: Exception, key: str | None) -> tuple[Head, bytes] | None:
         "message": _message(error, key),
         "type": "invalid_request_error" if head.status < 500 else "api_error",
         "param": None,
-        "code": CANNOT_BE_SENT if isinstance(error, Refused) else _OVERFLOW if overflowed else None,
+        "code": CANNOT_BE_SENT if isinstance(error, UnsendableRequest) else _OVERFLOW if overflowed else None,
     }
     return head, msgspec.json.encode({"error": details})
 

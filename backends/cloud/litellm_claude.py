@@ -11,7 +11,7 @@ from itertools import takewhile
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from backends.cloud.litellm_requests import Json, Refused, pick
+from backends.cloud.litellm_requests import Json, UnsendableRequest, pick
 
 LEAST_BUDGET_TOKENS = 1024
 _TOOL_ID = re.compile(r"[a-zA-Z0-9_-]+")
@@ -66,7 +66,7 @@ def _check_parts(message: Json) -> None:
     """litellm would drop or garble these without a word."""
     for part in message["content"] if isinstance(message["content"], list) else ():
         if part["type"] == "input_audio" or (message["role"] in ("system", "developer") and part["type"] != "text"):
-            raise Refused(f"Claude takes no `{part['type']}` in a {message['role']} message")
+            raise UnsendableRequest(f"Claude takes no `{part['type']}` in a {message['role']} message")
 
 
 def _signed(fragments: list[Json]) -> list[Json] | None:

@@ -46,7 +46,7 @@ _INLINE_DATA = re.compile(r"data:[\w.+/-]+;base64,[\w+/=\s-]*")
 _BASE64 = re.compile(r"[\w+/=\s-]*")
 
 
-class Refused(Exception):
+class UnsendableRequest(Exception):
     """The request cannot go through litellm as it stands. The message tells the client why."""
 
 
@@ -101,7 +101,7 @@ class _Shape(Struct):
 def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
     """The keyword arguments for litellm that come from the client."""
     if endpoint not in _FIELDS:
-        raise Refused(f"{provider} does not serve /v1/{endpoint}")
+        raise UnsendableRequest(f"{provider} does not serve /v1/{endpoint}")
     allowed = pick(body, _FIELDS[endpoint])
     for name in ("max_tokens", "max_completion_tokens"):
         if allowed.get(name) == -1:  # llama.cpp's word for no limit
@@ -109,7 +109,7 @@ def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
     try:
         if endpoint == "chat/completions":
             if body.get("functions") or any(tool["type"] != "function" for tool in _objects(body.get("tools") or [])):
-                raise Refused(f"only `tools` of type `function` can be sent to {provider}")
+                raise UnsendableRequest(f"only `tools` of type `function` can be sent to {provider}")
             allowed["messages"] = [_message(message, provider) for message in _objects(body["messages"])]
         elif endpoint == "completions":
             allowed["messages"] = [{"role": "user", "content": msgspec.convert(body["prompt"], str)}]
@@ -121,9 +121,9 @@ def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
             allowed["documents"] = [item if isinstance(item, str) else item["text"] for item in documents]
         msgspec.convert(allowed, _Shape)
     except KeyError as missing:
-        raise Refused(f"the request lacks a field {missing}") from None
+        raise UnsendableRequest(f"the request lacks a field {missing}") from None
     except msgspec.ValidationError as error:
-        raise Refused(f"the request cannot be sent to {provider}: {error}") from None
+        raise UnsendableRequest(f"the request cannot be sent to {provider}: {error}") from None
     return allowed
 
 
@@ -154,7 +154,7 @@ def _part(part: Json, provider: str) -> Json:
     if kind == "refusal":  # other providers have no such part, and litellm would drop it
         return {"type": "text", "text": part["refusal"]}
     if kind not in _PART_FIELDS:
-        raise Refused(f"content of type {kind[:40]!r} cannot be sent to {provider}")
+        raise UnsendableRequest(f"content of type {kind[:40]!r} cannot be sent to {provider}")
     allowed = pick(part, ("type", "cache_control", *_PART_FIELDS[kind]))
     if kind in ("image_url", "file", "input_audio"):
         media = {"url": part[kind]} if isinstance(part[kind], str) else msgspec.convert(part[kind], Json)
@@ -172,5 +172,7 @@ def _media(kind: str, media: Json, provider: str) -> Json:
     # Anthropic fetches an https image itself, but litellm would look at a link that might be a PDF.
     is_left_to_provider = provider == "anthropic" and kind == "image_url" and source.startswith("https://")
     if not (inline.fullmatch(source) or (is_left_to_provider and "pdf" not in source.lower())):
-        raise Refused(f"Stoker does not download what a request links to: send `{kind}` to {provider} as base64 data")
+        raise UnsendableRequest(
+            f"Stoker does not download what a request links to: send `{kind}` to {provider} as base64 data"
+        )
     return pick(media, (source_field, other_field))

@@ -36,7 +36,7 @@ _RESOLD_FROM = {"azure_ai": ("azure", "openai")}
 
 
 @dataclass(frozen=True, slots=True)
-class Tier:
+class PriceTier:
     """Prices, in USD per million, for a request whose prompt is longer than `above_tokens`."""
 
     above_tokens: int
@@ -56,7 +56,7 @@ class Listing:
     cache_read: float | None = None
     cache_write: float | None = None
     cache_write_1h: float | None = None
-    tiers: tuple[Tier, ...] = ()
+    tiers: tuple[PriceTier, ...] = ()
     """In rising order."""
     context: int | None = None
     max_output: int | None = None
@@ -82,7 +82,7 @@ def listing(model: str) -> Listing | None:
         tiers[int(key[1]) * 1000] = _prices(entry, f"_above_{key[1]}k_tokens")
     return Listing(
         **base,
-        tiers=tuple(Tier(above, **base | tiers[above]) for above in sorted(tiers)),
+        tiers=tuple(PriceTier(above, **base | tiers[above]) for above in sorted(tiers)),
         context=entry.get("max_input_tokens"),
         max_output=entry.get("max_output_tokens"),
         tools=entry.get("supports_function_calling"),

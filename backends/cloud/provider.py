@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from backends.cloud.price_table import Listing, listing
 from backends.config import BackendConfig
-from backends.interface import Abilities, Endpoint, NotSent, Outgoing, Response
+from backends.interface import Capabilities, Endpoint, NotSent, Outgoing, Response
 from backends.relay import Relay
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Cloud:
         self._keys = tuple(map(self._key_for, self._urls))
         self._bridge: Bridge | None = None
         self._warming = asyncio.Lock()
-        self.abilities = Abilities(
+        self.capabilities = Capabilities(
             model=name,
             serves=config.serves or listed.serves,
             context=config.context or listed.context,
@@ -88,7 +88,7 @@ class Cloud:
             await self._warm_bridge()
 
     async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
-        """Send, and wait for the answer's status. `on_close` is called once, however the exchange ends."""
+        """Send, and wait for the answer's status. `on_close` is called once, however the request ends."""
         api, url, key = self._api, self._urls[request.replica], self._keys[request.replica]
         if api and key is None:
             on_close()
@@ -100,7 +100,7 @@ class Cloud:
                 request.body,
                 {**headers, api.key_header: f"{api.key_prefix}{key}"},
                 self._config.timeouts,
-                reuse_connection=True,
+                reuse_connection=not request.needs_new_connection,
                 stream=request.stream,
                 on_close=on_close,
             )
@@ -124,7 +124,7 @@ class Cloud:
         async with self._warming:
             if self._bridge is None:
                 self._bridge = await asyncio.to_thread(self._load_bridge)
-                self.abilities = replace(self.abilities, options=self._bridge.options)
+                self.capabilities = replace(self.capabilities, options=self._bridge.options)
             return self._bridge
 
     def _load_bridge(self) -> Bridge:

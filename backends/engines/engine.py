@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from backends.config import BackendConfig, Service
-from backends.interface import Abilities, MemoryUse, Tier
+from backends.interface import Capabilities, MemoryUse, Tier
 from backends.sharing.pools import Amounts
 
 
@@ -79,13 +79,27 @@ async def lists_models(get: Get) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Engine:
-    probe: Callable[[Get, BackendConfig], Awaitable[Abilities | None]]
+    """Everything that Stoker knows of one kind of engine. No other code tests an engine's name."""
+
+    probe: Callable[[Get, BackendConfig], Awaitable[Capabilities | None]]
     """What a running engine says of itself, or `None` if it says nothing."""
     prepare: Callable[[BackendConfig], Launch] | None = None
-    """Blocks while it finds or fetches what a launch needs."""
+    """Blocks while it finds or fetches what a launch needs. Without it, the engine can only be attached by `url`."""
     is_ready: Callable[[Get], Awaitable[bool]] = lists_models
     can_compute: Callable[[Get], Awaitable[bool]] | None = None
     """For an engine that can stay up, and call itself healthy, after its GPU has run out of memory."""
     reuses_connection_after_stream: bool = True
     foresee: Callable[[BackendConfig], Sizing | None] = lambda config: None
     """Blocks. The sizing of a model that is still to be fetched, if that can be known without its weights."""
+    is_local: bool = True
+    """False for one that may be a proxy to anywhere. Its backend must then say `local: true`, or give a price."""
+    cuts_long_prompts: bool = False
+    """It may shorten a prompt that does not fit. Others refuse one, so they are left to judge the close cases."""
+    best_for: tuple[str, ...] = ()
+    """The shapes of request (see `routing/shape.py`) on which it is assumed fastest, until speeds are measured."""
+    predicts_speed: bool = False
+    """Its `Sizing` gives a decode speed."""
+    saves_state: bool = False
+    """Its launches can keep their KV cache on disk, for `cache.persist`."""
+    rebuilds_tools: bool = False
+    """It hands each tool's keys to the chat template in an order of its own."""

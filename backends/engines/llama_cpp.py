@@ -8,7 +8,7 @@ from backends.config import BackendConfig
 from backends.engines.answers import at, count_at, flag_at, model_entry, text_at
 from backends.engines.arguments import option
 from backends.engines.engine import Engine, Get, Launch, Sizing
-from backends.interface import Abilities
+from backends.interface import Capabilities
 
 
 def prepare(config: BackendConfig) -> Launch:
@@ -34,14 +34,14 @@ async def can_compute(get: Get) -> bool:
     return await get("/v1/embeddings", {"input": "1"}) is not None
 
 
-async def probe(get: Get, config: BackendConfig) -> Abilities | None:
+async def probe(get: Get, config: BackendConfig) -> Capabilities | None:
     props = await get("/props")
     if not isinstance(props, dict):
         return None
     # A template that lists tools but cannot show a call has its calls come back as plain text.
     caps = at(props, "chat_template_caps")
     tools = flag_at(caps, "supports_tools") and flag_at(caps, "supports_tool_calls")
-    return Abilities(
+    return Capabilities(
         model=text_at(model_entry(await get("/v1/models"), config.model), "id"),
         context=count_at(props, "default_generation_settings", "n_ctx"),
         tools=tools,
@@ -61,5 +61,15 @@ async def _keeps_order(get: Get) -> bool:
     return re.findall(r"word\d", prompt or "") == words
 
 
-# It closes a connection after a stream without saying so, and the next request on it is lost.
-ENGINE = Engine(probe, prepare, is_ready, can_compute, reuses_connection_after_stream=False, foresee=foresee)
+ENGINE = Engine(
+    probe,
+    prepare,
+    is_ready,
+    can_compute,
+    reuses_connection_after_stream=False,  # it closes one without saying so, and the next request on it is lost
+    foresee=foresee,
+    best_for=("chat", "embedding"),
+    predicts_speed=True,
+    saves_state=True,
+    rebuilds_tools=True,
+)

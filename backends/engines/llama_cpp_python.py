@@ -11,7 +11,7 @@ from backends.engines.arguments import option
 from backends.engines.engine import Engine, Get, Launch, LaunchError
 from backends.engines.gguf_model import fetch_model
 from backends.engines.weights_in_ram import WeightsInRam
-from backends.interface import Abilities
+from backends.interface import Capabilities
 
 _NOTE = (
     "llama-cpp-python reports no cached tokens, and no usage in streams, so those are estimated or unknown. "
@@ -39,14 +39,14 @@ def prepare(config: BackendConfig) -> Launch:
     return Launch(command, "API_KEY", sizing, {"PYTHONSAFEPATH": "1"}, model.serves, context or None)
 
 
-async def probe(get: Get, config: BackendConfig) -> Abilities | None:
+async def probe(get: Get, config: BackendConfig) -> Capabilities | None:
     model = text_at(model_entry(await get("/v1/models"), config.model), "id")
     if not model:
         return None
     # Only its function-calling chat formats turn a call into `tool_calls`.
     tools = "function" in (option(config.args, "--chat_format") or "")
     images = option(config.args, "--clip_model_path") is not None
-    return Abilities(model=model, tools=tools, images=images, slots=1, notes=(_NOTE,))
+    return Capabilities(model=model, tools=tools, images=images, slots=1, notes=(_NOTE,))
 
 
-ENGINE = Engine(probe, prepare)
+ENGINE = Engine(probe, prepare, cuts_long_prompts=True)

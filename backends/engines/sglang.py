@@ -11,7 +11,7 @@ from backends.engines.arguments import option, service_of
 from backends.engines.engine import Engine, Get, Launch
 from backends.engines.environment import download_settings
 from backends.engines.sglang_sizing import SglangSizing
-from backends.interface import Abilities
+from backends.interface import Capabilities
 
 # SGLang takes its key only as an argument. Adding it inside the process keeps it out of `ps`.
 _MAIN = (
@@ -53,7 +53,7 @@ def prepare(config: BackendConfig) -> Launch:
     return Launch(command, "STOKER_ENGINE_KEY", SglangSizing(config), env, serves, config.context)
 
 
-async def probe(get: Get, config: BackendConfig) -> Abilities | None:
+async def probe(get: Get, config: BackendConfig) -> Capabilities | None:
     entry = model_entry(await get("/v1/models"), config.model)
     if entry is None:
         return None
@@ -67,7 +67,7 @@ async def probe(get: Get, config: BackendConfig) -> Abilities | None:
     lacks_cache_report = is_told and flag_at(settings, "enable_cache_report") is False
     slots = [count_at(each, "effective_max_running_requests_per_dp") for each in list_at(settings, "internal_states")]
     limits = (count_at(entry, "max_model_len"), count_at(settings, "max_total_num_tokens"))
-    return Abilities(
+    return Capabilities(
         model=text_at(entry, "id"),
         serves=None if generates is None else "chat" if generates else "embedding",
         context=min(filter(None, limits), default=None),
@@ -79,4 +79,4 @@ async def probe(get: Get, config: BackendConfig) -> Abilities | None:
     )
 
 
-ENGINE = Engine(probe, prepare)
+ENGINE = Engine(probe, prepare, best_for=("agent", "batch", "long_context"))

@@ -15,7 +15,7 @@ from backends.config import BackendConfig
 from backends.engines import ENGINES
 from backends.engines.arguments import option
 from backends.engines.engine import Launch, LaunchError, Savable
-from backends.interface import Abilities, BackendError
+from backends.interface import BackendError, Capabilities
 from backends.launched.persist import SavedSlots
 from backends.launched.placing import Placing
 from backends.launched.process import EngineProcess, mentions_lack_of_memory
@@ -43,7 +43,7 @@ class Life:
 
     def __init__(self, config: BackendConfig, relay: Relay, files: StateFiles, placing: Placing) -> None:
         self.config = config
-        self.abilities = Abilities()
+        self.capabilities = Capabilities()
         self.process: EngineProcess | None = None
         self.launch: Launch | None = None
         """The latest that was tried."""
@@ -126,10 +126,10 @@ class Life:
                 told = await self._wait_until_it_tells(server, self.process)
         except TimeoutError:
             raise LaunchError(f"was not ready after {self.config.timeouts.load:g} s (`timeouts.load`).") from None
-        self.abilities = replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
+        self.capabilities = replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
         if savable:
             slots = SavedSlots(self._files, savable.identity, server.get)
-            await slots.restore(name, self.abilities.slots or 1)
+            await slots.restore(name, self.capabilities.slots or 1)
             self._slots = slots
         return server
 
@@ -193,13 +193,13 @@ class Life:
             return None
         return launch.savable
 
-    async def _wait_until_it_tells(self, server: Server, process: EngineProcess) -> Abilities:
+    async def _wait_until_it_tells(self, server: Server, process: EngineProcess) -> Capabilities:
         is_ready = ENGINES[self.config.engine].is_ready
         interval_seconds = 0.02
         while not process.exited.done():
             with suppress(BackendError):
                 if await is_ready(server.get):
-                    return await server.probe(self.config) or Abilities()
+                    return await server.probe(self.config) or Capabilities()
             await asyncio.wait([process.exited], timeout=interval_seconds)
             interval_seconds = min(1.1 * interval_seconds, 0.5)
         await process.stop()  # which also reads its log to the end

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from backends.config import BackendConfig
 from backends.engines.engine import LaunchError
-from backends.interface import Abilities, MemoryUse, NotSent, Outgoing, Response
+from backends.interface import Capabilities, MemoryUse, NotSent, Outgoing, Response
 from backends.launched.installer import Upgrades
 from backends.launched.launch import Life, launch_alike
 from backends.launched.placing import Placing
@@ -72,7 +72,7 @@ class Supervisor(Upstream):
         if not launch_alike(config, self.config):
             self.is_untried = True
             self._failures, self._retry_at, self._launch_error = 0, 0.0, None
-            self.learned, self.last_error = Abilities(), None
+            self.learned, self.last_error = Capabilities(), None
             self._placing = Placing(self._lease)
             self.state = "loading" if self._is_wanted else "unloaded"
         self.config, self._is_retired = config, False
@@ -225,8 +225,8 @@ class Supervisor(Upstream):
         await asyncio.sleep(max(0.0, self._retry_at - time.monotonic()))
         self.restarts += self._failures > 0
         launch = await life.prepare()
-        if self.learned == Abilities() and not self._is_outdated():
-            self.learned = Abilities(serves=launch.serves, context=launch.context)
+        if self.learned == Capabilities() and not self._is_outdated():
+            self.learned = Capabilities(serves=launch.serves, context=launch.context)
         try:
             self._server = server = await life.start(launch, self.name)
         finally:  # not sooner, or it would delay the first answer; and a model that failed may need a newer engine
@@ -247,7 +247,7 @@ class Supervisor(Upstream):
         if self._server:
             if not self._is_outdated():
                 self.state = "draining" if self._lease.must_leave else "ready"
-                self._learn(self._life.abilities)
+                self._learn(self._life.capabilities)
             for turn in self._own_waiters():
                 del self._waiters[turn]
                 if not turn.cancelled():

@@ -1,6 +1,6 @@
 """What llama.cpp keeps for a context in each layer: keys and values, or a recurrent state."""
 
-from backends.placement.options import Options
+from backends.placement.options import EngineOptions
 from backends.placement.shape import Shape
 
 _CELL_PADDING = 256
@@ -15,7 +15,7 @@ _UNSTATED_WINDOWS = {"gemma2": 4096, "llama4": 8192}
 _UNSTATED_ATTENTION_PERIODS = {"qwen3next": 4, "qwen35": 4, "qwen35moe": 4}
 
 
-def context_bytes(shape: Shape, context: int, options: Options) -> list[int]:
+def context_bytes(shape: Shape, context: int, options: EngineOptions) -> list[int]:
     """One figure a layer."""
     return [
         _kv_bytes(shape, layer, context, options) + _state_bytes(shape, layer) * options.slots
@@ -25,7 +25,7 @@ def context_bytes(shape: Shape, context: int, options: Options) -> list[int]:
     ]
 
 
-def _kv_bytes(shape: Shape, layer: int, context: int, options: Options) -> int:
+def _kv_bytes(shape: Shape, layer: int, context: int, options: EngineOptions) -> int:
     if layer >= shape.layers - shape.setting("attention.shared_kv_layers"):
         return 0
     head_size = shape.setting("embedding_length") // (shape.setting("attention.head_count", layer) or 1)

@@ -10,7 +10,7 @@ from backends.llama.binary import output_of, tool_beside
 from backends.llama.devices import MIB
 from backends.models.errors import ModelError
 from backends.placement import options as flags
-from backends.placement.footprint import Footprint, Usage
+from backends.placement.footprint import DeviceUsage, Footprint
 from backends.placement.layout import HOST, override_rules
 
 Estimator: TypeAlias = Callable[[int, Sequence[str]], Footprint | None]
@@ -36,7 +36,7 @@ def engine_estimator(binary: Path, model_path: Path, args: Sequence[str], env: M
             printed = output_of(program, [*arguments, "--ctx-size", str(context), *placement], env).stdout
         except ModelError:  # such as a file with no weights; the header still tells
             return None
-        rows = {name: Usage(*map(_bytes, sizes)) for name, *sizes in _ROW.findall(printed)}
+        rows = {name: DeviceUsage(*map(_bytes, sizes)) for name, *sizes in _ROW.findall(printed)}
         return rows if HOST in rows else None
 
     return estimate

@@ -7,14 +7,14 @@ from typing import TypeAlias
 
 from backends.placement.context_memory import context_bytes
 from backends.placement.layout import HOST, Layout
-from backends.placement.options import Options
+from backends.placement.options import EngineOptions
 from backends.placement.shape import Shape
 
 _ACTIVATION_BYTES = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class DeviceUsage:
     weights_bytes: int = 0
     context_bytes: int = 0
     compute_bytes: int = 0
@@ -24,11 +24,11 @@ class Usage:
         return self.weights_bytes + self.context_bytes + self.compute_bytes
 
 
-Footprint: TypeAlias = Mapping[str, Usage]
+Footprint: TypeAlias = Mapping[str, DeviceUsage]
 """By device name, with the host as `HOST`."""
 
 
-def footprint(shape: Shape, layout: Layout, context: int, options: Options) -> Footprint:
+def footprint(shape: Shape, layout: Layout, context: int, options: EngineOptions) -> Footprint:
     weights: Counter[str] = Counter({HOST: 0})
     for part in shape.weights:
         home = layout.home(part)
@@ -41,12 +41,12 @@ def footprint(shape: Shape, layout: Layout, context: int, options: Options) -> F
         for home in on_gpus:
             caches[home] += options.expert_cache_bytes // len(on_gpus)
     return {
-        home: Usage(weights[home], caches[home], compute_bytes(shape, context, options, home == layout.homes[-1]))
+        home: DeviceUsage(weights[home], caches[home], compute_bytes(shape, context, options, home == layout.homes[-1]))
         for home in dict.fromkeys([*layout.homes, *weights])
     }
 
 
-def compute_bytes(shape: Shape, context: int, options: Options, holds_output: bool) -> int:
+def compute_bytes(shape: Shape, context: int, options: EngineOptions, holds_output: bool) -> int:
     """Scratch space for a batch. Layers reuse it, so the widest step decides: a layer's, or the logits."""
     width = shape.setting("embedding_length")
     inner = shape.setting("feed_forward_length")

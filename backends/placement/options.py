@@ -31,7 +31,7 @@ _COMPANIONS = (("-mm", "--mmproj"), ("-md", "--model-draft", "--spec-draft-model
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class EngineOptions:
     key_bytes: float
     """For each element of the KV cache."""
     value_bytes: float
@@ -53,13 +53,13 @@ class Options:
     is_hand_placed: bool
 
 
-def read_options(args: Sequence[str]) -> Options:
+def read_options(args: Sequence[str]) -> EngineOptions:
     """With llama-server's defaults."""
     devices = option(args, *DEVICE)
     companions = [Path(file) for names in _COMPANIONS if (file := option(args, *names))]
     load_mode = option(args, "-lm", "--load-mode") or "auto"
     is_mapped = option(args, "--no-mmap", "-dio", "--direct-io") is None and load_mode not in ("none", "mlock", "dio")
-    return Options(
+    return EngineOptions(
         key_bytes=_element_bytes(args, KEY_TYPE),
         value_bytes=_element_bytes(args, VALUE_TYPE),
         batch_tokens=min(number(args, MICRO_BATCH) or 512, number(args, BATCH) or 2048),

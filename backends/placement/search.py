@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from backends.placement.context_memory import context_bytes
 from backends.placement.estimator import Estimator
-from backends.placement.footprint import Footprint, Usage, compute_bytes, footprint
+from backends.placement.footprint import DeviceUsage, Footprint, compute_bytes, footprint
 from backends.placement.layout import HOST, Layout
-from backends.placement.options import Options
+from backends.placement.options import EngineOptions
 from backends.placement.shape import Shape
 
 _RETRY_SHARES = (1.0, 0.8, 0.5, 0.0)
@@ -21,7 +21,7 @@ class Search:
 
     shape: Shape
     context: int
-    options: Options
+    options: EngineOptions
     room_bytes: Mapping[str, int]
     """On each GPU."""
     cap_bytes: int
@@ -68,7 +68,7 @@ class Search:
         cache = max(context_bytes(shape, self.context, self.options), default=0)
         return weights + cache + compute_bytes(shape, self.context, self.options, holds_output=True)
 
-    def _for_all_slots(self, told: Footprint, ours: Footprint, layout: Layout) -> dict[str, Usage]:
+    def _for_all_slots(self, told: Footprint, ours: Footprint, layout: Layout) -> dict[str, DeviceUsage]:
         """The estimator cannot share a cache between slots as the server does. Windows and states grow with them."""
         one_slot = footprint(self.shape, layout, self.context, replace(self.options, slots=1))
         growth = {name: usage.context_bytes - one_slot[name].context_bytes for name, usage in ours.items()}
@@ -84,7 +84,7 @@ class Search:
         guess = ladder[self._first_within(ladder, cap_bytes)]
         ours = footprint(self.shape, guess, self.context, self.options)
         errors = {
-            name: usage.total_bytes - ours.get(name, Usage()).total_bytes
+            name: usage.total_bytes - ours.get(name, DeviceUsage()).total_bytes
             for name, usage in self.measure(guess).items()
             if name != HOST
         }

@@ -54,7 +54,7 @@ class Tenant:
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class Schedule:
     admit: tuple[Tenant, ...] = ()
     leave: tuple[Tenant, ...] = ()
     """All that are to drain, or to give up waiting. One that was draining and is not among them serves again."""
@@ -70,7 +70,7 @@ class Obstacle:
     loss_seconds: float = 0.0
 
 
-def decide(tenants: Sequence[Tenant], capacity: Amounts, now: float) -> Decision:
+def decide(tenants: Sequence[Tenant], capacity: Amounts, now: float) -> Schedule:
     """First come, first served: a later tenant goes ahead only in memory that no earlier one is waiting for."""
     holders = [tenant for tenant in tenants if tenant.phase not in ("out", "waiting")]
     admit: list[Tenant] = []
@@ -84,14 +84,14 @@ def decide(tenants: Sequence[Tenant], capacity: Amounts, now: float) -> Decision
         else:  # no request is waiting for it, so it is not worth an eviction
             leave.append(tenant)
     if not blocked or admit:  # the newly admitted are reviewed as holders, once they load
-        return Decision(tuple(admit), (*leave, *(each for each in holders if blocked and each.phase == "draining")))
+        return Schedule(tuple(admit), (*leave, *(each for each in holders if blocked and each.phase == "draining")))
     victims = _victims(blocked[0], holders, capacity, now)
     if any(victim.is_protected(now) for victim in victims):
         # Nobody goes until all can: meanwhile they may as well serve.
         ends = [each.turn_ends for each in holders if each.phase == "serving" and each.is_protected(now)]
         draining = [victim for victim in victims if victim.phase == "draining"]
-        return Decision((), (*leave, *draining), min(ends, default=None))
-    return Decision((), (*leave, *victims))
+        return Schedule((), (*leave, *draining), min(ends, default=None))
+    return Schedule((), (*leave, *victims))
 
 
 def obstacle(tenant: Tenant, others: Sequence[Tenant], capacity: Amounts, now: float) -> Obstacle:
@@ -119,7 +119,7 @@ def _fits(tenant: Tenant, others: Sequence[Tenant], capacity: Amounts) -> bool:
 
 
 def _victims(tenant: Tenant, holders: Sequence[Tenant], capacity: Amounts, now: float) -> list[Tenant]:
-    """Starting from all of them, spare the dearest for as long as the tenant still fits."""
+    """Starting from all of them, spare the most expensive for as long as the tenant still fits."""
 
     def dearness(holder: Tenant) -> tuple[bool, bool, bool, float]:
         is_staying = holder.phase not in ("draining", "ending")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
-from backends.tuning.candidates import Candidate
 from backends.tuning.settings import Settings
+from backends.tuning.variants import Variant
 
 ROUNDS = 3
 LEAST_GAIN = 1.03
@@ -33,8 +33,8 @@ Measure = Callable[[Settings], Awaitable[Times | None]]
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
-    candidate: Candidate
+class Comparison:
+    variant: Variant
     times: Times | None
     incumbent_times: Times
     settings: Settings
@@ -43,19 +43,19 @@ class Trial:
 
 
 async def search(
-    settings: Settings, times: Times, candidates: Sequence[Candidate], measure: Measure
-) -> AsyncIterator[Trial]:
+    settings: Settings, times: Times, variants: Sequence[Variant], measure: Measure
+) -> AsyncIterator[Comparison]:
     """Starts from `settings`, which took `times`. It may be stopped after any trial."""
-    for candidate in candidates:
-        if candidate.arguments == settings.get(candidate.setting, ()):
+    for variant in variants:
+        if variant.arguments == settings.get(variant.setting, ()):
             continue
-        challenger = {**settings, candidate.setting: candidate.arguments}
+        challenger = {**settings, variant.setting: variant.arguments}
         challenger_times = await measure(challenger)
         is_kept = False
         if challenger_times and _beats([challenger_times], [times]):
             # That may have been luck, so it does not count. Both are timed afresh, in turns.
             is_kept, challenger_times, times = await _duel(challenger, settings, times, measure)
-        yield Trial(candidate, challenger_times, times, challenger if is_kept else settings, is_kept)
+        yield Comparison(variant, challenger_times, times, challenger if is_kept else settings, is_kept)
         if is_kept and challenger_times:
             settings, times = challenger, challenger_times
 

@@ -84,8 +84,8 @@ class Stopwatch:
         return Times(*seconds)
 
     async def _ask(self, server: Server, body: bytes) -> _Speeds:
-        answer = b""
-        with closing(await server.post(Outgoing("chat/completions", body), self._launcher.config, lambda: None)) as got:
+        request, answer = Outgoing("chat/completions", body, needs_new_connection=True), b""
+        with closing(await server.post(request, self._launcher.config, lambda: None)) as got:
             while piece := await got.read():
                 answer += piece
         try:

@@ -25,7 +25,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.backend }} hit {{ $value | humanizePercentage }} in the last hour, under half its week's rate."
-          description: "`stoker report --days 1` names the dearest misses and their fixes."
+          description: "`stoker report --days 1` names the most expensive misses and their fixes."
 
       - alert: StokerCostPerAcceptedJumped
         expr: |

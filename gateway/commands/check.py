@@ -14,11 +14,12 @@ def run(given: Path | None) -> None:
     print("The config is valid.")
     for profile in policy.profiles.values():
         place = "local" if profile.local else "remote"
-        print(f"  backend {profile.name}: {profile.model} on {profile.engine}, {place}, {_price(profile.price)}")
+        engine = policy.config.backends[profile.name].engine
+        print(f"  backend {profile.name}: {profile.model} on {engine}, {place}, {_price(profile.price)}")
     for name, destination in policy.routes.items():
         print(f"  route {name}: {', '.join(destination.route.backends)}; strategy {destination.route.strategy}")
-    for cap in policy.caps_seen_by(None):
-        print(f"  {cap}{', by default' if cap.key is None and policy.has_default_budget else ''}")
+    for budget in policy.budgets_seen_by(None):
+        print(f"  {budget}{', by default' if budget.key is None and policy.has_default_budget else ''}")
 
 
 def _price(price: Price) -> str:

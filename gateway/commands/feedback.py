@@ -12,15 +12,15 @@ from gateway.commands.remote import NotRunning, Refused, ask
 from gateway.commands.settings import config_path, load
 from gateway.config.model import Config
 from gateway.failures import Failure
-from gateway.ledger.amendments import LATEST, Judging, judge
+from gateway.ledger.amendments import LATEST, FeedbackRequest, judge
 from gateway.ledger.database import Database
 
 
 def run(accepted: bool, name: str | None, whole: bool, given: Path | None, port: int | None) -> None:
     config = load(config_path(given), port)
-    as_conversation = Judging(accepted, session=name or LATEST)
+    as_conversation = FeedbackRequest(accepted, session=name or LATEST)
     try:
-        judged = _send(config, as_conversation if whole else Judging(accepted, id=name or LATEST))
+        judged = _send(config, as_conversation if whole else FeedbackRequest(accepted, id=name or LATEST))
     except Refused:
         if whole or name is None:
             raise
@@ -29,13 +29,13 @@ def run(accepted: bool, name: str | None, whole: bool, given: Path | None, port:
     print(f"{'Accepted' if accepted else 'Rejected'} {what}.")
 
 
-def _send(config: Config, judging: Judging) -> list[str]:
+def _send(config: Config, feedback_request: FeedbackRequest) -> list[str]:
     try:
-        answer = asyncio.run(ask(config, "/v1/feedback", msgspec.json.encode(judging)))
+        answer = asyncio.run(ask(config, "/v1/feedback", msgspec.json.encode(feedback_request)))
     except NotRunning:  # it will learn from the ledger when it starts
         try:
             with closing(Database(config)) as database, database.transaction(exclusive=True) as connection:
-                return [record.id for record in judge(connection, judging, None, None, "command").records]
+                return [record.id for record in judge(connection, feedback_request, None, None, "command").records]
         except Failure as failure:
             raise Refused(failure.message) from None
     return list(msgspec.json.decode(answer)["requests"])

@@ -30,7 +30,7 @@ def _print_summary(found: Report) -> None:
     troubles = f"{total.failed:,} failed, {total.escalations:,} escalations"
     print(f"{total.requests:,} requests ({troubles}) cost {dollars(total.cost_usd)}.")
     saving = f"{dollars(abs(total.saving_usd))} {'less' if total.saving_usd >= 0 else 'more'}"
-    print(f"That is {saving} than always using each route's dearest backend.")
+    print(f"That is {saving} than always using each route's most expensive backend.")
     for unit, results in (("request", total), ("conversation", found.conversations)):
         if results.judged:
             print(
@@ -49,9 +49,9 @@ def _print_details(found: Report) -> None:
     for name, rows in found.by.items():
         if set(rows) != {""}:
             print_table([name, *_COLUMNS], (_row(*row) for row in rows.items()))
-    if dear := [miss for miss in found.misses if miss.lost_tokens]:
-        print("The dearest misses:")
-        for miss in dear:
+    if costly := [miss for miss in found.misses if miss.lost_tokens]:
+        print("The most expensive misses:")
+        for miss in costly:
             waited = f", {miss.lost_seconds:,.1f} s of prefill" if miss.lost_seconds else ""
             print(
                 f"  {dollars(miss.lost_usd)}  {miss.cause}: {miss.misses:,} times, {miss.lost_tokens:,} tokens{waited}"

@@ -19,10 +19,10 @@ from backends.llama.choice import find_builds
 from backends.models.errors import ModelError
 from backends.relay import Relay
 from backends.threads import in_thread
-from backends.tuning.candidates import candidates
-from backends.tuning.search import Trial, search
+from backends.tuning.search import Comparison, search
 from backends.tuning.settings import is_left_to_us
 from backends.tuning.stopwatch import Stopwatch
+from backends.tuning.variants import variants
 from gateway.commands.remote import ask
 from gateway.commands.settings import config_source, load
 from gateway.config.model import Config
@@ -72,12 +72,12 @@ async def _tune(name: str, config: Config, relay: Relay, minutes: float) -> None
         async with asyncio.timeout(minutes * 60):
             times, memory = await stopwatch.calibrate({**launcher.defaults, **tuned})
             _say(f"As it is: chat {times.chat:.2f} s, agent {times.agent:.2f} s.")
-            to_try = candidates(launcher, memory)
-            async for trial in search({**launcher.defaults, **tuned}, times, to_try, stopwatch.measure):
+            to_try = variants(launcher, memory)
+            async for comparison in search({**launcher.defaults, **tuned}, times, to_try, stopwatch.measure):
                 elapsed = int(time.monotonic() - started)
-                _say(f"{elapsed // 60:3}:{elapsed % 60:02}  {_describe(trial)}")
-                if trial.is_kept:  # saved at once, so that nothing is lost to an interruption
-                    tuned = {**tuned, trial.candidate.setting: trial.candidate.arguments}
+                _say(f"{elapsed // 60:3}:{elapsed % 60:02}  {_describe(comparison)}")
+                if comparison.is_kept:  # saved at once, so that nothing is lost to an interruption
+                    tuned = {**tuned, comparison.variant.setting: comparison.variant.arguments}
                     launcher.tuned.save(tuned)
     except TimeoutError:
         if times is None:
@@ -103,12 +103,12 @@ async def _launcher(backend: BackendConfig) -> Launcher:
         raise UserError(str(error)) from error
 
 
-def _describe(trial: Trial) -> str:
-    what = f"{trial.candidate.setting}: {trial.candidate.label}"
-    if trial.times is None:
+def _describe(comparison: Comparison) -> str:
+    what = f"{comparison.variant.setting}: {comparison.variant.label}"
+    if comparison.times is None:
         return f"{what:44} does not run"
-    chat, agent = (old / new - 1 for old, new in zip(trial.incumbent_times, trial.times, strict=True))
-    return f"{what:44} speed of chat {chat:+4.0%}, agent {agent:+4.0%}{'  kept' if trial.is_kept else ''}"
+    chat, agent = (old / new - 1 for old, new in zip(comparison.incumbent_times, comparison.times, strict=True))
+    return f"{what:44} speed of chat {chat:+4.0%}, agent {agent:+4.0%}{'  kept' if comparison.is_kept else ''}"
 
 
 def _say(line: str) -> None:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import platformdirs
 from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
-from backends.config import BackendConfig, Dollars, MemoryConfig, Section
+from backends.config import CLOUD, BackendConfig, Dollars, MemoryConfig, Section
+from backends.engines import ENGINES
 from backends.units import Duration, Folder, Size, beside_config
 from cache.config import DEFAULT_MEMORY_BYTES, CacheConfig
-from routing.config import BuiltIn, RouteConfig, UserCheck
+from gateway.checks.base import Check
+from gateway.checks.settings import CheckConfig, CheckName, build_check, check_set_of
+from routing.config import CheckSet, RouteConfig
 
 
 class ServerConfig(Section):
@@ -52,11 +56,11 @@ class KeyConfig(Section):
     budget: BudgetConfig | None = None
 
 
-class Check(UserCheck):
-    """One of `regex`, `http` and `audit`. What it says of an answer is a verdict."""
+class BackendEntry(BackendConfig):
+    """One model, and the way to reach it."""
 
-    timeout: Duration = 60.0
-    """After this long, `http` or `audit` gives no verdict."""
+    if not TYPE_CHECKING:
+        engine: Literal[(*ENGINES, CLOUD)]
 
 
 class Route(RouteConfig):
@@ -64,8 +68,16 @@ class Route(RouteConfig):
 
     max_first_token: Duration | None = None
     """Prefer backends predicted to start answering within this time."""
-    checks: tuple[BuiltIn | Check, ...] = ("complete", "json", "tool_calls")
+    checks: tuple[CheckName | CheckConfig, ...] = ("complete", "json", "tool_calls")
     """A rejected answer goes to the next backend, while that is worth its cost."""
+
+    @cached_property
+    def built_checks(self) -> tuple[Check, ...]:
+        return tuple(map(build_check, self.checks))
+
+    @cached_property
+    def check_set(self) -> CheckSet:
+        return check_set_of(self.built_checks)
 
 
 class Cache(CacheConfig):
@@ -89,7 +101,7 @@ class Config(Section):
     keys: tuple[KeyConfig, ...] = ()
     budget: BudgetConfig | Literal["none"] | None = None
     """Over all keys. Default: $10 a day if a route mixes local and paid backends."""
-    backends: Annotated[dict[str, BackendConfig], Field(min_length=1)]
+    backends: Annotated[dict[str, BackendEntry], Field(min_length=1)]
     routes: dict[str, Route] = Field(default={})
     """Default: one route, `auto`, over all backends, answering to any model name."""
 

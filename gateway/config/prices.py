@@ -23,10 +23,10 @@ def price_of(backend: BackendConfig) -> Price:
     given = _figures(backend.price)
     if given and backend.price.per_hour is not None:
         raise NoPriceError("there are both token prices and `per_hour`. Keep one kind")
-    if not given and (backend.engine != "cloud" or backend.price.per_hour is not None):
+    if not given and (not backend.is_cloud or backend.price.per_hour is not None):
         return Price(per_hour=backend.price.per_hour)
 
-    listed = listing(backend.model) if backend.engine == "cloud" and backend.model else None
+    listed = listing(backend.model) if backend.is_cloud and backend.model else None
     table = _figures(listed) if listed else {}
     if "input" in given:
         writes_nothing = backend.serves in ("embedding", "rerank") or (listed and not table.get("output"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.checks import cross_check
+from gateway.config.consistency import cross_check
 from gateway.config.document import Document
 from gateway.config.errors import ConfigError, Where
 from gateway.config.model import Config

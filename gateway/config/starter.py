@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from backends.config import BackendConfig
-from gateway.config.model import Config
+from gateway.config.model import BackendEntry, Config
 
 STARTER_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def starter_config(model: str | None) -> Config:
-    return Config(backends={"local": BackendConfig(engine="llama.cpp", model=model or STARTER_MODEL)})
+    return Config(backends={"local": BackendEntry(engine="llama.cpp", model=model or STARTER_MODEL)})

@@ -9,22 +9,19 @@ from typing import ClassVar
 from msgspec import Struct
 
 from backends.config import Service
-from backends.interface import Abilities, Endpoint
+from backends.interface import Capabilities, Endpoint
 from cache.prompt import Prompt
+from gateway.dialects import edits
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.hints import Hints
 from gateway.dialects.reader import Reader
 from gateway.dialects.segments import SegmentMemo
-from gateway.failures import Failure, Remedy
+from gateway.failures import Failure, Workaround
 
-_SETTINGS = (
-    "tool_choice", "thinking", "reasoning", "reasoning_effort", "output_config", "chat_template_kwargs", "cache_salt",
-)  # fmt: skip
-_FORMS = ("tool_choice", "response_format", "text", "output_config", "output_format")
 _NOTHING = (b"null", b'""', b"[]")
 
 
-class Call(Struct, frozen=True):
+class ParsedRequest(Struct, frozen=True):
     """A request, read just far enough to route it."""
 
     dialect: Dialect
@@ -41,7 +38,7 @@ class Call(Struct, frozen=True):
     @property
     def settings(self) -> int:
         """A hash of what, beside the prompt, a cache may tell requests apart by."""
-        given = [bytes(self.fields[name]) for name in _SETTINGS if name in self.fields]
+        given = [bytes(self.fields[name]) for name in self.dialect.cache_setting_fields if name in self.fields]
         return hash((*given, self.prompt.has_media))
 
     @property
@@ -54,22 +51,21 @@ class Call(Struct, frozen=True):
 
     @property
     def constrains_form(self) -> bool:
-        return not self.fields.keys().isdisjoint(_FORMS)
+        return not self.fields.keys().isdisjoint(self.dialect.form_fields)
 
     @property
     def may_end_at_once(self) -> bool:
         """An empty answer can be right: it continues a text, or meets a stop sequence."""
         is_prefill = bool(self.prompt.segments) and self.prompt.segments[-1].role == "assistant"
-        return is_prefill or not self.fields.keys().isdisjoint(("prompt", "stop", "stop_sequences"))
+        return is_prefill or not self.fields.keys().isdisjoint(self.dialect.early_end_fields)
 
     @property
     def variant(self) -> int | None:
-        """Equal for two requests on one prompt if the second asks for the first again. None for deliberate sampling."""
+        """A hash of the options that make another answer to one prompt a different one. None if it is sampled."""
         if self.choices > 1 or bytes(self.fields.get("temperature", b"0")).strip(b"0.") not in (b"", b"null"):
             return None
-        return hash(
-            (self.settings, self.max_tokens, *[bytes(self.fields.get(name, b"")) for name in ("seed", *_FORMS)])
-        )
+        given = [bytes(self.fields.get(name, b"")) for name in ("seed", *self.dialect.form_fields)]
+        return hash((self.settings, self.max_tokens, *given))
 
     def locate(self, segment: int) -> str:
         """Where a segment of the prompt stands in the body."""
@@ -83,17 +79,17 @@ class Call(Struct, frozen=True):
 class Target(Struct, frozen=True):
     """What one attempt's request must be fitted to."""
 
-    abilities: Abilities
+    capabilities: Capabilities
     max_tokens: int | None = None
     """A limit to put in place of the client's."""
-    remedies: frozenset[Remedy] = frozenset()
+    workarounds: frozenset[Workaround] = frozenset()
     client_headers: Mapping[bytes, bytes] = {}
     """For a dialect to pick its own from. The rest, credentials above all, never go upstream."""
     hints: Hints = Hints()
 
 
-class Passage(Struct, frozen=True):
-    """One attempt on the wire: what to send, and how to read what comes back."""
+class UpstreamRequest(Struct, frozen=True):
+    """What one attempt sends to a backend, and the reader that turns the answer into the client's dialect."""
 
     endpoint: Endpoint
     body: bytes
@@ -105,18 +101,32 @@ class Passage(Struct, frozen=True):
 
 
 class Dialect(ABC):
+    """One API that clients speak. A subclass has all its field names, and no other code does."""
+
+    path: ClassVar[str]
+    """Where clients post it."""
     endpoint: ClassVar[Endpoint]
+    """Its name in records, and its path below an upstream's base URL."""
+    summary: ClassVar[str]
+    example: ClassVar[Json]
+    """A smallest request. With the summary, it goes into /openapi.json."""
     service: ClassVar[Service] = "chat"
     takes_cache_hints: ClassVar[bool] = True
     history: ClassVar[str] = "messages"
     instructions: ClassVar[str | None] = None
     """The field that holds them, where they stand apart from the history."""
+    cache_setting_fields: ClassVar[tuple[str, ...]] = ()
+    """A change to one of these may make a cache miss, though the prompt is the same."""
+    form_fields: ClassVar[tuple[str, ...]] = ()
+    """These prescribe the form of the answer."""
+    early_end_fields: ClassVar[tuple[str, ...]] = ()
+    """With one of these, an empty answer can be right."""
 
     @abstractmethod
-    def parse(self, body: bytes, memo: SegmentMemo) -> Call: ...
+    def parse(self, body: bytes, memo: SegmentMemo) -> ParsedRequest: ...
 
     @abstractmethod
-    def passage(self, call: Call, target: Target) -> Passage: ...
+    def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest: ...
 
     @abstractmethod
     def error_body(self, failure: Failure) -> Json: ...
@@ -129,10 +139,22 @@ class Dialect(ABC):
         """What holds this client on a silent stream."""
         return b": keep-alive\n\n"
 
-    def obstacle(self, call: Call, abilities: Abilities) -> str | None:
-        """Why this call cannot be put to such a backend, if it cannot."""
+    def obstacle(self, parsed: ParsedRequest, capabilities: Capabilities) -> str | None:
+        """Why this request cannot be put to such a backend, if it cannot."""
         return None
 
-    def as_chat(self, call: Call, with_history: bool) -> tuple[Json, tuple[str, ...]]:
+    def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
         """The request in chat form, for a check, and the names of what chat cannot express."""
-        return dict(call.fields), ()
+        return dict(parsed.fields), ()
+
+    def tools_of(self, parsed: ParsedRequest) -> list[bytes]:
+        """This and the next two serve cache repair. They suit any API that lists tools and history as chat does."""
+        return edits.tools_in(parsed.fields)
+
+    def with_tools(self, parsed: ParsedRequest, tools: list[bytes], memo: SegmentMemo) -> ParsedRequest:
+        return self.parse(edits.with_tools(parsed.fields, tools), memo)
+
+    def with_lines_last(self, parsed: ParsedRequest, lines: list[bytes], memo: SegmentMemo) -> ParsedRequest:
+        """With these lines of the instructions moved to a last message of their own."""
+        turns = len(parsed.prompt.segments) - parsed.prompt.preamble
+        return self.parse(edits.with_lines_last(parsed.fields, lines, self.instructions, self.history, turns), memo)

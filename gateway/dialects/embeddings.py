@@ -11,9 +11,10 @@ from backends.config import Service
 from backends.interface import Endpoint
 from cache.prompt import Prompt
 from gateway.dialects import body as bodies
-from gateway.dialects.base import Call, Passage, Target
+from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
+from gateway.dialects.body import Json
 from gateway.dialects.openai import ChatUsage, OpenAIDialect
-from gateway.dialects.reader import Reader
+from gateway.dialects.reader import PlainReader
 from gateway.dialects.segments import SegmentMemo, segment
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure
@@ -37,31 +38,37 @@ _ANSWER = msgspec.json.Decoder(_Answer | list[Raw])  # SGLang reranks into a bar
 
 
 class Embeddings(OpenAIDialect):
+    path = "/v1/embeddings"
     endpoint: ClassVar[Endpoint] = "embeddings"
+    summary = "OpenAI's embeddings"
+    example: ClassVar[Json] = {"model": "auto", "input": ["a cat", "a tax form"]}
     service: ClassVar[Service] = "embedding"
     takes_cache_hints = False
     inputs: ClassVar[tuple[str, ...]] = ("input",)
 
-    def parse(self, body: bytes, memo: SegmentMemo) -> Call:
+    def parse(self, body: bytes, memo: SegmentMemo) -> ParsedRequest:
         fields = bodies.split(body, history="")
         for name in self.inputs:
             if name not in fields or bytes(fields[name]) in (b"[]", b'""', b"null"):
                 raise Failure("invalid_request", f"`{name}` is required, and cannot be empty.")
         prompt = Prompt.of([segment("user", [bytes(fields[name]) for name in self.inputs])])
-        return Call(self, fields, prompt, bodies.options(fields, _OPTIONS).model, max_tokens=0)
+        return ParsedRequest(self, fields, prompt, bodies.options(fields, _OPTIONS).model, max_tokens=0)
 
-    def passage(self, call: Call, target: Target) -> Passage:
-        body = {**call.fields, "model": target.abilities.model or call.model}
-        return Passage(self.endpoint, msgspec.json.encode(body), _VectorReader())
+    def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
+        body = {**parsed.fields, "model": target.capabilities.model or parsed.model}
+        return UpstreamRequest(self.endpoint, msgspec.json.encode(body), _VectorReader())
 
 
 class Rerank(Embeddings):
+    path = "/v1/rerank"
     endpoint = "rerank"
+    summary = "Reranking, as llama.cpp and SGLang have it"
+    example: ClassVar[Json] = {"model": "auto", "query": "a pet", "documents": ["a cat", "a tax form"]}
     service = "rerank"
     inputs = ("query", "documents")
 
 
-class _VectorReader(Reader):
+class _VectorReader(PlainReader):
     def _whole(self, body: bytes) -> bytes:
         answer = _ANSWER.decode(body)
         if isinstance(answer, _Answer):
@@ -72,6 +79,3 @@ class _VectorReader(Reader):
                 self.usage = Usage(tokens, completion_tokens=0)
         self.began = self.finished = True
         return body
-
-    def _event(self, data: bytes) -> bytes:
-        raise Failure("upstream_error", "it streamed an answer that cannot be streamed")

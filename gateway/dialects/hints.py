@@ -29,10 +29,17 @@ class Hints(Struct, frozen=True):
     key: str | None = None
     skips_write: bool = False
     """For a provider that would write, and charge for it, unasked."""
+    has_waited: bool = False
+    """For another request to write the same prefix."""
 
     @property
     def repairs(self) -> list[str]:
-        made = {"breakpoints": self.marks, "prompt_cache_key": self.key, "no_cache_write": self.skips_write}
+        made = {
+            "waited_for_write": self.has_waited,
+            "breakpoints": self.marks,
+            "prompt_cache_key": self.key,
+            "no_cache_write": self.skips_write,
+        }
         return [name for name, value in made.items() if value]
 
 

@@ -76,3 +76,10 @@ class Reader(ABC):
 
     def _ending(self) -> bytes:
         return b""
+
+
+class PlainReader(Reader):
+    """For an answer that never comes as a stream."""
+
+    def _event(self, data: bytes) -> bytes:
+        raise Failure("upstream_error", "it streamed an answer that cannot be streamed")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from gateway.dialects import body as bodies
-from gateway.dialects.base import Passage
-from gateway.dialects.chat_answer import ChatReader
-from gateway.dialects.messages.native_answer import NativeReader
+from gateway.dialects.base import UpstreamRequest
+from gateway.dialects.chat.answer import ChatReader
+from gateway.dialects.messages.native_answer import MessagesReader
 
 _NEED_OUTPUT = {"thinking", "output_config", "output_format", "tool_choice"}
 
 
-def refresh_of(sent: Passage) -> Passage | None:
+def refresh_of(sent: UpstreamRequest) -> UpstreamRequest | None:
     """None where a thinking budget forbids so short an answer: taking the budget off would itself lose the cache."""
     fields = bodies.split(sent.body, "messages")
     is_native = sent.endpoint == "messages"
@@ -18,4 +18,6 @@ def refresh_of(sent: Passage) -> Passage | None:
         return None
     limit = 0 if is_native and not fields.keys() & _NEED_OUTPUT else 1
     body = bodies.edited(sent.body, stream=None, stream_options=None, max_completion_tokens=None, max_tokens=limit)
-    return Passage(sent.endpoint, body, NativeReader() if is_native else ChatReader(wants_usage=True), sent.headers)
+    return UpstreamRequest(
+        sent.endpoint, body, MessagesReader() if is_native else ChatReader(wants_usage=True), sent.headers
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gateway.dialects.base import Dialect
-from gateway.dialects.chat import Chat, Completions
+from gateway.dialects.chat.dialect import Chat, Completions
 from gateway.dialects.embeddings import Embeddings, Rerank
 from gateway.dialects.messages.dialect import Messages
 from gateway.dialects.responses.dialect import Responses
@@ -11,6 +11,5 @@ from gateway.dialects.responses.dialect import Responses
 CHAT = Chat()
 MESSAGES = Messages()
 DIALECTS: dict[str, Dialect] = {
-    f"/v1/{dialect.endpoint}": dialect
-    for dialect in (CHAT, MESSAGES, Completions(), Responses(), Embeddings(), Rerank())
+    dialect.path: dialect for dialect in (CHAT, MESSAGES, Completions(), Responses(), Embeddings(), Rerank())
 }

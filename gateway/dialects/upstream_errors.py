@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from backends.interface import CANNOT_BE_SENT
-from gateway.failures import Declined, Failure, Kind, Overflow, Remedy, Unsuited
+from gateway.failures import Declined, Failure, Kind, NeedsWorkaround, Overflow, Workaround
 
 MAX_MESSAGE_CHARS = 600
 
@@ -25,7 +25,7 @@ _PROMPT_TOKENS = re.compile(
     r"|too long: (\d+)|context limit: (\d+)"  # Anthropic
 )
 _CONTEXT = re.compile(r'"n_ctx": ?(\d+)|(?:context|allowed) length (?:is |of |\()(\d+)|(?:>|\\u003e) (\d+)')
-_REMEDIES: dict[Remedy, re.Pattern[str]] = {
+_WORKAROUNDS: dict[Workaround, re.Pattern[str]] = {
     "fold_roles": re.compile(
         r"must alternate|roles should alternate|system (?:message|role|prompt)s?\b.{0,40}(?:beginning|first|start)"
         r"|(?:one|single) system|unexpected (?:message )?role|only user and assistant roles|raise_exception",
@@ -77,9 +77,9 @@ def failure_from(status: int | None, body: bytes, retry_after_seconds: float | N
     message = f"it answered {status}: {message[:MAX_MESSAGE_CHARS]}"
     if _THE_CLIENTS_FAULT.search(text):
         return Failure("invalid_request", message)
-    for remedy, pattern in _REMEDIES.items():
+    for workaround, pattern in _WORKAROUNDS.items():
         if status in (400, 422, 500) and pattern.search(text):
-            return Unsuited(remedy, message)
+            return NeedsWorkaround(workaround, message)
     kind = "upstream_error" if _NOT_THE_CLIENTS_FAULT.search(text) else _KIND_OF_STATUS.get(status, "upstream_error")
     return Failure(kind, message, retry_after_seconds=retry_after_seconds)
 

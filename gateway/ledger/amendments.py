@@ -10,15 +10,16 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, Connection, RowMapping, select
 
 from gateway.failures import Failure
-from gateway.ledger import lessons, totals
+from gateway.ledger import observations, totals
 from gateway.ledger.record import Feedback, Record
 from gateway.ledger.tables import requests, row_of
 
 LATEST = "latest"
 MAX_CONVERSATION_REQUESTS = 5000
+_CONVERSATION_COLUMNS = (requests.c.session_or_conversation_id, requests.c.conversation_id)
 
 
-class Judging(Struct, frozen=True):
+class FeedbackRequest(Struct, frozen=True):
     """The body of `POST /v1/feedback`."""
 
     accepted: bool
@@ -31,17 +32,17 @@ class Judging(Struct, frozen=True):
 class Amended(Struct, frozen=True):
     records: list[Record]
     """The clients' own: a conversation's verdict reaches its cache refreshes too, but only for their cost."""
-    taught: lessons.Taught
+    observed: observations.ObservationCounts
 
 
 def judge(
-    connection: Connection, judging: Judging, caller: str | None, confined_to: str | None, writer: str
+    connection: Connection, feedback_request: FeedbackRequest, caller: str | None, confined_to: str | None, writer: str
 ) -> Amended:
     """A repeat replaces the verdict. One on a conversation leaves its requests' own feedback standing."""
-    name = judging.session if judging.id is None else judging.id
-    if name is None or None not in (judging.id, judging.session):
+    name = feedback_request.session if feedback_request.id is None else feedback_request.id
+    if name is None or None not in (feedback_request.id, feedback_request.session):
         raise Failure("invalid_request", "Give either `id` or `session`.")
-    columns = (requests.c.id, requests.c.answer_id) if judging.id else (requests.c.conversation, requests.c.line)
+    columns = (requests.c.id, requests.c.answer_id) if feedback_request.id else _CONVERSATION_COLUMNS
     matches = [requests.c.answer_id.is_not(None)] if name == LATEST else [column == name for column in columns]
     # An admin's own requests come first: two keys may use one session name.
     owners = [caller] if confined_to else dict.fromkeys([caller, None])
@@ -50,15 +51,20 @@ def judge(
     if found is None:
         raise Failure("not_found", "There is no such request or conversation, or its answer has not ended yet.")
 
-    if judging.id:
-        return amend(connection, [found["record"]], lambda record: record.hear(Feedback(judging.accepted)), writer)
-    column = requests.c.line if name == found["line"] else requests.c.conversation
-    whole = select(requests).where(column == found[column.name], requests.c.key == found["key"])
+    if feedback_request.id:
+        return amend(
+            connection,
+            [found["record"]],
+            lambda record: record.take_feedback(Feedback(feedback_request.accepted)),
+            writer,
+        )
+    column = _CONVERSATION_COLUMNS[name == found[requests.c.conversation_id]]
+    whole = select(requests).where(column == found[column], requests.c.key == found["key"])
     steps = connection.execute(whole.order_by(requests.c.at.desc()).limit(MAX_CONVERSATION_REQUESTS)).all()
     asked = sum(step.answer_id is not None for step in steps)
     # It weighs as one verdict, however long: failed runs go on longest.
-    feedback = Feedback(judging.accepted, weight=1 / max(asked, 1), is_for_conversation=True)
-    return amend(connection, [step.record for step in steps], lambda record: record.hear(feedback), writer)
+    feedback = Feedback(feedback_request.accepted, weight=1 / max(asked, 1), is_for_conversation=True)
+    return amend(connection, [step.record for step in steps], lambda record: record.take_feedback(feedback), writer)
 
 
 def amend_one(connection: Connection, request_id: str, change: Callable[[Record], None], writer: str) -> Amended:
@@ -72,9 +78,9 @@ def amend(connection: Connection, stored: list[str], change: Callable[[Record], 
         change(record)
         connection.execute(requests.update().where(requests.c.id == record.id), row_of(record))
     totals.count(connection, after, before)
-    news = lessons.taught(after, before)
-    lessons.store(connection, news, writer, time.time())
-    return Amended([record for record in after if not record.is_errand], news)
+    counts = observations.observed(after, before)
+    observations.store(connection, counts, writer, time.time())
+    return Amended([record for record in after if not record.is_internal], counts)
 
 
 def _newest(connection: Connection, match: ColumnElement[bool], owner: str | None) -> RowMapping | None:

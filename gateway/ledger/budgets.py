@@ -18,19 +18,19 @@ from sqlalchemy import Connection, select
 from gateway.failures import Failure
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
-from gateway.ledger.tables import holds, spending
+from gateway.ledger.tables import reservations, spending
 from gateway.ledger.totals import DAY_SECONDS
-from routing.allowance import Allowance, Ask, allow
+from routing.allowance import Allowance, ReservationRequest, allow
 
-HOLD_SECONDS = 30.0
-"""A hold is renewed while its call runs. One that expires was left by a crash, and counts as spent."""
+RESERVATION_SECONDS = 30.0
+"""A reservation is renewed while its call runs. One that expires was left by a crash, and counts as spent."""
 REFRESH_SECONDS = 5.0
 POLL_SECONDS = 0.25
 """How soon a waiting request sees that another replica has settled."""
 MAX_WAIT_SECONDS = 600.0
 
 
-class Cap(Struct, frozen=True):
+class Budget(Struct, frozen=True):
     key: str | None
     """None for the budget over all keys."""
     usd: float
@@ -45,61 +45,69 @@ class Cap(Struct, frozen=True):
         return f"{owner} (${self.usd:g} a {self.per})"
 
 
-class Hold(Struct, frozen=True):
+class Reservation(Struct, frozen=True):
     id: str
     day: int
     output_tokens: int
 
 
-class _Books(Struct, frozen=True):
+class _Spending(Struct, frozen=True):
     """The last month, as (day, key, dollars)."""
 
     spent: Sequence[tuple[int, str, float]] = ()
-    held: Sequence[tuple[int, str, float]] = ()
+    reserved: Sequence[tuple[int, str, float]] = ()
 
-    def left_usd(self, cap: Cap) -> float:
-        return cap.usd - _total(self.spent, cap)
+    def left_usd(self, budget: Budget) -> float:
+        return budget.usd - _total(self.spent, budget)
 
 
-class Budgets:
+class BudgetKeeper:
     def __init__(self, database: Database, journal: Journal) -> None:
         self._database = database
         self._journal = journal
-        self._books = _Books()
+        self._spending = _Spending()
         self._live: set[str] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._settled = asyncio.Event()
 
-    def left_usd(self, caps: Sequence[Cap]) -> float | None:
+    def left_usd(self, budgets: Sequence[Budget]) -> float | None:
         """As of a few seconds ago at most: good for routing, but only `reserve` decides."""
-        return min((self._books.left_usd(cap) for cap in caps), default=None)
+        return min((self._spending.left_usd(budget) for budget in budgets), default=None)
 
-    async def reserve(self, key: str, caps: Sequence[Cap], ask: Callable[[], Ask]) -> Hold:
-        """Set money aside, waiting in turn while only others' holds are in the way. What they used informs `ask`."""
+    async def reserve(
+        self, key: str, budgets: Sequence[Budget], wanted: Callable[[], ReservationRequest]
+    ) -> Reservation:
+        """Set money aside. If only others' reservations are in the way, wait in turn, and then ask `wanted` again."""
         try:
             async with asyncio.timeout(MAX_WAIT_SECONDS), self._turns[key]:
-                while not (hold := await self._try(key, caps, ask())):
+                while not (reservation := await self._try(key, budgets, wanted())):
                     with suppress(TimeoutError):
                         await asyncio.wait_for(self._settled.wait(), POLL_SECONDS)
-                return hold
+                return reservation
         except TimeoutError:
             raise Failure("overloaded", "what is left of the budget is held by other requests") from None
         except DatabaseError:
             raise Failure("overloaded", "budgeted spending is stopped while the ledger cannot be written") from None
 
-    def settle(self, key: str, hold: Hold | None, usd: float) -> None:
+    def settle(self, key: str, reservation: Reservation | None, usd: float) -> None:
         """Spending counts even where no budget holds it back: one may be set later in the period."""
-        self._journal.charge(hold.day if hold else _today(), key, usd, hold.id if hold else None)
-        if hold:
-            self._live.discard(hold.id)
-            self._books = _Books([*self._books.spent, (hold.day, key, usd)], self._books.held)
+        self._journal.charge(
+            reservation.day if reservation else _today(), key, usd, reservation.id if reservation else None
+        )
+        if reservation:
+            self._live.discard(reservation.id)
+            self._spending = _Spending([*self._spending.spent, (reservation.day, key, usd)], self._spending.reserved)
             self._settled.set()
 
     async def refresh(self) -> None:
         if live := list(self._live):
-            renewal = holds.update().where(holds.c.id.in_(live)).values(expires_at=time.time() + HOLD_SECONDS)
+            renewal = (
+                reservations.update()
+                .where(reservations.c.id.in_(live))
+                .values(expires_at=time.time() + RESERVATION_SECONDS)
+            )
             await self._database.write(lambda connection: connection.execute(renewal))
-        self._books = await self._database.read(_read_books)
+        self._spending = await self._database.read(_read_spending)
 
     async def run(self) -> None:
         while True:
@@ -107,55 +115,61 @@ class Budgets:
             with suppress(DatabaseError):
                 await self.refresh()
 
-    async def _try(self, key: str, caps: Sequence[Cap], ask: Ask) -> Hold | None:
+    async def _try(self, key: str, budgets: Sequence[Budget], wanted: ReservationRequest) -> Reservation | None:
         self._settled.clear()
         if self._journal.is_failing:  # it keeps trying; requests need not each wait for that
             raise DatabaseError
         await self._journal.flush()
-        hold = Hold(secrets.token_hex(12), _today(), 0)
-        placing = asyncio.create_task(self._database.write(partial(_place, hold, key, caps, ask)))
+        reservation = Reservation(secrets.token_hex(12), _today(), 0)
+        placing = asyncio.create_task(self._database.write(partial(_place, reservation, key, budgets, wanted)))
         try:
-            self._books, granted = await asyncio.shield(placing)
-        except BaseException:  # cancelled or failed, the hold may be written all the same
-            placing.add_done_callback(lambda _: self.settle(key, hold, 0.0))
+            self._spending, granted = await asyncio.shield(placing)
+        except BaseException:  # cancelled or failed, the reservation may be written all the same
+            placing.add_done_callback(lambda _: self.settle(key, reservation, 0.0))
             raise
         if granted == "spent":
-            cap = min(caps, key=self._books.left_usd)
-            left = max(self._books.left_usd(cap), 0)
-            raise Failure("budget_spent", f"{cap} has ${left:.4f} left, too little for this request")
+            budget = min(budgets, key=self._spending.left_usd)
+            left = max(self._spending.left_usd(budget), 0)
+            raise Failure("budget_spent", f"{budget} has ${left:.4f} left, too little for this request")
         if granted == "wait":
             return None
-        self._live.add(hold.id)
-        return Hold(hold.id, hold.day, granted.output_tokens)
+        self._live.add(reservation.id)
+        return Reservation(reservation.id, reservation.day, granted.output_tokens)
 
 
 def _place(
-    hold: Hold, key: str, caps: Sequence[Cap], ask: Ask, connection: Connection
-) -> tuple[_Books, Allowance | Literal["wait", "spent"]]:
-    books = _read_books(connection)
-    left_usd = min(books.left_usd(cap) for cap in caps)
-    free_usd = min(books.left_usd(cap) - _total(books.held, cap) for cap in caps)
-    granted = allow(ask, left_usd, held_usd=left_usd - free_usd)
+    reservation: Reservation, key: str, budgets: Sequence[Budget], wanted: ReservationRequest, connection: Connection
+) -> tuple[_Spending, Allowance | Literal["wait", "spent"]]:
+    known = _read_spending(connection)
+    left_usd = min(known.left_usd(budget) for budget in budgets)
+    free_usd = min(known.left_usd(budget) - _total(known.reserved, budget) for budget in budgets)
+    granted = allow(wanted, left_usd, reserved_usd=left_usd - free_usd)
     if isinstance(granted, Allowance):
-        row = {"id": hold.id, "day": hold.day, "key": key, "usd": granted.usd, "expires_at": time.time() + HOLD_SECONDS}
-        connection.execute(holds.insert(), row)
-    return books, granted
+        row = {
+            "id": reservation.id,
+            "day": reservation.day,
+            "key": key,
+            "usd": granted.usd,
+            "expires_at": time.time() + RESERVATION_SECONDS,
+        }
+        connection.execute(reservations.insert(), row)
+    return known, granted
 
 
-def _read_books(connection: Connection) -> _Books:
+def _read_spending(connection: Connection) -> _Spending:
     since, now = _today() - 31, time.time()
     spent = [
         (row.day, row.key, row.usd) for row in connection.execute(spending.select().where(spending.c.day >= since))
     ]
-    held: list[tuple[int, str, float]] = []
-    for row in connection.execute(select(holds).where(holds.c.day >= since)):
-        (held if row.expires_at > now else spent).append((row.day, row.key, row.usd))
-    return _Books(spent, held)
+    reserved: list[tuple[int, str, float]] = []
+    for row in connection.execute(select(reservations).where(reservations.c.day >= since)):
+        (reserved if row.expires_at > now else spent).append((row.day, row.key, row.usd))
+    return _Spending(spent, reserved)
 
 
-def _total(rows: Sequence[tuple[int, str, float]], cap: Cap) -> float:
-    first_day = cap.first_day(_today())
-    return sum(usd for day, key, usd in rows if day >= first_day and cap.key in (None, key))
+def _total(rows: Sequence[tuple[int, str, float]], budget: Budget) -> float:
+    first_day = budget.first_day(_today())
+    return sum(usd for day, key, usd in rows if day >= first_day and budget.key in (None, key))
 
 
 def _today() -> int:

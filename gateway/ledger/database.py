@@ -48,7 +48,7 @@ class DatabaseError(UserError):
     """The database cannot be reached, read or written."""
 
 
-class _Lines:
+class _Sockets:
     """The sockets to PostgreSQL. Its driver waits on a frozen server for ever, and only hanging up frees the thread."""
 
     def __init__(self, engine: Engine) -> None:
@@ -58,23 +58,23 @@ class _Lines:
             event.listen(engine, "close", self._closed)
 
     def hang_up(self) -> None:
-        for line in list(self._sockets.values()):
+        for duplicate in list(self._sockets.values()):
             with suppress(OSError):  # it has ended already
-                line.shutdown(socket.SHUT_RDWR)
+                duplicate.shutdown(socket.SHUT_RDWR)
 
     def _opened(self, connection: Any, _: object) -> None:
         self._sockets[connection] = socket.socket(fileno=os.dup(connection.fileno()))
 
     def _closed(self, connection: object, _: object) -> None:
-        if line := self._sockets.pop(connection, None):
-            line.close()
+        if duplicate := self._sockets.pop(connection, None):
+            duplicate.close()
 
 
 class Database:
     def __init__(self, config: Config) -> None:
         self.is_shared = config.is_replicated
         self._engine = _engine(config)
-        self._lines = _Lines(self._engine)
+        self._open_sockets = _Sockets(self._engine)
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="ledger-writer")  # writes take turns in any case
         self._readers = ThreadPoolExecutor(3, thread_name_prefix="ledger-reader")
         with self.transaction(exclusive=True) as connection:
@@ -104,7 +104,7 @@ class Database:
         for threads in (self._writer, self._readers):
             threads.shutdown(wait=False, cancel_futures=True)
         self._engine.dispose()
-        self._lines.hang_up()
+        self._open_sockets.hang_up()
 
     async def _in_thread(self, work: Callable[[Connection], T], exclusive: bool) -> T:
         def run() -> T:
@@ -117,13 +117,13 @@ class Database:
                     self._writer if exclusive else self._readers, run
                 )
         except TimeoutError:
-            self._lines.hang_up()
+            self._open_sockets.hang_up()
             raise DatabaseError(f"the ledger's database did not answer within {PATIENCE_SECONDS:g} s") from None
 
 
 def insert_many(connection: Connection, table: Table, rows: list[dict[str, object]]) -> None:
     """Many rows a statement. A driver waits for the interpreter's lock after each one, and a busy loop has that."""
-    names = list(rows[0])
+    names = [table.c[key].name for key in rows[0]]
     columns = ", ".join(map(connection.dialect.identifier_preparer.quote, names))
     marks = ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(names))
     while rows:

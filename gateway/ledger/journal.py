@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 import msgspec
 from sqlalchemy import Connection, select
 
-from gateway.ledger import lessons, totals
+from gateway.ledger import observations, totals
 from gateway.ledger.database import Database, DatabaseError, add_or_insert, insert_many
 from gateway.ledger.record import Record
-from gateway.ledger.tables import holds, requests, row_of, spending, writers
+from gateway.ledger.tables import requests, reservations, row_of, spending, writers
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +32,12 @@ MAX_WAITING_RECORDS = 50_000
 class _Batch:
     number: int
     records: dict[str, Record] = field(default_factory=dict)
-    taught: lessons.Taught = field(default_factory=dict)
+    observed: observations.ObservationCounts = field(default_factory=dict)
     spent_usd: dict[tuple[int, str], float] = field(default_factory=dict)
-    released_holds: list[str] = field(default_factory=list)
+    released_reservations: list[str] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return bool(self.records or self.spent_usd or self.released_holds)
+        return bool(self.records or self.spent_usd or self.released_reservations)
 
 
 class Journal:
@@ -55,22 +55,22 @@ class Journal:
     def waiting_records(self) -> int:
         return len(self._open.records) + len(self._closed.records)
 
-    def add(self, record: Record, taught: lessons.Taught) -> None:
-        for lesson, (good, count) in taught.items():
-            earlier_good, earlier_count = self._open.taught.get(lesson, (0.0, 0.0))
-            self._open.taught[lesson] = earlier_good + good, earlier_count + count
+    def add(self, record: Record, observed: observations.ObservationCounts) -> None:
+        for observation, (good, count) in observed.items():
+            earlier_good, earlier_count = self._open.observed.get(observation, (0.0, 0.0))
+            self._open.observed[observation] = earlier_good + good, earlier_count + count
         records = self._open.records
         records[record.id] = record
         if len(records) > MAX_WAITING_RECORDS:
             del records[next(iter(records))]
             self.dropped_records += 1
 
-    def charge(self, day: int, key: str, usd: float, hold_id: str | None) -> None:
-        """The hold goes and the spending comes in one transaction, so a budget never sees both, or neither."""
+    def charge(self, day: int, key: str, usd: float, reservation_id: str | None) -> None:
+        """The reservation goes and the spending comes in one transaction, so a budget never sees both, or neither."""
         if usd:
             self._open.spent_usd[day, key] = self._open.spent_usd.get((day, key), 0.0) + usd
-        if hold_id:
-            self._open.released_holds.append(hold_id)
+        if reservation_id:
+            self._open.released_reservations.append(reservation_id)
 
     async def find(self, request_id: str) -> Record | None:
         if record := self._open.records.get(request_id) or self._closed.records.get(request_id):
@@ -131,10 +131,10 @@ class Journal:
             if batch.records:
                 insert_many(connection, requests, [row_of(record) for record in batch.records.values()])
                 totals.count(connection, batch.records.values())
-                lessons.store(connection, batch.taught, self.writer, time.time())
+                observations.store(connection, batch.observed, self.writer, time.time())
             for (day, key), usd in batch.spent_usd.items():
                 add_or_insert(connection, spending, {"day": day, "key": key}, {"usd": usd})
-            if batch.released_holds:
-                connection.execute(holds.delete().where(holds.c.id.in_(batch.released_holds)))
+            if batch.released_reservations:
+                connection.execute(reservations.delete().where(reservations.c.id.in_(batch.released_reservations)))
 
         return store

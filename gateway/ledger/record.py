@@ -1,21 +1,21 @@
-"""What is kept of a request. This is also the JSON of `GET /stoker/requests/{id}`."""
+"""The schema of a request's record: what the ledger stores, and the JSON of `GET /stoker/requests/{id}`.
+
+It shares no type with routing or the cache, so a change there cannot change the API or make a stored record
+unreadable. Their values are copied in by attribute name, with `copy_as`. Where `field(name=...)` gives another name,
+that is the stored one, and it stays. A new field needs a default.
+"""
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, TypeVar
 
+import msgspec
 from msgspec import Struct, field
 
-from cache.diagnosis import Cause
-from routing.decision import Decision
-from routing.inputs import Demand, Service
-from routing.price import Usage
-from routing.shape import Shape
-from routing.speed import Drafts
+T = TypeVar("T")
 
 REFRESH = "keep_warm"
-AUDIT = "audit"
-"""The endpoints of requests that Stoker makes itself."""
+"""The endpoint of a request that Stoker made itself, to renew a cache."""
 COUNTING = "messages/count_tokens"
 
 Status = Literal["ok", "failed", "cancelled"]
@@ -23,8 +23,90 @@ Outcome = Literal["ok", "rejected", "failed", "cancelled"]
 CostBasis = Literal["reported", "estimated"]
 
 
+def copy_as(kind: type[T], value: object) -> T:
+    """From a record's part to routing's type of the same shape, or the other way."""
+    return msgspec.convert(value, kind, from_attributes=True)
+
+
+class UsageRecord(Struct, frozen=True, gc=False):
+    """Token counts. The prompt includes cache reads and writes. A count that was not reported is null."""
+
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+
+
+class DraftsRecord(Struct, frozen=True, gc=False):
+    """What speculative decoding guessed."""
+
+    tokens: int
+    accepted_tokens: int
+
+
+class FeaturesRecord(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What the router knew of the request, for `replay`."""
+
+    route: str
+    shape: str
+    prompt_tokens: int
+    service: str = "chat"
+    task: str | None = None
+    key: str | None = None
+    tools: bool = False
+    images: bool = False
+    max_tokens: int | None = None
+    choices: int = 1
+    stream: bool = False
+    local_only: bool = False
+    is_conversation: bool = False
+    turn: int = 1
+    reused_share: float = 0.0
+    escalated_from: tuple[str, ...] = field(default=(), name="outgrown")
+
+
+class CandidateRecord(Struct, frozen=True, gc=False):
+    """The router's figures for one backend that could have served."""
+
+    backend: str
+    local: bool
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    cost_usd: float
+    turn_usd: float
+    guessed_usd: float
+    first_token_seconds: float
+    seconds: float
+    measured: bool
+    p_passes: float
+    p_accepted: float
+    verdicts: int
+    can_withdraw: bool
+    expected_usd: float
+    optimistic_usd: float = field(name="evident_usd")
+
+
+class ExclusionRecord(Struct, frozen=True, gc=False):
+    backend: str
+    kind: str = field(name="ground")
+    reason: str
+
+
+class DecisionRecord(Struct, frozen=True):
+    """The ranking that the first attempt was made by."""
+
+    candidates: list[CandidateRecord]
+    excluded: list[ExclusionRecord]
+    reason: str
+    rejection_cost_usd: float
+    most_expensive: str | None = field(name="dearest")
+    most_expensive_usd: float = field(name="dearest_usd")
+
+
 class CacheRecord(Struct):
-    miss_cause: Cause | None = None
+    miss_cause: str | None = None
     where: str | None = None
     lost_tokens: int = 0
     lost_usd: float = 0.0
@@ -43,26 +125,20 @@ class Judgement(Struct, omit_defaults=True):
     checks_passed: int = 0
     rejected_by: str | None = None
     why: str | None = None
-    gate: str = ""
-    """Names the route's own `regex` and `http` checks."""
+    check_set_id: str = field(default="", name="gate")
+    """Stands for the route's checks that give a verdict on every answer."""
     is_verdict: bool = False
     """One of those took part."""
     audited: bool | None = None
+    """The result of a spot check, if one was made."""
     audits: list[AttemptRecord] = field(default_factory=list)
+    """The calls that checks made to models."""
     is_void: bool = False
     """Nothing is learned from it: it is an embedding, or was cut off by a limit that is not the model's fault."""
 
     @property
     def is_rejection(self) -> bool:
         return self.passed is False or self.audited is False
-
-    def note(self, check: str, objection: str | None) -> None:
-        self.passed = objection is None
-        self.is_verdict |= check in ("regex", "http")
-        if objection:
-            self.rejected_by, self.why = check, objection
-        else:
-            self.checks_passed += 1
 
 
 class AttemptRecord(Struct, eq=False):
@@ -79,12 +155,12 @@ class AttemptRecord(Struct, eq=False):
     answer_id: str | None = None
     cost_usd: float = 0.0
     cost_basis: CostBasis = "reported"
-    usage: Usage = Usage()
+    usage: UsageRecord = UsageRecord()
     seconds: float = 0.0
     engine_seconds: float = 0.0
     """Its share of those, where requests ran together."""
     first_token_seconds: float | None = None
-    drafts: Drafts | None = None
+    drafts: DraftsRecord | None = None
     left_out: tuple[str, ...] = ()
     cache: CacheRecord | None = None
     judgement: Judgement | None = None
@@ -100,11 +176,11 @@ class Feedback(Struct, frozen=True):
     is_for_conversation: bool = False
 
 
-class Able(Struct, frozen=True, array_like=True):
+class CapabilitiesRecord(Struct, frozen=True, array_like=True):
     """What a backend could do at the time, for `replay`."""
 
     model: str
-    serves: Service | None
+    serves: str | None
     context: int | None
     tools: bool | None
     images: bool | None
@@ -117,11 +193,12 @@ class Record(Struct):
     endpoint: str
     key: str | None = None
     session: str | None = None
+    """The client's own key for the conversation."""
     conversation: str | None = None
-    """The id of the first request in its line of prompts."""
+    """The id of the conversation's first request, as Stoker follows it from prompt to prompt."""
     answer_id: str | None = None
     route: str | None = None
-    shape: Shape | None = None
+    shape: str | None = None
     task: str | None = None
     backend: str | None = None
     status: Status = "cancelled"
@@ -132,9 +209,9 @@ class Record(Struct):
     cost_usd: float = 0.0
     """All attempts and audits together."""
     cost_basis: CostBasis = "reported"
-    dearest_usd: float = 0.0
-    """What its answer would have cost on the route's dearest backend."""
-    usage: Usage = Usage()
+    most_expensive_usd: float = field(default=0.0, name="dearest_usd")
+    """What its answer would have cost on the route's most expensive backend."""
+    usage: UsageRecord = UsageRecord()
     cache: CacheRecord = field(default_factory=CacheRecord)
     seconds: float = 0.0
     left_out: tuple[str, ...] = ()
@@ -142,44 +219,44 @@ class Record(Struct):
     attempts: list[AttemptRecord] = field(default_factory=list)
     answered_by: int | None = None
     """The attempt that `backend`, `usage` and `cache` tell of: the one whose answer was returned, or else the last."""
-    demand: Demand | None = None
-    abilities: dict[str, Able] = field(default_factory=dict)
-    decision: Decision | None = None
+    features: FeaturesRecord | None = field(default=None, name="demand")
+    capabilities: dict[str, CapabilitiesRecord] = field(default_factory=dict, name="abilities")
+    decision: DecisionRecord | None = None
 
     @property
-    def is_errand(self) -> bool:
-        return self.endpoint in (REFRESH, AUDIT)
+    def is_internal(self) -> bool:
+        return self.endpoint == REFRESH
 
     @property
     def answer(self) -> AttemptRecord | None:
         return None if self.answered_by is None else self.attempts[self.answered_by]
 
     @property
-    def course(self) -> tuple[str | None, str | None]:
+    def conversation_key(self) -> tuple[str | None, str | None]:
         """The conversation, as the client names it if it does."""
         return self.key, self.session or self.conversation
 
     def add(self, attempt: AttemptRecord) -> None:
         self.attempts.append(attempt)
         self._sum_up()
-        self._tell_of(attempt)
+        self._summarise(attempt)
 
     def answer_with(self, attempt: AttemptRecord) -> None:
-        self._tell_of(attempt)
-        self._reach_verdict()
+        self._summarise(attempt)
+        self._update_verdict()
 
-    def hear(self, feedback: Feedback) -> None:
+    def take_feedback(self, feedback: Feedback) -> None:
         if not (feedback.is_for_conversation and self.feedback and not self.feedback.is_for_conversation):
             self.feedback = feedback
-            self._reach_verdict()
+            self._update_verdict()
 
     def rejudge(self, judgement: Judgement) -> None:
         if answer := self.answer:
             answer.judgement, answer.outcome = judgement, "rejected" if judgement.is_rejection else answer.outcome
             self._sum_up()
-            self._reach_verdict()
+            self._update_verdict()
 
-    def _tell_of(self, attempt: AttemptRecord) -> None:
+    def _summarise(self, attempt: AttemptRecord) -> None:
         self.answered_by, self.backend, self.answer_id = (
             self.attempts.index(attempt),
             attempt.backend,
@@ -192,7 +269,7 @@ class Record(Struct):
         self.cost_usd = sum([each.cost_usd for each in paid_for])
         self.cost_basis = "estimated" if "estimated" in [each.cost_basis for each in paid_for] else "reported"
 
-    def _reach_verdict(self) -> None:
+    def _update_verdict(self) -> None:
         judgement = self.answer and self.answer.judgement
         if self.feedback:
             accepted, self.verdict_source = self.feedback.accepted, "feedback"

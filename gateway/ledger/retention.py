@@ -8,8 +8,8 @@ from collections import Counter
 from sqlalchemy import Connection, func, select
 
 from gateway.config.model import RetentionConfig
-from gateway.ledger.lessons import REMEMBERED
-from gateway.ledger.tables import holds, lessons, requests, totals
+from gateway.ledger.observations import REMEMBERED
+from gateway.ledger.tables import observations, requests, reservations, totals
 from gateway.ledger.tally import Slice, Tally, add_up
 from gateway.ledger.totals import DAY_SECONDS
 
@@ -30,11 +30,11 @@ def prune(connection: Connection, config: RetentionConfig) -> bool:
         return True
 
     for is_verdict in (True, False):
-        kind = lessons.c.is_verdict == is_verdict
-        numbers = select(lessons.c.number).where(kind).order_by(lessons.c.number.desc())
+        kind = observations.c.is_verdict == is_verdict
+        numbers = select(observations.c.number).where(kind).order_by(observations.c.number.desc())
         if faded := connection.scalar(numbers.offset(REMEMBERED).limit(1)):
-            connection.execute(lessons.delete().where(kind, lessons.c.number <= faded))
-    connection.execute(holds.delete().where(holds.c.expires_at < now - 32 * DAY_SECONDS))
+            connection.execute(observations.delete().where(kind, observations.c.number <= faded))
+    connection.execute(reservations.delete().where(reservations.c.expires_at < now - 32 * DAY_SECONDS))
 
     # Only days whose records are all gone: feedback can no longer change those.
     whole_days_end = int((now - max(config.keep, FINE_SECONDS)) // DAY_SECONDS * DAY_SECONDS)
@@ -47,7 +47,7 @@ def prune(connection: Connection, config: RetentionConfig) -> bool:
 def _merge_day(connection: Connection, start: int) -> None:
     day = totals.c.at >= start, totals.c.at < start + DAY_SECONDS
     rows = [
-        (Slice._make(row[name] for name in Slice._fields), Tally._make(row[name] for name in Tally._fields))
+        (Slice._make(row[name] for name in Slice._fields), Tally._make(row[totals.c[name]] for name in Tally._fields))
         for row in connection.execute(select(totals).where(*day)).mappings()
     ]
     busiest: Counter[str] = Counter()

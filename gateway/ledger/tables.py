@@ -1,9 +1,12 @@
-"""The tables as they are today. A change here needs a migration and a new `REVISION`."""
+"""The tables as they are today. A change here needs a migration and a new `REVISION`.
+
+Where a column has a `key`, that is its name in the code. The other is the stored name, which stays.
+"""
 
 from __future__ import annotations
 
 import msgspec
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, MetaData, String, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
 
 from gateway.ledger.record import Record
 from gateway.ledger.tally import Slice, Tally
@@ -21,11 +24,13 @@ requests = Table(
     Column("at", Double, nullable=False, index=True),
     Column("key", Text, nullable=False),  # here and below, empty without keys
     Column("answer_id", Text, index=True),
-    Column("conversation", Text, index=True),  # the client's key for it, or else the line
-    Column("line", Text, index=True),  # the record's `conversation`
+    Column("conversation", Text, key="session_or_conversation_id"),
+    Column("line", Text, key="conversation_id"),
     Column("cost_usd", Double, nullable=False),
     Column("verdict", Text),
     Column("record", Text, nullable=False),
+    Index("ix_requests_conversation", "session_or_conversation_id"),
+    Index("ix_requests_line", "conversation_id"),
 )
 
 totals = Table(
@@ -33,17 +38,17 @@ totals = Table(
     metadata,
     Column("at", BigInteger, primary_key=True),
     *(Column(name, Boolean if name == "local" else Text, primary_key=True) for name in Slice._fields),
-    *(Column(name, Double, nullable=False) for name in Tally._fields),
+    *(Column(name.replace("most_expensive", "dearest"), Double, key=name, nullable=False) for name in Tally._fields),
 )
 
-lessons = Table(
+observations = Table(
     "lessons",
     metadata,
     Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
     Column("at", Double, nullable=False),
     Column("writer", Text, nullable=False),
     Column("is_verdict", Boolean, nullable=False),
-    Column("lesson", Text, nullable=False),
+    Column("lesson", Text, key="observation", nullable=False),
     Column("good", Double, nullable=False),
     Column("count", Double, nullable=False),
 )
@@ -56,7 +61,7 @@ spending = Table(
     Column("usd", Double, nullable=False),
 )
 
-holds = Table(
+reservations = Table(
     "holds",
     metadata,
     Column("id", Text, primary_key=True),
@@ -80,9 +85,9 @@ def row_of(record: Record) -> dict[str, object]:
         "id": record.id,
         "at": record.at,
         "key": record.key or "",
-        "answer_id": record.answer_id or record.id if record.attempts and not record.is_errand else None,
-        "conversation": record.session or record.conversation if record.attempts else None,
-        "line": record.conversation if record.attempts else None,
+        "answer_id": record.answer_id or record.id if record.attempts and not record.is_internal else None,
+        "session_or_conversation_id": record.session or record.conversation if record.attempts else None,
+        "conversation_id": record.conversation if record.attempts else None,
         "cost_usd": record.cost_usd,
         "verdict": record.verdict,
         "record": msgspec.json.encode(record).decode(),

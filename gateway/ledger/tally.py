@@ -30,7 +30,7 @@ class Tally(NamedTuple):
     failed: float = 0
     attempts: float = 0
     cost_usd: float = 0
-    dearest_usd: float = 0
+    most_expensive_usd: float = 0
     passed: float = 0
     judged: float = 0
     accepted: float = 0
@@ -75,15 +75,15 @@ def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:
 
 def _of(record: Record, attempt: AttemptRecord) -> Tally:
     usage, cache = attempt.usage, attempt.cache or _NO_CACHE
-    is_final = attempt is record.answer and not record.is_errand
+    is_final = attempt is record.answer and not record.is_internal
     is_judged, is_escalated = record.verdict is not None, attempt.outcome == "rejected" and not is_final
-    is_reported = usage.cached_tokens is not None and not record.is_errand
+    is_reported = usage.cached_tokens is not None and not record.is_internal
     return Tally(
         requests=is_final,
         failed=is_final and record.status == "failed",
         attempts=1,
         cost_usd=attempt.cost_usd,
-        dearest_usd=is_final * record.dearest_usd,
+        most_expensive_usd=is_final * record.most_expensive_usd,
         passed=is_final and record.status == "ok" and attempt.outcome == "ok",
         judged=is_final and is_judged,
         accepted=is_final and record.verdict == "accepted",
@@ -95,7 +95,7 @@ def _of(record: Record, attempt: AttemptRecord) -> Tally:
         reported_tokens=is_reported * (usage.prompt_tokens or 0),
         cached_tokens=is_reported * (usage.cached_tokens or 0),
         predicted_tokens=is_reported * (cache.predicted_tokens or 0),
-        saved_usd=-attempt.cost_usd if record.is_errand else cache.saved_usd,
+        saved_usd=-attempt.cost_usd if record.is_internal else cache.saved_usd,
         lost_tokens=cache.lost_tokens,
         lost_usd=cache.lost_usd,
         lost_seconds=cache.lost_seconds or 0,

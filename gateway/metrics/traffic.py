@@ -5,7 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
@@ -14,10 +21,9 @@ from backends.interface import MemoryUse, Tier
 from gateway.ledger.database import Database
 from gateway.ledger.record import AttemptRecord, CacheRecord, Record
 from gateway.metrics.report import MAX_TASK_LABELS, ReportMetrics
-from gateway.metrics.series import Counter, Timings
 from gateway.views.status import BackendView, BudgetView, Overview
 
-_Sums = dict[tuple[str, ...], float]
+_SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
 
 
 class Metrics:
@@ -28,18 +34,20 @@ class Metrics:
         self._report = ReportMetrics(database)
         self._registry = registry = CollectorRegistry()
         self._tasks: set[str] = set()
-        self._by_backend: list[_Sums] = []
+        self._by_backend: list[Counter | Histogram] = []
+        disable_created_metrics()  # type: ignore[no-untyped-call]  # they would double the number of series
         registry.register(_OverviewCollector(overview))
         ProcessCollector(namespace="stoker", registry=registry)
 
-        def counter(name: str, text: str, *labels: str) -> _Sums:
-            registry.register(made := Counter(f"stoker_{name}", text, labels))
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            made = Counter(f"stoker_{name}", text, labels, registry=registry)
             if labels == ("backend",):
-                self._by_backend.append(made.sums)
-            return made.sums
+                self._by_backend.append(made)
+            return made
 
-        def timings(name: str, text: str) -> Timings:
-            registry.register(made := Timings(f"stoker_{name}", text))
+        def timings(name: str, text: str) -> Histogram:
+            made = Histogram(f"stoker_{name}", text, ["backend"], buckets=_SECONDS, registry=registry)
+            self._by_backend.append(made)
             return made
 
         work = ("route", "backend", "shape", "task")
@@ -63,15 +71,17 @@ class Metrics:
         self._first_token = timings("first_token_seconds", "Time from sending to a stream's first token.")
 
     def count(self, record: Record) -> None:
-        if not record.is_errand:
-            self._requests[*self._work(record, record.backend), record.status] += 1
+        if not record.is_internal:
+            self._requests.labels(*self._work(record, record.backend), record.status).inc()
         self.count_attempts(record, [each for attempt in record.attempts for each in (attempt, *attempt.audits)])
         self.count_verdict(record)
 
     def count_attempts(self, record: Record, attempts: list[AttemptRecord]) -> None:
         for attempt in attempts:
-            self._cost[*self._work(record, attempt.backend), "true" if attempt.local else "false"] += attempt.cost_usd
-            self._attempts[attempt.backend, attempt.outcome, attempt.error or ""] += 1
+            self._cost.labels(*self._work(record, attempt.backend), "true" if attempt.local else "false").inc(
+                attempt.cost_usd
+            )
+            self._attempts.labels(attempt.backend, attempt.outcome, attempt.error or "").inc()
             self._count_tokens(attempt)
             self._count_time(attempt)
             if attempt.cache:
@@ -79,7 +89,9 @@ class Metrics:
 
     def count_verdict(self, record: Record) -> None:
         if record.verdict:
-            self._verdicts[*self._work(record, record.backend), record.verdict, record.verdict_source or ""] += 1
+            self._verdicts.labels(
+                *self._work(record, record.backend), record.verdict, record.verdict_source or ""
+            ).inc()
 
     async def exposition(self) -> bytes:
         report = await self._report.exposition()
@@ -89,40 +101,38 @@ class Metrics:
 
     def _start_at_zero(self, backend: str) -> None:
         """A rate cannot see what a series held when it first appeared."""
-        for sums in self._by_backend:
-            sums[backend,] += 0
-        self._duration.expect(backend)
-        self._first_token.expect(backend)
+        for metric in self._by_backend:
+            metric.labels(backend)
 
     def _count_tokens(self, attempt: AttemptRecord) -> None:
-        backend, usage = (attempt.backend,), attempt.usage
-        self._prompt[backend] += usage.prompt_tokens or 0
-        self._cached[backend] += usage.cached_tokens or 0
-        self._written[backend] += usage.cache_write_tokens or 0
-        self._completion[backend] += usage.completion_tokens or 0
+        backend, usage = attempt.backend, attempt.usage
+        self._prompt.labels(backend).inc(usage.prompt_tokens or 0)
+        self._cached.labels(backend).inc(usage.cached_tokens or 0)
+        self._written.labels(backend).inc(usage.cache_write_tokens or 0)
+        self._completion.labels(backend).inc(usage.completion_tokens or 0)
         if attempt.drafts:
-            self._drafted[backend] += attempt.drafts.tokens
-            self._accepted[backend] += attempt.drafts.accepted_tokens
+            self._drafted.labels(backend).inc(attempt.drafts.tokens)
+            self._accepted.labels(backend).inc(attempt.drafts.accepted_tokens)
 
     def _count_time(self, attempt: AttemptRecord) -> None:
         backend, first_token_seconds = attempt.backend, attempt.first_token_seconds
         if first_token_seconds is not None:
-            self._first_token.observe(backend, first_token_seconds)
+            self._first_token.labels(backend).observe(first_token_seconds)
         if attempt.outcome in ("ok", "rejected"):
-            self._duration.observe(backend, attempt.seconds)
+            self._duration.labels(backend).observe(attempt.seconds)
             if first_token_seconds is not None and attempt.usage.completion_tokens:
-                self._decoded[backend,] += attempt.usage.completion_tokens - 1
-                self._decoding[backend,] += attempt.seconds - first_token_seconds
+                self._decoded.labels(backend).inc(attempt.usage.completion_tokens - 1)
+                self._decoding.labels(backend).inc(attempt.seconds - first_token_seconds)
 
     def _count_cache(self, attempt: AttemptRecord, cache: CacheRecord) -> None:
         backend = attempt.backend
         if attempt.usage.cached_tokens is not None:
-            self._reported[backend,] += attempt.usage.prompt_tokens or 0
-            self._predicted[backend,] += cache.predicted_tokens or 0
+            self._reported.labels(backend).inc(attempt.usage.prompt_tokens or 0)
+            self._predicted.labels(backend).inc(cache.predicted_tokens or 0)
         if cache.miss_cause:
-            self._misses[backend, cache.miss_cause] += 1
+            self._misses.labels(backend, cache.miss_cause).inc()
         for repair in cache.repairs:
-            self._repairs[backend, repair] += 1
+            self._repairs.labels(backend, repair).inc()
 
     def _work(self, record: Record, backend: str | None) -> tuple[str, str, str, str]:
         return record.route or "", backend or "", record.shape or "", self._task_label(record.task)

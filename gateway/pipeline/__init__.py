@@ -1,1 +1,1 @@
-"""A request's way through the gateway. Start at `serve`: every other module here is a step that it calls."""
+"""A request's way from its body to its record. Start with `serve.py`, and then `executor.py`."""

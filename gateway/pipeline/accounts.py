@@ -1,4 +1,4 @@
-"""Settling: whatever way an attempt or a request ends, everything that keeps count hears of it here, once."""
+"""Money and bookkeeping. However an attempt or a request ends, all that keeps count hears of it here."""
 
 from __future__ import annotations
 
@@ -7,114 +7,166 @@ import time
 from collections import defaultdict
 from collections.abc import Hashable
 
+from msgspec.structs import replace
+
+from cache.prompt import BYTES_PER_TOKEN
 from cache.recent import Recent
-from gateway.ledger.budgets import Budgets
+from gateway.failures import Failure
+from gateway.ledger.budgets import BudgetKeeper, Reservation
 from gateway.ledger.journal import Journal
-from gateway.ledger.lessons import taught
-from gateway.ledger.record import Able, AttemptRecord, Record
+from gateway.ledger.observations import observed
+from gateway.ledger.record import (
+    AttemptRecord,
+    CapabilitiesRecord,
+    DecisionRecord,
+    DraftsRecord,
+    Record,
+    UsageRecord,
+    copy_as,
+)
 from gateway.metrics.traffic import Metrics
-from gateway.pipeline.attempt import Attempt
-from gateway.pipeline.caching import Caching
-from gateway.pipeline.exchange import Exchange
-from gateway.pipeline.planner import Planner
+from gateway.pipeline.limits import OutputLimit, reserve
+from gateway.pipeline.origin import Origin
+from gateway.pipeline.ranker import AttemptPlan, Ranking
+from gateway.pipeline.transfer import Transfer
 from routing.decision import INABILITIES
 from routing.price import Usage
-from routing.speed import EngineClock
+from routing.router import Router
+from routing.speed import EngineClock, Timing
 
 log = logging.getLogger(__name__)
 
+MAX_ANSWER_ID_CHARS = 200
+
 
 class Accounts:
-    def __init__(self, planner: Planner, journal: Journal, budgets: Budgets, metrics: Metrics) -> None:
-        self.budgets = budgets
-        self.caching = Caching(planner.monitor, planner.router.estimates)
-        self._planner = planner
+    def __init__(self, router: Router, budget_keeper: BudgetKeeper, journal: Journal, metrics: Metrics) -> None:
+        self._router = router
+        self._budget_keeper = budget_keeper
         self._journal = journal
         self._metrics = metrics
         self._clocks: defaultdict[tuple[str, int], EngineClock] = defaultdict(EngineClock)
-        self._paying: Recent[Hashable, bool] = Recent(4096)
+        self._moved_to_paid: Recent[Hashable, bool] = Recent(4096)
 
-    def open(self, exchange: Exchange) -> None:
-        if exchange.demand.service == "chat":
-            exchange.opening = self._planner.shapes.enter(exchange.call.prompt, time.monotonic())
+    async def reserve(self, plan: AttemptPlan) -> OutputLimit:
+        """`charge` must follow."""
+        return await reserve(plan, self._budget_keeper, self._router.estimates)
 
-    def clock(self, attempt: Attempt) -> EngineClock:
-        return self._clocks[attempt.profile.name, attempt.record.replica]
+    def engine_clock(self, plan: AttemptPlan) -> EngineClock:
+        return self._clocks[plan.profile.name, plan.replica]
 
-    def charge(self, exchange: Exchange, attempt: Attempt) -> None:
-        """Price the attempt and settle its reservation, unless that is done."""
-        if not attempt.is_charged:
-            attempt.is_charged = True
-            attempt.price()
-            if attempt.profile.is_billed:
-                self.budgets.settle(exchange.record.key or "", attempt.hold, attempt.record.cost_usd)
+    def charge(
+        self, plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | None, reservation: Reservation | None
+    ) -> None:
+        """Record what the attempt used and cost, and turn its reservation into spending."""
+        if transfer:
+            _record_usage(plan, attempt, transfer)
+        if plan.profile.is_billed:
+            self._budget_keeper.settle(plan.request.caller.key_name or "", reservation, attempt.cost_usd)
 
-    def settle_attempt(self, exchange: Exchange, attempt: Attempt) -> None:
-        record, made = exchange.record, attempt.record
-        if made.error == "budget_spent":
-            return  # it was never made
-        self.charge(exchange, attempt)
-        if made.outcome in ("ok", "rejected"):
-            attempt.backend.succeeded(made.replica)
-            if "fold_roles" in attempt.remedies:
-                self._planner.strict_templates.add(attempt.profile.identity)
-        elif made.outcome == "failed":
-            log.warning("Request %s failed on %s: %s", record.id, made.backend, made.error)
-        if attempt.timing and not record.is_errand:
-            self._planner.router.estimates.add(attempt.profile, exchange.demand, attempt.timing, time.monotonic())
-        self.caching.settle(exchange, attempt)
-        if attempt.sent_at:
-            self._tell_of_paying(exchange, made)
-        record.add(made)
+    def settle_attempt(
+        self,
+        plan: AttemptPlan,
+        attempt: AttemptRecord,
+        transfer: Transfer | None,
+        error: BaseException | None,
+        origin: Origin,
+    ) -> None:
+        """Tell the backend's health and the router's speeds, and add the attempt to its request's record."""
+        record = origin.record
+        if attempt.outcome in ("ok", "rejected"):
+            plan.backend.succeeded(plan.replica)
+        elif isinstance(error, Failure):
+            log.warning("Request %s failed on %s: %s", record.id, attempt.backend, attempt.error)
+            if error.is_backends_fault:
+                # Only the kind is kept: status pages show it to everyone, and an upstream's words may quote the prompt.
+                plan.backend.failed(plan.replica, error.kind.replace("_", " "), error.retry_after_seconds)
+        if transfer and transfer.sent_at and origin.is_client:
+            if transfer.reader.finished:
+                timing = _timing(attempt, transfer)
+                self._router.estimates.add(plan.profile, plan.request.features, timing, time.monotonic())
+            self._log_first_paid_attempt(plan, record)
+        record.add(attempt)
+        if origin.is_client and error is not None:  # it may be the last, and then the record tells of it
+            record.most_expensive_usd = _on_the_most_expensive_usd(plan.ranking, attempt)
 
-    def settle(self, record: Record, exchange: Exchange | None) -> None:
-        """`exchange` is None for a request that was refused before it could be routed."""
+    def settle(self, record: Record) -> None:
+        """The request has ended."""
         now = time.time()
         record.seconds = now - record.at
-        if exchange:
-            self._close(exchange)
-        news = taught([record])
-        for lesson, (good, count) in news.items():
-            self._planner.router.learn(lesson, good, count, now)
-        self._journal.add(record, news)
+        counts = observed([record])
+        for observation, (good, count) in counts.items():
+            self._router.learn(observation, good, count, now)
+        self._journal.add(record, counts)
         self._metrics.count(record)
 
-    def _close(self, exchange: Exchange) -> None:
-        record, steering = exchange.record, self._planner.steering
-        if exchange.opening:
-            self._planner.shapes.leave(exchange.opening)
-        record.abilities = {
-            each.profile.name: Able(each.profile.model, each.serves, each.context, each.tools, each.images)
-            for each in exchange.offers
-        }
-        if answer := record.answer:
-            record.dearest_usd = _on_the_dearest_usd(exchange, answer)
-            if record.status == "ok":
-                steering.answered(record.course, answer.backend, exchange.identity)
-            if answer.outcome == "rejected":
-                steering.rejected(record.course, record.id, answer.backend)
-
-    def _tell_of_paying(self, exchange: Exchange, made: AttemptRecord) -> None:
-        record = exchange.record
-        is_a_move = not made.local and any(profile.local for profile in exchange.destination.profiles)
-        if is_a_move and not self._paying.get(record.course):
-            self._paying.put(record.course, True)
-            log.info("Request %s goes to the paid backend %s: %s", record.id, made.backend, made.reason)
+    def _log_first_paid_attempt(self, plan: AttemptPlan, record: Record) -> None:
+        is_a_move = not plan.profile.local and any(profile.local for profile in plan.request.destination.profiles)
+        if is_a_move and not self._moved_to_paid.get(record.conversation_key):
+            self._moved_to_paid.put(record.conversation_key, True)
+            log.info("Request %s goes to the paid backend %s: %s", record.id, plan.profile.name, plan.reason)
 
 
-def _on_the_dearest_usd(exchange: Exchange, answer: AttemptRecord) -> float:
-    """On the dearest backend that could have answered, with the cache that the conversation would have had there."""
-    decision, usage = exchange.record.decision, answer.usage
-    if not (decision and answer.cost_usd):
-        return answer.cost_usd
-    unable = {each.backend for each in decision.excluded if each.ground in INABILITIES}
-    able = [offer for offer in exchange.offers if offer.profile.name not in unable]
+def record_ranking(record: Record, ranking: Ranking) -> None:
+    record.decision = copy_as(DecisionRecord, ranking.decision)
+    record.capabilities = {
+        each.profile.name: CapabilitiesRecord(each.profile.model, each.serves, each.context, each.tools, each.images)
+        for each in ranking.snapshots
+    }
+
+
+def record_answer(record: Record, plan: AttemptPlan, attempt: AttemptRecord) -> None:
+    record.answer_with(attempt)
+    record.most_expensive_usd = _on_the_most_expensive_usd(plan.ranking, attempt)
+
+
+def _record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer) -> None:
+    """What a provider may bill, but did not report, is estimated."""
+    reader = transfer.reader
+    attempt.answer_id = (reader.answer_id or "")[:MAX_ANSWER_ID_CHARS].replace("\0", "") or None
+    attempt.seconds, attempt.engine_seconds = transfer.seconds, transfer.engine_seconds
+    attempt.first_token_seconds = transfer.first_token_seconds
+    if not transfer.may_be_billed:
+        return
+    usage = reader.usage
+    if usage.prompt_tokens is None or usage.completion_tokens is None or not reader.finished:
+        attempt.cost_basis = "estimated"
+        usage = replace(
+            usage,
+            prompt_tokens=plan.candidate.prompt_tokens if usage.prompt_tokens is None else usage.prompt_tokens,
+            completion_tokens=max(usage.completion_tokens or 0, -(-reader.output_bytes // BYTES_PER_TOKEN)),
+        )
+    attempt.usage = copy_as(UsageRecord, usage)
+    attempt.drafts = copy_as(DraftsRecord, reader.drafts) if reader.drafts else None
+    attempt.cost_usd = plan.profile.price.cost_usd(usage, transfer.engine_seconds)
+
+
+def _timing(attempt: AttemptRecord, transfer: Transfer) -> Timing:
+    usage, reader = attempt.usage, transfer.reader
+    return Timing(
+        uncached_tokens=(usage.prompt_tokens or 0) - (usage.cached_tokens or 0),
+        output_tokens=usage.completion_tokens or 0,
+        seconds=transfer.seconds,
+        engine_seconds=transfer.engine_seconds,
+        prefill_seconds=transfer.first_token_seconds if reader.prefill_seconds is None else reader.prefill_seconds,
+        drafts=reader.drafts,
+    )
+
+
+def _on_the_most_expensive_usd(ranking: Ranking, answer: AttemptRecord) -> float:
+    """On the most expensive backend that could have answered, with the cache that the conversation would have had."""
+    if not answer.cost_usd:
+        return 0.0
+    decision, usage = ranking.decision, answer.usage
+    unable = {each.backend for each in decision.excluded if each.kind in INABILITIES}
+    able = [snapshot for snapshot in ranking.snapshots if snapshot.profile.name not in unable]
     costs = [answer.cost_usd]
-    for offer in able:
-        if offer.profile.price.tiers and offer.profile.name != answer.backend:
-            cached = min(max(offer.warm_tokens, usage.cached_tokens or 0), usage.prompt_tokens or 0)
-            costs.append(offer.profile.price.cost_usd(Usage(usage.prompt_tokens, usage.completion_tokens, cached), 0))
-    if not any(offer.profile.price.tiers for offer in able):  # engines' time can only be compared by its estimates
-        loaded = {offer.profile.name for offer in able if not offer.load_seconds} - {answer.backend}
+    for snapshot in able:
+        if snapshot.profile.price.tiers and snapshot.profile.name != answer.backend:
+            cached = min(max(snapshot.warm_tokens, usage.cached_tokens or 0), usage.prompt_tokens or 0)
+            there = Usage(usage.prompt_tokens, usage.completion_tokens, cached)
+            costs.append(snapshot.profile.price.cost_usd(there, 0))
+    if not any(snapshot.profile.price.tiers for snapshot in able):  # engines' time can only be compared by estimates
+        loaded = {snapshot.profile.name for snapshot in able if not snapshot.load_seconds} - {answer.backend}
         costs += [each.cost_usd for each in decision.candidates if each.measured and each.backend in loaded]
     return max(costs)

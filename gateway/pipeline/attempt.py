@@ -1,188 +1,111 @@
-"""One try on one backend: send, read the answer, and work out what it cost."""
+"""One try on one backend. However its `with` block ends, it is settled exactly once."""
 
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from types import TracebackType
+from typing import Self
 
-import msgspec
+from gateway.checks.review import Review
+from gateway.dialects.base import Target
+from gateway.dialects.body import reading
+from gateway.dialects.hints import Hints
+from gateway.failures import Declined, Failure, MalformedToolCall, Overflow
+from gateway.ledger.record import AttemptRecord, Judgement
+from gateway.pipeline.accounts import Accounts
+from gateway.pipeline.caching import Caching
+from gateway.pipeline.limits import OutputLimit
+from gateway.pipeline.origin import Origin, Result
+from gateway.pipeline.ranker import AttemptPlan
+from gateway.pipeline.sink import Sink
+from gateway.pipeline.transfer import Transfer
 
-from backends.interface import Backend, BackendError, NotSent, Outgoing, QueueFull, RateLimited, Response, TimedOut
-from cache.forecast import Outlook
-from cache.prompt import BYTES_PER_TOKEN
-from gateway.dialects.base import Passage
-from gateway.dialects.reader import Reader
-from gateway.dialects.upstream_errors import failure_from
-from gateway.failures import Failure, Kind, Remedy
-from gateway.ledger.budgets import Hold
-from gateway.ledger.record import AttemptRecord
-from gateway.pipeline.client import Client
-from routing.allowance import PROMPT_MARGIN
-from routing.config import UserCheck
-from routing.decision import Candidate
-from routing.inputs import Profile
-from routing.price import Usage
-from routing.speed import EngineClock, Timing
-
-MAX_ANSWER_BYTES = 256 * 2**20
-MAX_HELD_BYTES = 32 * 2**20
-LINGER_SECONDS = 0.05
-"""After a stream's last event, the wait for its connection to end cleanly, so that it can be used again."""
-
-MayRelease = Callable[[Reader], bool]
-"""Whether a stream, as far as it has come, may go out to the client."""
-
-_KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "unavailable", TimedOut: "timeout"}
-
-
-def failure_of(error: BackendError) -> Failure:
-    if isinstance(error, RateLimited):
-        return Failure("rate_limited", str(error), retry_after_seconds=error.retry_after_seconds)
-    kind: Kind = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), "upstream_error")
-    return Failure(kind, str(error))
+MAX_LEFT_OUT, MAX_LEFT_OUT_CHARS = 32, 64
 
 
 class Attempt:
-    def __init__(self, backend: Backend, profile: Profile, candidate: Candidate, outlook: Outlook, reason: str) -> None:
-        self.backend = backend
-        self.profile = profile
-        self.candidate = candidate
-        self.outlook = outlook
-        self.record = AttemptRecord(profile.name, profile.model, profile.local, outlook.site.replica, reason)
-        self.has_fallback = False
-        self.remedies: frozenset[Remedy] = frozenset()
-        self.hold: Hold | None = None
-        self.is_limited = False
-        """Its length is limited by the client or a budget, rather than by the backend's room."""
-        self.repairs: list[str] = []
-        self.passage: Passage | None = None
-        self.has_begun = asyncio.Event()
-        """Its answer has begun, or never will."""
-        self.is_released = False
-        """The answer is the client's, whatever the checks say."""
-        self.unsent = b""
-        """What the client has yet to be sent: all of a plain or held answer, else the end of the stream."""
-        self.late_checks: list[UserCheck] = []
-        self.timing: Timing | None = None
-        self.is_charged = self._may_be_billed = False
-        self.sent_at = self._clock_mark = 0.0
-
-    @property
-    def was_cut_short(self) -> bool:
-        reason = self.passage.reader.transcript.finish_reason if self.passage else None
-        return reason == "content_filter" or (reason == "length" and self.is_limited)
-
-    @property
-    def merit(self) -> tuple[int, float]:
-        """For choosing among rejected answers."""
-        return self.record.judgement.checks_passed if self.record.judgement else 0, self.candidate.p_accepted
-
-    async def send(
-        self, passage: Passage, clock: EngineClock, stream_to: Client | None, may_release: MayRelease = bool
-    ) -> None:
-        self.passage, self._clock, response = passage, clock, None
-        request = Outgoing(
-            passage.endpoint,
-            passage.body,
-            stream_to is not None,
-            self.record.replica,
-            passage.headers,
-            self._context_tokens,
-            self._sent,
+    def __init__(self, plan: AttemptPlan, origin: Origin, accounts: Accounts, caching: Caching) -> None:
+        profile, reason = plan.profile, origin.reason or plan.reason
+        self._record = AttemptRecord(
+            profile.name, profile.model, profile.local, plan.replica, reason, plan.follows_rejection
         )
+        self._plan, self._origin = plan, origin
+        self._accounts, self._caching = accounts, caching
+        self._has_begun = asyncio.Event()
+        self._hints = Hints()
+        self._transfer: Transfer | None = None
+        self._review: Review | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    async def run(self, sink: Sink | None) -> Result:
+        """Reserve, send, charge, check."""
+        plan, origin = self._plan, self._origin
+        if not origin.runs_model:
+            return Result(plan, self._record, await self._send(OutputLimit(), sink), None)
+        limit = await self._accounts.reserve(plan)
         try:
-            response = await self.backend.send(request)
-            if response.status != 200:
-                self._may_be_billed = False
-                raise failure_from(response.status, await all_of(response), response.retry_after_seconds)
-            if stream_to:
-                await self._relay(passage.reader, response, stream_to, may_release)
-            else:
-                self.unsent = passage.reader.whole(await all_of(response))
-        except BackendError as error:
-            self._may_be_billed &= not isinstance(error, NotSent)
-            raise failure_of(error) from None
-        finally:
-            self.record.answer_id = (passage.reader.answer_id or "")[:200].replace("\0", "") or None
-            if response:
-                response.close()
-            if self.sent_at:
-                now = time.monotonic()
-                self.record.seconds, self.record.engine_seconds = now - self.sent_at, clock.stop(self._clock_mark, now)
+            transfer = await self._send(limit, sink)
+        finally:  # before the checks, or one that asks a model would wait for this very reservation
+            self._accounts.charge(plan, self._record, self._transfer, limit.reservation)
+        if origin.review and _can_be_judged(plan, transfer, limit):
+            self._review = origin.review(plan, transfer.reader)
+            await self._review.run(with_remote=not transfer.is_released)
+        return Result(plan, self._record, transfer, self._review)
 
-    def price(self) -> None:
-        """Fill in the record's usage and cost. What a provider may bill but did not report is estimated."""
-        if not (self.passage and self._may_be_billed):
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        plan, origin, record = self._plan, self._origin, self._record
+        self._caching.release(plan, self._has_begun)
+        self._note_outcome(error)
+        if isinstance(error, Failure):
+            _name_the_backend(error, plan)
+        if not origin.runs_model or record.error == "budget_spent":  # in the second case it was never made
             return
-        record, reader = self.record, self.passage.reader
-        record.usage = usage = reader.usage
-        record.drafts = reader.drafts
-        if usage.prompt_tokens is None or usage.completion_tokens is None or not reader.finished:
-            record.cost_basis = "estimated"
-            record.usage = usage = self._completed(usage, reader.output_bytes)
-        record.cost_usd = self.profile.price.cost_usd(usage, record.engine_seconds)
-        if reader.finished:
-            uncached = (usage.prompt_tokens or 0) - (usage.cached_tokens or 0)
-            prefill = record.first_token_seconds if reader.prefill_seconds is None else reader.prefill_seconds
-            output = usage.completion_tokens or 0
-            self.timing = Timing(uncached, output, record.seconds, record.engine_seconds, prefill, reader.drafts)
+        if self._transfer:
+            record.cache = self._caching.settle(plan, self._transfer, self._hints, record)
+        self._accounts.settle_attempt(plan, record, self._transfer, error, origin)
 
-    @property
-    def _context_tokens(self) -> int:
-        if "run_alone" in self.remedies:
-            return self.backend.abilities.context or 0
-        return round(self.candidate.prompt_tokens * PROMPT_MARGIN) + 2 * self.candidate.output_tokens
+    async def _send(self, limit: OutputLimit, sink: Sink | None) -> Transfer:
+        plan, parsed, build = self._plan, self._plan.request.parsed, self._origin.build
+        if build is None:
+            self._hints = await self._caching.prepare(plan, self._has_begun)
+        headers = plan.request.caller.headers
+        target = Target(plan.backend.capabilities, limit.max_tokens, plan.workarounds, headers, self._hints)
+        with reading("request body"):  # translation reads parts that parsing passed over
+            sent = (build or parsed.dialect.upstream_request)(parsed, target)
+        self._record.left_out = tuple(name[:MAX_LEFT_OUT_CHARS] for name in sent.left_out[:MAX_LEFT_OUT])
+        if sink:
+            sink.expect(self._record.left_out)
+        self._transfer = Transfer(plan, sent, self._accounts.engine_clock(plan), self._has_begun)
+        await self._transfer.run(sink if parsed.stream else None)
+        return self._transfer
 
-    def _sent(self) -> None:
-        self._may_be_billed, self.sent_at = True, time.monotonic()
-        self._clock_mark = self._clock.start(self.sent_at)
-
-    async def _relay(self, reader: Reader, response: Response, client: Client, may_release: MayRelease) -> None:
-        unsent = bytearray()
-        while not reader.ended:
-            try:
-                chunk = await response.read()
-            except BackendError:
-                if not reader.finished:
-                    raise
-                break  # only the usage is lost
-            if not chunk:
-                break
-            unsent += reader.feed(chunk)
-            if reader.failure:
-                if client.has_content and unsent:
-                    await client.write(bytes(unsent), reader, self.record)
-                self._may_be_billed = reader.began or reader.usage.prompt_tokens is not None
-                raise reader.failure
-            if reader.began and self.record.first_token_seconds is None:
-                response.began()
-                self.has_begun.set()
-                self.record.first_token_seconds = time.monotonic() - self.sent_at
-            self.is_released = self.is_released or may_release(reader) or len(unsent) > MAX_HELD_BYTES
-            if self.is_released and unsent and not reader.ended:
-                await client.write(bytes(unsent), reader, self.record)
-                unsent.clear()
-        if reader.ended:
-            with suppress(TimeoutError, BackendError):
-                async with asyncio.timeout(LINGER_SECONDS):
-                    await response.read()
-        self.unsent = bytes(unsent) + reader.finish()
-
-    def _completed(self, usage: Usage, output_bytes: int) -> Usage:
-        seen = -(-output_bytes // BYTES_PER_TOKEN)
-        return msgspec.structs.replace(
-            usage,
-            prompt_tokens=self.candidate.prompt_tokens if usage.prompt_tokens is None else usage.prompt_tokens,
-            completion_tokens=max(usage.completion_tokens or 0, seen),
-        )
+    def _note_outcome(self, error: BaseException | None) -> None:
+        record, check_set_id = self._record, self._plan.request.destination.route.check_set.id
+        if self._review:
+            record.judgement = self._review.judgement()
+        if error is None:
+            if self._origin.review and not self._review:
+                record.judgement = Judgement(check_set_id=check_set_id, is_void=True)
+            record.outcome = "rejected" if record.judgement and record.judgement.is_rejection else "ok"
+        elif isinstance(error, MalformedToolCall):
+            record.outcome, record.error = "rejected", error.kind
+            record.judgement = Judgement(passed=False, rejected_by="tool_calls", check_set_id=check_set_id)
+        elif isinstance(error, Failure):
+            record.outcome, record.error = "failed", error.kind
 
 
-async def all_of(response: Response) -> bytes:
-    parts, size = [], 0
-    while part := await response.read():
-        parts.append(part)
-        if (size := size + len(part)) > MAX_ANSWER_BYTES:
-            raise Failure("upstream_error", f"its answer is over {MAX_ANSWER_BYTES >> 20} MiB")
-    return b"".join(parts)
+def _can_be_judged(plan: AttemptPlan, transfer: Transfer, limit: OutputLimit) -> bool:
+    """Not an embedding, nor an answer that was cut off through no fault of the model's."""
+    finish_reason = transfer.reader.transcript.finish_reason
+    was_cut_off = finish_reason == "content_filter" or (finish_reason == "length" and limit.is_chosen)
+    return plan.request.features.service == "chat" and not was_cut_off
+
+
+def _name_the_backend(failure: Failure, plan: AttemptPlan) -> None:
+    """In a message that the client will see, and without the backend's key, which a provider may quote."""
+    if secret := plan.backend.config.api_key:
+        failure.message = failure.message.replace(secret.get_secret_value(), "…")
+    if not isinstance(failure, Overflow | Declined):
+        failure.message = f"{plan.profile.name}: {failure.message.removeprefix(f'{plan.profile.name} ')}"

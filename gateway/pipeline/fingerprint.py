@@ -5,44 +5,54 @@ from __future__ import annotations
 from xxhash import xxh3_64_intdigest as digest
 
 from cache.config import CacheConfig
-from cache.history import Sighting
+from cache.history import PrefixMatch
 from cache.monitor import Monitor
 from cache.prompt import Prompt
-from gateway.dialects import edits
-from gateway.dialects.base import Call
+from gateway.dialects.base import ParsedRequest
 from gateway.dialects.segments import SegmentMemo
-from gateway.ledger.record import Record
+from gateway.pipeline.request import Fingerprint
 
 
-def fingerprint(
-    call: Call, record: Record, config: CacheConfig, monitor: Monitor, memo: SegmentMemo, is_trial: bool
-) -> tuple[Call, Sighting, list[str]]:
-    """The call as it should go out, and the repairs that made it so. A trial, such as `explain`, leaves no trace."""
-    owner = digest((record.key or "").encode())
-    repairs: list[str] = []
-    may_move = config.move_volatile and call.prompt.preamble and call.prompt.segments[-1].role in ("user", "tool")
-    if lines := monitor.volatile_lines.found_in(owner, call.prompt) if may_move else []:
-        call = edits.with_lines_last(call, lines, memo)
-        repairs.append("move_volatile")
+class Fingerprinter:
+    def __init__(self, monitor: Monitor, memo: SegmentMemo) -> None:
+        self._monitor = monitor
+        self._memo = memo
 
-    def recognise() -> Sighting:
-        # Moved lines are not part of the conversation: its next turn will have others.
-        prompt = Prompt.of(list(call.prompt.segments[:-1])) if lines else call.prompt
-        return monitor.history.recognise(prompt, call.settings, owner, record.session, record.id)
+    def analyze(
+        self, parsed: ParsedRequest, config: CacheConfig, key_name: str | None, session: str | None, request_id: str
+    ) -> tuple[ParsedRequest, Fingerprint]:
+        """The request as it should go out, and its fingerprint. Changes nothing."""
+        monitor, dialect, owner = self._monitor, parsed.dialect, digest((key_name or "").encode())
+        repairs: tuple[str, ...] = ()
+        prompt = parsed.prompt
+        may_move = config.move_volatile and prompt.preamble and prompt.segments[-1].role in ("user", "tool")
+        if moved_lines := monitor.volatile_lines.found_in(owner, prompt) if may_move else []:
+            parsed = dialect.with_lines_last(parsed, moved_lines, self._memo)
+            repairs += ("move_volatile",)
 
-    sighting = recognise()
-    if config.repair and call.prompt.has_tools:
-        relative = sighting.relative
-        if relative and sighting.shared:
-            tools = relative.tools
-        else:
-            last_turns = relative.tools if relative and sighting.continues else None
-            tools, restored = monitor.tool_order.restore(owner, edits.tools_of(call), last_turns, remember=not is_trial)
-            if restored:
-                call = edits.with_tools(call, tools, memo)
-                sighting = recognise()
-                repairs += restored
-        sighting.turn.tools = tools
-    if not is_trial and call.dialect.service == "chat" and call.prompt.segments:
-        monitor.remember(sighting)
-    return call, sighting, repairs
+        def match_of(parsed: ParsedRequest) -> PrefixMatch:
+            # Moved lines are not part of the conversation: its next turn will have others.
+            prompt = Prompt.of(list(parsed.prompt.segments[:-1])) if moved_lines else parsed.prompt
+            return monitor.history.match(prompt, parsed.settings, owner, session, request_id)
+
+        match = match_of(parsed)
+        if not (config.repair and parsed.prompt.has_tools):
+            return parsed, Fingerprint(match, repairs)
+        earlier = match.earlier_turn
+        if earlier and match.shared:  # the tools come first, so they are the same as they were
+            match.turn.tools = earlier.tools
+            return parsed, Fingerprint(match, repairs)
+        last_turns_tools = earlier.tools if earlier and match.continues else None
+        restored = monitor.tool_order.restore(owner, dialect.tools_of(parsed), last_turns_tools)
+        if restored.repairs:
+            parsed = dialect.with_tools(parsed, restored.tools, self._memo)
+            match = match_of(parsed)
+        match.turn.tools = restored.tools
+        return parsed, Fingerprint(match, (*repairs, *restored.repairs), restored)
+
+    def commit(self, fingerprint: Fingerprint) -> None:
+        """The request is going ahead, so later ones may be matched against it."""
+        if fingerprint.restored_tools:
+            self._monitor.tool_order.remember(fingerprint.restored_tools)
+        if fingerprint.match.turn.prompt.segments:
+            self._monitor.remember(fingerprint.match)

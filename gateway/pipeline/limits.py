@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from gateway.ledger.budgets import Budgets
-from gateway.pipeline.attempt import Attempt
-from gateway.pipeline.exchange import Exchange
-from routing.allowance import Ask
+from msgspec import Struct
+
+from gateway.ledger.budgets import BudgetKeeper, Reservation
+from gateway.pipeline.ranker import AttemptPlan
+from routing.allowance import ReservationRequest
 from routing.estimates import Estimates
 
 UNKNOWN_MAX_OUTPUT_TOKENS = 32_768
@@ -13,39 +14,46 @@ UNKNOWN_MAX_OUTPUT_TOKENS = 32_768
 LEAST_UNMEASURED_TOKENS = 16
 
 
-async def reserve(exchange: Exchange, attempt: Attempt, budgets: Budgets, estimates: Estimates) -> int | None:
-    """Set the attempt's money aside. Returns a limit to send in place of the client's, if that must be lowered."""
-    call, candidate, abilities = exchange.call, attempt.candidate, attempt.backend.abilities
-    room = _room_tokens(exchange, attempt)
-    limit = room if room and call.max_tokens and room < call.max_tokens else None
-    attempt.is_limited = call.max_tokens is not None and limit is None
-    caps = exchange.policy.caps(exchange.key)
-    if not (caps and attempt.profile.is_billed):
-        return limit
+class OutputLimit(Struct, frozen=True):
+    max_tokens: int | None = None
+    """To send in place of the client's, if that must be lowered."""
+    is_chosen: bool = False
+    """The client or a budget set it, and not the backend's room. So an answer that it cuts is no fault of the model."""
+    reservation: Reservation | None = None
 
-    most = limit or call.max_tokens
+
+async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Estimates) -> OutputLimit:
+    """Set the attempt's money aside, waiting for it if need be."""
+    request, parsed, prompt_tokens = plan.request, plan.request.parsed, plan.candidate.prompt_tokens
+    room = _room_tokens(plan)
+    lowered = room if room and parsed.max_tokens and room < parsed.max_tokens else None
+    is_clients_limit = parsed.max_tokens is not None and lowered is None
+    budgets = request.policy.budgets_for(request.caller.key)
+    if not (budgets and plan.profile.is_billed):
+        return OutputLimit(lowered, is_clients_limit)
+
+    most = lowered or parsed.max_tokens
     if most is None:
-        most = abilities.max_output or room or UNKNOWN_MAX_OUTPUT_TOKENS
+        most = plan.backend.capabilities.max_output or room or UNKNOWN_MAX_OUTPUT_TOKENS
 
-    def ask() -> Ask:
-        least = estimates.output_tokens(attempt.profile, exchange.demand, assumed=LEAST_UNMEASURED_TOKENS)
-        rates = attempt.profile.price.rates(candidate.prompt_tokens)
-        return Ask(rates, candidate.prompt_tokens, most * call.choices, least)
+    def wanted() -> ReservationRequest:
+        least = estimates.output_tokens(plan.profile, request.features, assumed=LEAST_UNMEASURED_TOKENS)
+        return ReservationRequest(plan.profile.price.rates(prompt_tokens), prompt_tokens, most * parsed.choices, least)
 
-    attempt.hold = await budgets.reserve(exchange.record.key or "", caps, ask)
-    affordable = max(attempt.hold.output_tokens // call.choices, 1)
-    attempt.is_limited |= affordable < most
-    return min(affordable, room or affordable) if affordable < most else limit
+    reservation = await budget_keeper.reserve(request.caller.key_name or "", budgets, wanted)
+    affordable = max(reservation.output_tokens // parsed.choices, 1)
+    if affordable < most:
+        return OutputLimit(min(affordable, room or affordable), True, reservation)
+    return OutputLimit(lowered, is_clients_limit, reservation)
 
 
-def _room_tokens(exchange: Exchange, attempt: Attempt) -> int | None:
-    abilities = attempt.backend.abilities
-    room = exchange.exact_room_tokens.get(attempt.profile.name)
-    if room is None and (context := abilities.context):
+def _room_tokens(plan: AttemptPlan) -> int | None:
+    capabilities, room = plan.backend.capabilities, plan.exact_room_tokens
+    if room is None and (context := capabilities.context):
         # The estimate may be too high. Where that could cut an answer short, ask for what would fit a prompt of half
         # the size: the engine then stops by itself, or refuses with the exact counts.
-        prompt = attempt.candidate.prompt_tokens
+        prompt = plan.candidate.prompt_tokens
         room, generous = context - prompt, max(context - prompt // 2, 1)
-        if room < context // 4 or (exchange.call.max_tokens or 0) <= generous:
+        if room < context // 4 or (plan.request.parsed.max_tokens or 0) <= generous:
             room = generous
-    return min((each for each in (room, abilities.max_output) if each), default=None)
+    return min((each for each in (room, capabilities.max_output) if each), default=None)

@@ -4,32 +4,33 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from gateway.pipeline.exchange import Exchange
-from routing.decision import Candidate, Decision, Exclusion
-from routing.shape import Shape
+from gateway.ledger.record import CandidateRecord, DecisionRecord, ExclusionRecord, copy_as
+from gateway.pipeline.request import RequestContext
+from routing.decision import Decision
 
 
 class Explanation(Struct):
     route: str
     strategy: str
-    shape: Shape
+    shape: str
     prompt_tokens: int
     backend: str | None
     reason: str
     rejection_cost_usd: float
-    candidates: list[Candidate]
-    excluded: list[Exclusion]
+    candidates: list[CandidateRecord]
+    excluded: list[ExclusionRecord]
 
     @classmethod
-    def of(cls, exchange: Exchange, decision: Decision) -> Explanation:
+    def of(cls, request: RequestContext, decision: Decision) -> Explanation:
+        shown = copy_as(DecisionRecord, decision)
         return cls(
-            exchange.destination.name,
-            exchange.destination.route.strategy,
-            exchange.demand.shape,
-            exchange.demand.prompt_tokens,
-            decision.candidates[0].backend if decision.candidates else None,
-            decision.reason,
-            decision.rejection_cost_usd,
-            decision.candidates,
-            decision.excluded,
+            route=request.destination.name,
+            strategy=request.destination.route.strategy,
+            shape=request.features.shape,
+            prompt_tokens=request.features.prompt_tokens,
+            backend=shown.candidates[0].backend if shown.candidates else None,
+            reason=shown.reason,
+            rejection_cost_usd=shown.rejection_cost_usd,
+            candidates=shown.candidates,
+            excluded=shown.excluded,
         )

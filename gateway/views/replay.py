@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import cast
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from backends.cloud.price_table import listing
 from gateway.failures import Failure
-from gateway.ledger.budgets import Cap
-from gateway.ledger.lessons import taught
-from gateway.ledger.record import Able, Record
+from gateway.ledger.budgets import Budget
+from gateway.ledger.observations import observed
+from gateway.ledger.record import CapabilitiesRecord, Record, copy_as
 from gateway.ledger.totals import DAY_SECONDS
 from gateway.policy import Destination, Policy
-from routing.decision import Candidate
-from routing.inputs import Demand, Offer, Profile, Progress
+from routing.decision import Candidate, ExclusionReason
+from routing.inputs import BackendSnapshot, Profile, RequestFeatures, RetryProgress, Service
 from routing.price import Usage
 from routing.router import Router
 from routing.speed import Timing
@@ -50,27 +51,28 @@ class Replayer:
         self._policy = policy
         self._router = Router()
         self._keys = {key.name: key for key in policy.config.keys}
-        self._homes: dict[object, str] = {}
+        self._last_backends: dict[object, str] = {}
         self._used: set[str] = set()
-        self._spent_usd: dict[tuple[Cap, int], float] = {}
+        self._spent_usd: dict[tuple[Budget, int], float] = {}
         self._verdicts: Counter[str] = Counter()
-        self._stated = {name: self._stated_abilities(profile) for name, profile in policy.profiles.items()}
+        self._stated = {name: self._stated_capabilities(profile) for name, profile in policy.profiles.items()}
 
     def run(self, records: Iterable[Record]) -> Replay:
         replay = Replay()
         for record in records:
-            if record.demand and record.attempts and not record.is_errand:
-                self._replay(record, record.demand, replay)
-                self._learn(record, record.demand)
+            if record.features and record.attempts and not record.is_internal:
+                features = copy_as(RequestFeatures, record.features)
+                self._replay(record, features, replay)
+                self._learn(record, features)
         replay.without_verdicts = [name for name in replay.estimated.answers if not self._verdicts[name]]
         return replay
 
-    def _replay(self, record: Record, demand: Demand, replay: Replay) -> None:
+    def _replay(self, record: Record, features: RequestFeatures, replay: Replay) -> None:
         replay.requests += 1
         try:
-            destination = self._policy.resolve(demand.route, self._keys.get(record.key or ""))
-            steps = self._steps(record, demand, destination)
-            judges = {check.audit for check in destination.route.checks if not isinstance(check, str)}
+            destination = self._policy.resolve(features.route, self._keys.get(record.key or ""))
+            steps = self._steps(record, features, destination)
+            judges = {judge for check in destination.route.built_checks for judge in check.backends}
         except Failure:
             steps, judges = [], set()
         prior = record.decision.candidates if record.decision else []
@@ -81,56 +83,62 @@ class Replayer:
         replay.estimated.unserved += not steps
         replay.moved += not steps or steps[0][0].backend != record.attempts[0].backend
         reach = 1.0
-        for position, (candidate, offer) in enumerate(steps):
-            cost_usd, passes, right = self._attempt(record, candidate, offer, accepted, judges)
+        for position, (candidate, snapshot) in enumerate(steps):
+            cost_usd, passes, right = self._attempt(record, candidate, snapshot, accepted, judges)
             ends_here = 1.0 if position == len(steps) - 1 else passes
             _add(replay.estimated, candidate.backend, reach * ends_here, reach * cost_usd, reach * right)
-            for cap in self._caps(record) if offer.profile.is_billed else ():
-                period = cap, cap.first_day(int(record.at // DAY_SECONDS))
+            for budget in self._budgets(record) if snapshot.profile.is_billed else ():
+                period = budget, budget.first_day(int(record.at // DAY_SECONDS))
                 self._spent_usd[period] = self._spent_usd.get(period, 0.0) + reach * cost_usd
             if reach * ends_here >= 0.5:
-                self._homes[record.conversation] = candidate.backend
+                self._last_backends[record.conversation] = candidate.backend
                 self._used.add(candidate.backend)
             reach *= 1 - passes
 
-    def _steps(self, record: Record, demand: Demand, destination: Destination) -> list[tuple[Candidate, Offer]]:
+    def _steps(
+        self, record: Record, features: RequestFeatures, destination: Destination
+    ) -> list[tuple[Candidate, BackendSnapshot]]:
         """The backends that would be tried in turn, if each one's answer were rejected."""
         key, route = self._keys.get(record.key or ""), destination.route
-        demand = replace(demand, route=destination.name, local_only=demand.local_only or bool(key and key.local_only))
-        offers = {profile.name: self._offer(record, demand, profile) for profile in destination.profiles}
-        steps: list[tuple[Candidate, Offer]] = []
+        features = replace(
+            features, route=destination.name, local_only=features.local_only or bool(key and key.local_only)
+        )
+        snapshots = {profile.name: self._snapshot(record, features, profile) for profile in destination.profiles}
+        steps: list[tuple[Candidate, BackendSnapshot]] = []
         while len(steps) < route.max_attempts:
             decision = self._router.decide(
-                route, demand, list(offers.values()), record.at, Progress(len(steps), bool(steps))
+                route, features, list(snapshots.values()), record.at, RetryProgress(len(steps), bool(steps))
             )
             if not steps:
-                self._router.commit(demand, decision)
+                self._router.commit(features, decision)
             if not decision.candidates:
                 break
             best = decision.candidates[0]
-            steps.append((best, offers[best.backend]))
-            offers[best.backend] = replace(offers[best.backend], objection=("tried", "rejected"))
+            steps.append((best, snapshots[best.backend]))
+            snapshots[best.backend] = replace(snapshots[best.backend], exclusion=ExclusionReason("tried", "rejected"))
             if not best.can_withdraw:
                 break
         return steps
 
-    def _offer(self, record: Record, demand: Demand, profile: Profile) -> Offer:
-        stated, seen = self._stated[profile.name], record.abilities.get(profile.name)
+    def _snapshot(self, record: Record, features: RequestFeatures, profile: Profile) -> BackendSnapshot:
+        stated, seen = self._stated[profile.name], record.capabilities.get(profile.name)
         seen = seen if seen and seen.model == profile.model else stated
-        tokens = record.usage.prompt_tokens or demand.prompt_tokens
-        warm = min(record.usage.cached_tokens or round(tokens * demand.reused_share), tokens)
-        rules, home = self._policy.cache_rules[profile.name], self._homes.get(record.conversation)
+        tokens = record.usage.prompt_tokens or features.prompt_tokens
+        warm = min(record.usage.cached_tokens or round(tokens * features.reused_share), tokens)
+        rules, last_backend = self._policy.cache_rules[profile.name], self._last_backends.get(record.conversation)
         warm *= warm >= rules.minimum_tokens
-        cached = warm if home == profile.name or (home is None and profile.name in self._used) else 0
+        cached = warm if last_backend == profile.name or (last_backend is None and profile.name in self._used) else 0
         day = int(record.at // DAY_SECONDS)
-        left = (cap.usd - self._spent_usd.get((cap, cap.first_day(day)), 0.0) for cap in self._caps(record))
-        return Offer(
-            profile,
-            tokens,
-            stated.serves or seen.serves,
-            stated.context or seen.context,
-            seen.tools if stated.tools is None else stated.tools,
-            seen.images if stated.images is None else stated.images,
+        left = (
+            budget.usd - self._spent_usd.get((budget, budget.first_day(day)), 0.0) for budget in self._budgets(record)
+        )
+        return BackendSnapshot(
+            profile=profile,
+            prompt_tokens=tokens,
+            serves=cast(Service | None, stated.serves or seen.serves),
+            context=stated.context or seen.context,
+            tools=seen.tools if stated.tools is None else stated.tools,
+            images=seen.images if stated.images is None else stated.images,
             budget_left_usd=min(left, default=None),
             cached_tokens=cached,
             write_tokens=tokens - cached if warm and rules.charges_writes else 0,
@@ -138,24 +146,24 @@ class Replayer:
         )
 
     def _attempt(
-        self, record: Record, candidate: Candidate, offer: Offer, accepted: float, judges: set[str | None]
+        self, record: Record, candidate: Candidate, snapshot: BackendSnapshot, accepted: float, judges: set[str]
     ) -> tuple[float, float, float]:
         """Its cost, and its chances of passing and of being accepted. What really happened there is not guessed at."""
-        profile = offer.profile
+        profile = snapshot.profile
         for made in record.attempts:
             if (made.backend, made.model) == profile.identity and made.outcome != "cancelled":
-                cost_usd = profile.price.cost_usd(made.usage, made.engine_seconds)
+                cost_usd = profile.price.cost_usd(copy_as(Usage, made.usage), made.engine_seconds)
                 if made is record.answer or made.outcome == "rejected":
                     cost_usd += sum(audit.cost_usd for audit in made.audits if audit.backend in judges)
                     return cost_usd, float(made.outcome == "ok"), accepted * (made is record.answer)
         output = candidate.output_tokens if record.usage.completion_tokens is None else record.usage.completion_tokens
-        usage = Usage(offer.prompt_tokens, output, offer.cached_tokens, offer.write_tokens)
+        usage = Usage(snapshot.prompt_tokens, output, snapshot.cached_tokens, snapshot.write_tokens)
         return profile.price.cost_usd(usage, candidate.seconds), candidate.p_passes, candidate.p_accepted
 
-    def _learn(self, record: Record, demand: Demand) -> None:
-        for lesson, (good, count) in taught([record]).items():
-            self._router.learn(lesson, good, count, record.at)
-            self._verdicts[lesson.backend[0]] += lesson.is_verdict
+    def _learn(self, record: Record, features: RequestFeatures) -> None:
+        for observation, (good, count) in observed([record]).items():
+            self._router.learn(observation, good, count, record.at)
+            self._verdicts[observation.backend[0]] += observation.is_verdict
         for made in record.attempts:
             profile, usage = self._policy.profiles.get(made.backend), made.usage
             if profile and profile.model == made.model and made.outcome in ("ok", "rejected"):
@@ -163,16 +171,18 @@ class Replayer:
                 timing = Timing(
                     uncached, usage.completion_tokens or 0, made.seconds, made.engine_seconds, made.first_token_seconds
                 )
-                self._router.estimates.add(profile, demand, timing, record.at)
+                self._router.estimates.add(profile, features, timing, record.at)
 
-    def _caps(self, record: Record) -> tuple[Cap, ...]:
-        return self._policy.caps(self._keys.get(record.key or ""))
+    def _budgets(self, record: Record) -> tuple[Budget, ...]:
+        return self._policy.budgets_for(self._keys.get(record.key or ""))
 
-    def _stated_abilities(self, profile: Profile) -> Able:
+    def _stated_capabilities(self, profile: Profile) -> CapabilitiesRecord:
         config = self._policy.config.backends[profile.name]
-        listed = listing(profile.model) if profile.engine == "cloud" else None
+        listed = listing(profile.model) if config.is_cloud else None
         context, serves = (listed.context, listed.serves) if listed else (None, None)
-        return Able(profile.model, config.serves or serves, config.context or context, config.tools, config.images)
+        return CapabilitiesRecord(
+            profile.model, config.serves or serves, config.context or context, config.tools, config.images
+        )
 
 
 def _add(outcome: Outcome, backend: str | None, answers: float, cost_usd: float, accepted: float) -> None:

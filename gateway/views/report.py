@@ -36,7 +36,7 @@ class Figures(Results):
     cost_usd: float
     cost_per_passed_usd: float | None
     saving_usd: float
-    """Against always using the route's dearest backend."""
+    """Against always using the route's most expensive backend."""
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int
@@ -66,9 +66,9 @@ class Report(Struct):
     total: Figures
     conversations: Conversations
     by: dict[str, dict[str, Figures]]
-    """For each dimension, its values, dearest first."""
+    """For each dimension, its values, most expensive first."""
     misses: list[MissFigures]
-    """Dearest first."""
+    """Most expensive first."""
 
 
 def report(connection: Connection, since: float = 0.0, key: str | None = None) -> Report:
@@ -101,7 +101,7 @@ def figures(tally: Tally, is_backend: bool = False) -> Figures:
         escalations=round(tally.escalations),
         cost_usd=tally.cost_usd,
         cost_per_passed_usd=_ratio(tally.cost_usd, tally.passed),
-        saving_usd=tally.dearest_usd - tally.cost_usd,
+        saving_usd=tally.most_expensive_usd - tally.cost_usd,
         prompt_tokens=round(tally.prompt_tokens),
         completion_tokens=round(tally.completion_tokens),
         cached_tokens=round(tally.cached_tokens),
@@ -121,9 +121,9 @@ def _conversations(connection: Connection, since: float, key: str | None) -> Con
         case((last("accepted") > last("rejected"), 1), else_=0).label("accepted"),
         case((func.count(requests.c.verdict) > 0, 1), else_=0).label("judged"),
     )
-    each = each.where(requests.c.at >= since, requests.c.conversation.is_not(None))
+    each = each.where(requests.c.at >= since, requests.c.session_or_conversation_id.is_not(None))
     each = each if key is None else each.where(requests.c.key == key)
-    of = each.group_by(requests.c.key, requests.c.conversation).subquery().c
+    of = each.group_by(requests.c.key, requests.c.session_or_conversation_id).subquery().c
     sums = select(func.count(), func.sum(of.judged), func.sum(of.accepted), func.sum(of.usd * of.judged))
     count, judged, accepted, usd = (float(value or 0) for value in connection.execute(sums).one())
     return Conversations(**asdict(_results(count, judged, judged, accepted, usd)), conversations=round(count))

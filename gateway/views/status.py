@@ -28,24 +28,24 @@ class BackendView(Struct):
 
     @classmethod
     def of(cls, backend: Backend) -> BackendView:
-        config, abilities, status = backend.config, backend.abilities, backend.status()
+        config, capabilities, status = backend.config, backend.capabilities, backend.status()
         return cls(
             backend.name,
             config.engine,
-            config.model or abilities.model,
+            config.model or capabilities.model,
             config.is_local,
             status.state,
             status.state != "down" and any(not replica.unavailable_seconds for replica in status.replicas),
-            abilities.context,
-            abilities.tools,
-            abilities.images,
+            capabilities.context,
+            capabilities.tools,
+            capabilities.images,
             sum(replica.in_flight for replica in status.replicas),
             status.waiting,
             status.loads,
             status.restarts,
             status.replicas,
             status.last_error,
-            abilities.notes,
+            capabilities.notes,
             status.memory,
         )
 

@@ -1,97 +1,154 @@
-"""Every endpoint that is not inference."""
+"""Every endpoint that is not inference or the page. A docstring here is its description in /openapi.json."""
 
-from __future__ import annotations
-
+import time
 from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from fastapi import APIRouter, Query, Request, Response
+from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse
 
-from gateway.dialects.body import reading
+from gateway.access import confined_to
+from gateway.dialects.body import Json, reading
+from gateway.dialects.messages.counting import TokenCount
 from gateway.dialects.models import listing, model_card
+from gateway.dialects.table import CHAT, MESSAGES
 from gateway.failures import Failure
-from gateway.ledger.amendments import Judging
+from gateway.ledger.amendments import FeedbackRequest
+from gateway.ledger.record import COUNTING, Record
 from gateway.ledger.totals import start_of
-from gateway.views.report import report
-from gateway.web import page
-from gateway.web.counting import count_tokens
-from gateway.web.routes import Visit, route
+from gateway.pipeline.request import Caller, new_record
+from gateway.views.explanation import Explanation
+from gateway.views.history import SpendHistory, latest_records, spend_history
+from gateway.views.report import Report, report
+from gateway.views.status import Overview
+from gateway.web.dependencies import Gateway, Key, RawBody, RawHeaders, StructRoute
+from gateway.web.errors import error_response
+from gateway.web.openapi import takes_json
+from gateway.web.responses import JsonResponse
+
+router = APIRouter(route_class=StructRoute)
 
 
-class _Span(Struct):
-    days: Annotated[float, Meta(ge=0, le=36500)] | None = None
+class Liveness(Struct):
+    status: str
 
 
-async def health(_: Visit) -> object:
-    return {"status": "ok"}
+class FeedbackReceipt(Struct):
+    accepted: bool
+    requests: list[str]
+    """The ids of the requests that were judged."""
 
 
-async def ready(visit: Visit) -> object:
-    if visit.stoker.is_draining:
+@router.get("/health", tags=["Operations"], openapi_extra={"security": []})
+async def health() -> JsonResponse[Liveness]:
+    """The process is alive."""
+    return JsonResponse(Liveness("ok"))
+
+
+@router.get("/ready", tags=["Operations"], openapi_extra={"security": []})
+async def ready(stoker: Gateway) -> JsonResponse[Liveness]:
+    """It is taking requests, and not shutting down."""
+    if stoker.is_draining:
         raise Failure("unavailable", "Stoker is shutting down.")
-    return {"status": "ready"}
+    return JsonResponse(Liveness("ready"))
 
 
-async def models(visit: Visit) -> object:
-    destinations = visit.stoker.policy.destinations(visit.key)
-    return listing([model_card(each.name, visit.stoker.planner.context_of(each)) for each in destinations])
+@router.get("/metrics", tags=["Operations"], response_class=PlainTextResponse)
+async def metrics(stoker: Gateway) -> Response:
+    """For Prometheus."""
+    return Response(await stoker.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-async def model(visit: Visit) -> object:
-    return model_card(visit.name, visit.stoker.planner.context_of(visit.stoker.policy.resolve(visit.name, visit.key)))
+@router.get("/stoker/status", tags=["Operations"])
+async def status(stoker: Gateway, key: Key) -> JsonResponse[Overview]:
+    """Backends, budgets, the ledger, and why the last reload was refused."""
+    return JsonResponse(stoker.overview(key))
 
 
-async def feedback(visit: Visit) -> object:
+@router.get("/v1/models", tags=["Models"])
+async def list_models(stoker: Gateway, key: Key) -> JsonResponse[Json]:
+    """The routes and backends that this key may ask for, in a form that OpenAI's and Anthropic's clients both read."""
+    cards = [model_card(each.name, stoker.context_of(each)) for each in stoker.policy.destinations(key)]
+    return JsonResponse(listing(cards))
+
+
+@router.get("/v1/models/{name:path}", tags=["Models"])
+async def get_model(name: str, stoker: Gateway, key: Key) -> JsonResponse[Json]:
+    """One route, backend or alias."""
+    return JsonResponse(model_card(name, stoker.context_of(stoker.policy.resolve(name, key))))
+
+
+@router.post("/v1/messages/count_tokens", tags=["Models"], openapi_extra=takes_json(MESSAGES.example))
+async def count_tokens(
+    request: Request, body: RawBody, headers: RawHeaders, stoker: Gateway, key: Key
+) -> JsonResponse[TokenCount] | Response:
+    """A prompt's tokens: exact where it would go to Anthropic, and else the estimate that routing uses."""
+    record = new_record(COUNTING, key)
+    about = {"x-stoker-request-id": record.id}
+    try:
+        tokens = await stoker.internal.count_tokens(body, Caller.of(key, headers), record)
+        record.status = "ok"
+        return JsonResponse(TokenCount(tokens), headers=about)
+    except Failure as failure:
+        record.status, record.error = "failed", failure.kind
+        return error_response(request.scope, failure, about)
+    finally:
+        stoker.accounts.settle(record)
+
+
+@router.post("/stoker/explain", tags=["Routing"], openapi_extra=takes_json(CHAT.example))
+async def explain(body: RawBody, headers: RawHeaders, stoker: Gateway, key: Key) -> JsonResponse[Explanation]:
+    """Where a chat request would go, and why. Nothing is sent to a model."""
+    return JsonResponse(stoker.explain(body, headers, key))
+
+
+@router.post("/v1/feedback", tags=["Routing"], openapi_extra=takes_json(FeedbackRequest(True, "latest")))
+async def feedback(body: RawBody, stoker: Gateway, key: Key) -> JsonResponse[FeedbackReceipt]:
+    """A verdict on one request (`id`) or on a whole conversation (`session`). It is stored before this answers."""
     with reading("feedback"):
-        judging = msgspec.json.decode(await visit.client.body(), type=Judging)
-    return {"accepted": judging.accepted, "requests": await visit.stoker.verdicts.feedback(judging, visit.key)}
+        given = msgspec.json.decode(body, type=FeedbackRequest)
+    return JsonResponse(FeedbackReceipt(given.accepted, await stoker.learning.take_feedback(given, key)))
 
 
-async def explain(visit: Visit) -> object:
-    return visit.stoker.explain(await visit.client.body(), visit.client.headers, visit.key)
+@router.get("/stoker/report", tags=["Ledger"])
+async def get_report(
+    stoker: Gateway, key: Key, days: Annotated[float | None, Query(ge=0, le=36500)] = None
+) -> JsonResponse[Report]:
+    """What `stoker report --json` prints. Unless the key is `admin`, it covers only its own requests."""
+    since = start_of(days)
+    await stoker.journal.flush()
+    return JsonResponse(await stoker.database.read(lambda connection: report(connection, since, confined_to(key))))
 
 
-async def record(visit: Visit) -> object:
-    found = await visit.stoker.journal.find(visit.name) if visit.name.isprintable() else None
-    if found is None or visit.confined_to not in (None, found.key or ""):
+@router.get("/stoker/history", tags=["Ledger"])
+async def get_history(
+    stoker: Gateway, key: Key, days: Annotated[float, Query(gt=0, le=366)] = 1
+) -> JsonResponse[SpendHistory]:
+    """The report's total, period by period."""
+    await stoker.journal.flush()
+    now, owner = time.time(), confined_to(key)
+    return JsonResponse(await stoker.database.read(lambda connection: spend_history(connection, now, days, owner)))
+
+
+@router.get("/stoker/requests", tags=["Ledger"])
+async def list_requests(
+    stoker: Gateway, key: Key, limit: Annotated[int, Query(ge=1, le=500)] = 50
+) -> JsonResponse[list[Record]]:
+    """The latest records, newest first."""
+    await stoker.journal.flush()
+    owner = confined_to(key)
+    return JsonResponse(await stoker.database.read(lambda connection: latest_records(connection, limit, owner)))
+
+
+@router.get("/stoker/requests/{request_id}", tags=["Ledger"])
+async def get_request(request_id: str, stoker: Gateway, key: Key) -> JsonResponse[Record]:
+    """One record. For the key that sent the request, `cache.excerpt` shows the words that caused a miss."""
+    found = await stoker.journal.find(request_id) if request_id.isprintable() else None
+    if found is None or confined_to(key) not in (None, found.key or ""):
         raise Failure("not_found", "There is no such request.")
     shown = msgspec.to_builtins(found)
-    if found.key == (visit.key.name if visit.key else None):  # not even an admin sees another key's words
-        shown["cache"]["excerpt"] = visit.stoker.accounts.caching.excerpts.get(found.id)
-    return shown
-
-
-async def totals(visit: Visit) -> object:
-    since = start_of(visit.query(_Span).days)
-    await visit.stoker.journal.flush()
-    return await visit.stoker.database.read(lambda connection: report(connection, since, visit.confined_to))
-
-
-async def status(visit: Visit) -> object:
-    return visit.stoker.overview(visit.key)
-
-
-async def metrics(visit: Visit) -> object:
-    return Response(await visit.stoker.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-ROUTES = (
-    route("GET", "/health", health),
-    route("GET", "/ready", ready),
-    route("GET", "/metrics", metrics),
-    route("GET", "/v1/models", models),
-    route("GET", "/v1/models/{name:path}", model),
-    route("POST", "/v1/messages/count_tokens", count_tokens),
-    route("POST", "/v1/feedback", feedback),
-    route("POST", "/stoker/explain", explain),
-    route("GET", "/stoker/status", status),
-    route("GET", "/stoker/report", totals),
-    route("GET", "/stoker/history", page.history),
-    route("GET", "/stoker/requests", page.recent),
-    route("GET", "/stoker/requests/{name}", record),
-    route("GET", "/ui", page.index),
-    route("GET", "/ui/", page.to_index),
-    route("GET", "/ui/{name}", page.part),
-)
+    if found.key == (key.name if key else None):  # not even an admin sees another key's words
+        shown["cache"]["excerpt"] = stoker.caching.excerpt(found.id)
+    return JsonResponse(shown)

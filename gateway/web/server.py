@@ -20,8 +20,8 @@ from gateway.config.watch import changes
 from gateway.errors import UserError
 from gateway.policy import Policy
 from gateway.stoker import Stoker, running
+from gateway.web.app import App
 from gateway.web.connection import Connection
-from gateway.web.front import Front
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +46,9 @@ async def serve(path: Path | None, read: Callable[[], Config]) -> None:
         async with running(config) as stoker:
             server = http_server(stoker)
             reloads = Reloads(stoker, read)
-            chores = [asyncio.create_task(reloads.run()), asyncio.create_task(stoker.prune_ledger())]
+            background = [asyncio.create_task(reloads.run()), asyncio.create_task(stoker.prune_ledger())]
             if saves:
-                chores.append(asyncio.create_task(reloads.watch(saves)))
+                background.append(asyncio.create_task(reloads.watch(saves)))
 
             def stop() -> None:
                 server.force_exit = server.should_exit  # the second time, at once
@@ -66,7 +66,7 @@ async def serve(path: Path | None, read: Callable[[], Config]) -> None:
             try:
                 await server.serve([listener])
             finally:
-                unfinished = [*chores, *server.server_state.tasks]
+                unfinished = [*background, *server.server_state.tasks]
                 for task in unfinished:
                     task.cancel()
                 await asyncio.wait(unfinished)  # each request settles as it ends
@@ -129,7 +129,7 @@ def _allow_many_sockets() -> None:
 
 def http_server(stoker: Stoker) -> uvicorn.Server:
     settings = uvicorn.Config(
-        Front(stoker),
+        App(stoker),
         http=Connection,
         ws="none",
         lifespan="off",

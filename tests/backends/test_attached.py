@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from backends.interface import Abilities, NotSent, QueueFull, RateLimited
+from backends.interface import Capabilities, NotSent, QueueFull, RateLimited
 from tests.support.fleets import apply, ask, open_fleet, read_all, request, until
 
 MODELS = {"data": [{"id": "own", "max_model_len": 4096}]}
@@ -55,7 +55,7 @@ async def serve():
 async def test_a_server_that_tells_nothing_is_still_usable(fleet, serve, engine, pages):
     server = await serve(pages)
     backend = await apply(fleet, a={"engine": engine, "url": server.url, "local": True, "model": "m", "api_key": "k"})
-    assert (backend.abilities, backend.status().state) == (Abilities(model="m"), "ready")
+    assert (backend.capabilities, backend.status().state) == (Capabilities(model="m"), "ready")
     assert (await ask(backend))["authorization"] == "Bearer k"
 
 
@@ -63,23 +63,23 @@ async def test_a_server_that_tells_nothing_is_still_usable(fleet, serve, engine,
 async def test_llama_cpp_has_tools_only_if_its_template_can_show_a_call(fleet, serve, shows_calls):
     server = await serve({"/props": props(supports_tools=True, supports_tool_calls=shows_calls), "/v1/models": MODELS})
     backend = await apply(fleet, a={"engine": "llama.cpp", "url": server.url})
-    assert backend.abilities == Abilities(model="own", context=2048, tools=shows_calls, images=False, slots=4)
+    assert backend.capabilities == Capabilities(model="own", context=2048, tools=shows_calls, images=False, slots=4)
 
 
 async def test_the_configs_word_comes_first_and_follows_a_reload(fleet, serve):
     settings = {"engine": "llama.cpp", "url": (await serve({"/props": props(supports_tools=False)})).url}
     backend = await apply(fleet, a={**settings, "context": 100, "tools": True, "max_concurrent": 1})
-    assert (backend.abilities.context, backend.abilities.tools, backend.abilities.slots) == (100, True, 1)
+    assert (backend.capabilities.context, backend.capabilities.tools, backend.capabilities.slots) == (100, True, 1)
     backend = await apply(fleet, a=settings)
-    assert (backend.abilities.context, backend.abilities.tools, backend.abilities.slots) == (2048, False, 4)
+    assert (backend.capabilities.context, backend.capabilities.tools, backend.capabilities.slots) == (2048, False, 4)
 
 
 async def test_what_an_attached_sglang_lacks_is_said_once_and_made_up_for(fleet, serve, caplog):
     pages = {"/v1/models": MODELS, "/server_info": {"enable_cache_report": False, "tool_call_parser": None}}
     urls = [(await serve(pages)).url for _ in range(2)]
-    abilities = (await apply(fleet, a={"engine": "sglang", "model": "org/model:q4", "url": urls})).abilities
-    assert (abilities.model, abilities.context, abilities.tools) == ("own", 4096, False)
-    assert abilities.request_fields == {"return_cached_tokens_details": True}
+    capabilities = (await apply(fleet, a={"engine": "sglang", "model": "org/model:q4", "url": urls})).capabilities
+    assert (capabilities.model, capabilities.context, capabilities.tools) == ("own", 4096, False)
+    assert capabilities.request_fields == {"return_cached_tokens_details": True}
     assert (caplog.text.count("--enable-cache-report"), caplog.text.count("--tool-call-parser")) == (1, 1)
 
 
@@ -87,14 +87,14 @@ async def test_what_an_attached_sglang_lacks_is_said_once_and_made_up_for(fleet,
 async def test_a_compatible_server_lends_a_context_only_to_the_model_it_lists(fleet, serve, model, expected):
     url = (await serve({"/v1/models": MODELS})).url
     backend = await apply(fleet, a={"engine": "openai-compatible", "url": url, "local": True, "model": model})
-    assert (backend.abilities.model, backend.abilities.context) == expected
+    assert (backend.capabilities.model, backend.capabilities.context) == expected
 
 
 async def test_urls_are_replicas_with_or_without_v1_and_the_smallest_context_counts(fleet, serve):
     one, two = await serve({"/props": props(8192)}), await serve({"/props": props(512)})
     backend = await apply(fleet, a={"engine": "llama.cpp", "url": [one.url, f"{two.url}/v1/"]})
     assert [(await ask(backend, replica=replica))["port"] for replica in (0, 1)] == [one.port, two.port]
-    assert backend.abilities.context == 512
+    assert backend.capabilities.context == 512
 
 
 async def test_an_engine_that_goes_and_comes_back_is_learned_afresh(fleet, serve):
@@ -109,7 +109,7 @@ async def test_an_engine_that_goes_and_comes_back_is_learned_afresh(fleet, serve
 
     await serve({"/props": props(8192)}, port)
     await until(lambda: backend.status().state == "ready")
-    assert (backend.abilities.context, backend.status().replicas[0].epoch) == (8192, 1)
+    assert (backend.capabilities.context, backend.status().replicas[0].epoch) == (8192, 1)
 
 
 async def test_an_engine_that_is_not_up_yet_does_not_stop_the_start(fleet, serve):
@@ -121,13 +121,13 @@ async def test_an_engine_that_is_not_up_yet_does_not_stop_the_start(fleet, serve
 
     await serve({"/props": props()}, port)
     await backend.ready()
-    assert (backend.status().state, backend.abilities.context) == ("ready", 2048)
+    assert (backend.status().state, backend.capabilities.context) == ("ready", 2048)
 
 
 async def test_the_queue_is_bounded_and_a_waiter_that_leaves_frees_its_place(fleet, serve):
     url = (await serve({})).url
     backend = await apply(fleet, a={"engine": "sglang", "url": url, "max_concurrent": 1, "max_queue": 1})
-    holding = await backend.send(request())
+    entry = await backend.send(request())
     leaving = asyncio.create_task(backend.send(request()))
     await until(lambda: backend.status().waiting == 1)
     with pytest.raises(QueueFull):
@@ -137,7 +137,7 @@ async def test_the_queue_is_bounded_and_a_waiter_that_leaves_frees_its_place(fle
     await until(lambda: backend.status().waiting == 0)
     admitted_as_it_leaves = asyncio.create_task(backend.send(request()))
     await until(lambda: backend.status().waiting == 1)
-    holding.close()
+    entry.close()
     admitted_as_it_leaves.cancel()
 
     await read_all(await backend.send(request()))
@@ -161,6 +161,6 @@ async def test_a_cloud_backend_takes_a_slot_like_any_other(fleet, serve):
     url = (await serve({})).url
     backend = await apply(fleet, a={"engine": "cloud", "model": "openai/gpt-4o", "url": url, "api_key": "k"})
     response = await backend.send(request())
-    assert (backend.abilities.model, backend.status().replicas[0].in_flight) == ("gpt-4o", 1)
+    assert (backend.capabilities.model, backend.status().replicas[0].in_flight) == ("gpt-4o", 1)
     assert b"Bearer k" in await read_all(response)
     assert backend.status().replicas[0].in_flight == 0

@@ -32,7 +32,7 @@ class Rig:
 
     async def post(self, endpoint="chat/completions", *, stream=False, headers=None, **body):
         cloud = Cloud(BackendConfig(engine="cloud", model=self.model, **self.config), self.relay)
-        body = json.dumps({"model": cloud.abilities.model, "messages": QUESTION, "stream": stream} | body).encode()
+        body = json.dumps({"model": cloud.capabilities.model, "messages": QUESTION, "stream": stream} | body).encode()
         request = Outgoing(endpoint, body, stream, headers=headers or {})
         return await cloud.post(request, on_close=self._closed)
 
@@ -66,10 +66,10 @@ async def rig(model):
 
 
 def test_the_configs_word_comes_before_the_tables():
-    abilities = Cloud(BackendConfig(engine="cloud", model=CLAUDE, context=99, images=False), None).abilities
-    assert (abilities.model, abilities.context) == ("claude-sonnet-4-5", 99)
-    assert (abilities.images, abilities.tools) == (False, True)
-    assert abilities.native == {"messages", "messages/count_tokens"}
+    capabilities = Cloud(BackendConfig(engine="cloud", model=CLAUDE, context=99, images=False), None).capabilities
+    assert (capabilities.model, capabilities.context) == ("claude-sonnet-4-5", 99)
+    assert (capabilities.images, capabilities.tools) == (False, True)
+    assert capabilities.native == {"messages", "messages/count_tokens"}
 
 
 @pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/"])

@@ -42,6 +42,6 @@ from backends.cloud.provider import Cloud
 from backends.config import BackendConfig
 cloud = Cloud(BackendConfig(engine="cloud", model="openai/gpt-5"), relay=None)
 asyncio.run(cloud.warm())
-print(cloud.abilities.context, "litellm" in sys.modules)
+print(cloud.capabilities.context, "litellm" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["272000", "False"]

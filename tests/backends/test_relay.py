@@ -3,7 +3,6 @@ import socket
 import threading
 import time
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from email.utils import formatdate
 
 import pytest
@@ -11,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backends.config import Timeouts
-from backends.http.exchange import Target
 from backends.http.retry_after import retry_after_seconds
-from backends.interface import BackendError, NotSent, TimedOut
+from backends.interface import BackendError, NotSent, StaleConnection, TimedOut
 from backends.relay import Relay
 from tests.support.upstreams import OpenAIUpstream, Turn, eventually
 
@@ -40,11 +38,8 @@ class Caller:
         )
 
 
-@pytest.fixture(params=["plain", "general"])
-async def caller(request, monkeypatch):
-    if request.param == "general":  # as if every address needed TLS
-        parse = Target.parse
-        monkeypatch.setattr(Target, "parse", lambda address: replace(parse(address), is_plain=False))
+@pytest.fixture
+async def caller():
     caller = Caller()
     yield caller
     await caller.relay.close()
@@ -123,14 +118,34 @@ async def test_an_unreachable_upstream_is_named_without_its_secrets(caller, deaf
     assert caller.closes == 1
 
 
-async def test_a_stale_connection_does_not_fail_the_request(caller):
+async def test_a_request_lost_on_a_kept_connection_is_reported_and_not_sent_twice(caller):
+    seen = []
+
     async def answer_only_the_first(next_request, write):
-        await next_request()
+        seen.append(await next_request())
         write(OK)
-        await next_request()
+        seen.append(await next_request())
 
     async with wire(answer_only_the_first) as url:
-        assert [await drain(await caller.post(url)) for _ in range(4)] == [b"{}"] * 4
+        assert await drain(await caller.post(url)) == b"{}"
+        with pytest.raises(StaleConnection):
+            await caller.post(url)
+    assert len(seen) == 2
+
+
+async def test_a_stray_part_of_a_response_never_reaches_the_next_caller(caller):
+    async def talk(next_request, write):
+        if b"stream" in await next_request():
+            write(OK)
+        else:
+            write(OK + b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\nsec")
+            await next_request()
+            write(b"ret" + OK)
+
+    async with wire(talk) as url:
+        await drain(await caller.post(url))
+        with suppress(BackendError):
+            assert await drain(await caller.post(url, stream=True)) == b"{}"
 
 
 async def test_a_request_lost_on_a_fresh_connection_is_not_sent_twice(caller):

@@ -24,7 +24,7 @@ async def fleet(tmp_path):
 
 async def test_concurrent_requests_load_the_engine_once(fleet, engine):
     backend = await apply(fleet, a=engine.config())
-    assert (backend.status().state, backend.abilities.context) == ("unloaded", None)
+    assert (backend.status().state, backend.capabilities.context) == ("unloaded", None)
     assert backend.status().load_seconds > 0
 
     pids = await asyncio.gather(*(ask(backend) for _ in range(4)))
@@ -32,7 +32,7 @@ async def test_concurrent_requests_load_the_engine_once(fleet, engine):
     assert set(pids) == {start["pid"] for start in engine.starts}
     status = backend.status()
     assert (status.state, status.loads, status.load_seconds, status.replicas[0].in_flight) == ("ready", 1, 0, 0)
-    assert (backend.abilities.model, backend.abilities.context) == ("fake", 1000)
+    assert (backend.capabilities.model, backend.capabilities.context) == ("fake", 1000)
 
 
 async def test_the_engine_inherits_no_secrets_and_its_key_is_on_no_command_line(fleet, engine, monkeypatch):
@@ -64,7 +64,7 @@ async def test_idleness_counts_from_the_end_of_the_answer_and_looking_does_not_k
     assert backend.status().state == "ready"
     await until(lambda: backend.status().state == "unloaded" and not is_running(pid))
 
-    assert backend.abilities.context == 1000
+    assert backend.capabilities.context == 1000
     assert backend.status().replicas[0].epoch > epoch
     assert len(engine.starts) == 1
     assert await ask(backend) != pid
@@ -147,11 +147,11 @@ async def test_a_changed_engine_finishes_its_answers_before_the_new_one_starts(f
     later = asyncio.create_task(ask(backend))
     await asyncio.sleep(0.1)
     assert is_running(engine.starts[0]["pid"]) and not later.done()
-    assert backend.abilities.context is None, "the old engine does not speak for the new one"
+    assert backend.capabilities.context is None, "the old engine does not speak for the new one"
 
     assert int(await read_all(response)) != await later
     assert [start["others"] for start in engine.starts] == [[], []]
-    assert backend.abilities.context == 2000
+    assert backend.capabilities.context == 2000
 
 
 async def test_an_edit_that_is_undone_while_the_engine_drains_keeps_it(fleet, engine):
@@ -160,7 +160,7 @@ async def test_an_edit_that_is_undone_while_the_engine_drains_keeps_it(fleet, en
     await until(lambda: fleet.backends["a"].status().waiting)
     backend = await apply(fleet, a=engine.config())
     assert await later == int(await read_all(response))
-    assert (backend.status().state, backend.abilities.context) == ("ready", 1000)
+    assert (backend.status().state, backend.capabilities.context) == ("ready", 1000)
 
 
 async def test_a_removed_engine_drains_and_then_stops(fleet, engine):
@@ -199,7 +199,7 @@ async def test_engines_preload_one_after_another(fleet, engine):
     assert [backend.status().state for backend in fleet.backends.values()] == ["loading", "unloaded"]
 
     loaded.touch()
-    await until(lambda: fleet.backends["b"].abilities.context == 1000)
+    await until(lambda: fleet.backends["b"].capabilities.context == 1000)
     await fleet.close()
     assert [is_running(start["pid"]) for start in engine.starts] == [False, False]
 

@@ -8,12 +8,12 @@ from backends.engines.gguf_model import fetch_model
 from backends.engines.llama_launch import Launcher
 from backends.interface import MemoryUse
 from backends.llama.builds import Build
-from backends.tuning.candidates import Candidate, candidates
 from backends.tuning.search import Times, search
+from backends.tuning.variants import Variant, variants
 from tests.backends.fakes import SPECULATION_FLAGS
 from tests.backends.placement.headers import moe
 
-THREADS = [Candidate("threads", str(count), ("--threads", str(count))) for count in range(1, 9)]
+THREADS = [Variant("threads", str(count), ("--threads", str(count))) for count in range(1, 9)]
 FLAGS = (
     *("--threads", "--threads-batch", "--batch-size", "--ubatch-size", "--flash-attn", "--moe-cache-mib"),
     *SPECULATION_FLAGS,
@@ -29,8 +29,8 @@ async def best(times_of, noise=0.0, seed=0):
         times = times_of(int(settings["threads"][1]) if settings else None)
         return times and Times(*(seconds * rng.gauss(1, noise) for seconds in times))
 
-    trials = [trial async for trial in search({}, await measure({}), THREADS, measure)]
-    return trials[-1].settings.get("threads", (None,))[-1]
+    comparisons = [comparison async for comparison in search({}, await measure({}), THREADS, measure)]
+    return comparisons[-1].settings.get("threads", (None,))[-1]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -50,18 +50,18 @@ async def test_a_setting_that_is_no_clear_gain_for_both_workloads_is_not_kept(ti
 
 def offered(tmp_path, memory, flags=FLAGS, **settings):
     config = BackendConfig(engine="llama.cpp", model=str(moe(tmp_path / "m.gguf", layers=2)), **settings)
-    return candidates(Launcher(config, fetch_model(config), Build(Path("llama-server"), "PATH"), flags), memory)
+    return variants(Launcher(config, fetch_model(config), Build(Path("llama-server"), "PATH"), flags), memory)
 
 
 def test_with_experts_in_ram_the_split_of_vram_is_searched(tmp_path):
-    arguments = [candidate.arguments[:2] for candidate in offered(tmp_path, OFFLOADED)]
+    arguments = [variant.arguments[:2] for variant in offered(tmp_path, OFFLOADED)]
     assert {("--moe-cache-mib", "1024"), ("--ubatch-size", "2048")} <= set(arguments)
 
 
 def test_a_flag_that_the_build_lacks_is_not_tried(tmp_path):
-    assert {candidate.setting for candidate in offered(tmp_path, OFFLOADED, ["--flash-attn"])} == {"flash attention"}
+    assert {variant.setting for variant in offered(tmp_path, OFFLOADED, ["--flash-attn"])} == {"flash attention"}
 
 
 def test_what_the_user_has_set_is_not_searched(tmp_path):
     mine = {"args": ["-t", "3", "-fa=on"], "env": {"LLAMA_ARG_UBATCH": "64"}, "speculate": False}
-    assert {candidate.setting for candidate in offered(tmp_path, OFFLOADED, **mine)} == {"expert cache"}
+    assert {variant.setting for variant in offered(tmp_path, OFFLOADED, **mine)} == {"expert cache"}

@@ -8,13 +8,12 @@ import pytest
 from benchmarks.cache_diagnosis import SMALL_LOSS_TOKENS, PrefixCache, Template, outcomes
 from benchmarks.cache_faults import FAULTS
 from cache.config import CacheConfig
-from cache.index import Site
-from cache.monitor import Monitor, Report
+from cache.index import CacheId
+from cache.monitor import Monitor, ReportedCounts
 from cache.rules import ENGINE
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import CHAT
-from gateway.ledger.record import Record
-from gateway.pipeline.fingerprint import fingerprint
+from gateway.pipeline.fingerprint import Fingerprinter
 
 WORDS = ["guest", "room", "tea", "key", "late", "north", "quiet", "towel", "lift", "bill", "stairs", "window", "lamp"]
 
@@ -62,11 +61,13 @@ def ask(request):
 
     def ask(*turns, system=POLICY, tools=TOOLS):
         body = {"tools": tools, "messages": [{"role": "system", "content": system}, *turns]}
-        call, record = CHAT.parse(json.dumps(body).encode(), memo), Record("id", 0, "chat", session=request.param)
-        _, sighting, _ = fingerprint(call, record, CacheConfig(repair=False), monitor, memo, is_trial=False)
+        parsed, fingerprinter = CHAT.parse(json.dumps(body).encode(), memo), Fingerprinter(monitor, memo)
+        _, fingerprint = fingerprinter.analyze(parsed, CacheConfig(repair=False), None, request.param, "id")
+        fingerprinter.commit(fingerprint)
+        match = fingerprint.match
         prompt = template.prompt(body, tools_first=False)
-        outlook = monitor.outlook(sighting, Site(("a", "model"), 0, 0, ENGINE), 0, {}, False)
-        miss = monitor.settle(sighting, outlook, Report(len(prompt), engine.serve(prompt, "")), 0)
+        prediction = monitor.predict(match, CacheId(("a", "model"), 0, 0, ENGINE), 0, {}, False)
+        miss = monitor.settle(match, prediction, ReportedCounts(len(prompt), engine.serve(prompt, "")), 0)
         return miss and miss.cause
 
     return ask

@@ -7,13 +7,13 @@ from itertools import takewhile
 
 import pytest
 
-from cache.index import Site
-from cache.monitor import Monitor, Report
+from cache.index import CacheId
+from cache.monitor import Monitor, ReportedCounts
 from cache.rules import ENGINE
-from gateway.dialects.chat import Chat
+from gateway.dialects.chat.dialect import Chat
 from gateway.dialects.segments import SegmentMemo
 
-SITE = Site(("engine", "model"), 0, 0, ENGINE)
+SITE = CacheId(("engine", "model"), 0, 0, ENGINE)
 RULES = " ".join(random.Random(0).choices(["keep", "every", "answer", "short", "and", "never", "guess."], k=400))
 TOOLS = [
     {"type": "function", "function": {"name": name, "description": f"{name} a book. " * 12, "parameters": {}}}
@@ -52,10 +52,10 @@ def test_a_templates_layout_is_learned_from_its_hits(fault, sorts_keys, tools_co
         held.append(tokens)
 
         body = json.dumps({"messages": [{"role": "system", "content": system}, *talk], "tools": tools}).encode()
-        sighting = monitor.history.recognise(Chat().parse(body, SegmentMemo()).prompt, 0, 1, None, "id")
-        monitor.remember(sighting)
-        outlook = monitor.outlook(sighting, SITE, turn, {}, False)
-        monitor.settle(sighting, outlook, Report(len(tokens), cached), turn)
-        errors.append(abs(outlook.cached_tokens - cached) / max(cached, 100))
+        match = monitor.history.match(Chat().parse(body, SegmentMemo()).prompt, 0, 1, None, "id")
+        monitor.remember(match)
+        prediction = monitor.predict(match, SITE, turn, {}, False)
+        monitor.settle(match, prediction, ReportedCounts(len(tokens), cached), turn)
+        errors.append(abs(prediction.cached_tokens - cached) / max(cached, 100))
         talk.append({"role": "assistant", "content": "Yes."})
     assert sum(error > 0.1 for error in errors[4:]) <= 2, errors

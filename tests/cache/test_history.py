@@ -5,10 +5,10 @@ import gc
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cache.history import History
-from cache.kinship import Turn
+from cache.history import PromptHistory
 from cache.prompt import Prompt
 from cache.recent import Recent
+from cache.similarity import Turn
 from gateway.dialects.segments import segment
 from tests.support.properties import seeded
 
@@ -20,24 +20,24 @@ PROMPTS = st.lists(st.lists(MESSAGES, min_size=1, max_size=7), max_size=12)
 
 def see(memory, messages, owner=1, session=None):
     prompt = Prompt.of([segment(role, [text]) for role, text in messages])
-    sighting = memory.recognise(prompt, 0, owner, session, "new")
-    memory.remember(sighting)
-    return sighting
+    match = memory.match(prompt, 0, owner, session, "new")
+    memory.remember(match)
+    return match
 
 
 @seeded
 @given(PROMPTS, st.sampled_from([None, "session"]))
 def test_any_prompt_is_placed_among_its_own_owners_only(prompts, session):
-    memory = History()
+    memory = PromptHistory()
     for number, messages in enumerate(prompts):
-        sighting = see(memory, messages, number % 2, session)
-        if relative := sighting.relative:
-            assert relative.chain[0] == number % 2
-            assert relative.prompt.segments[: sighting.shared] == sighting.turn.prompt.segments[: sighting.shared]
+        match = see(memory, messages, number % 2, session)
+        if earlier_turn := match.earlier_turn:
+            assert earlier_turn.chain[0] == number % 2
+            assert earlier_turn.prompt.segments[: match.shared] == match.turn.prompt.segments[: match.shared]
 
 
 def test_old_turns_are_let_go():
-    memory, owner = History(max_bytes=100_000), hash("old turns")
+    memory, owner = PromptHistory(max_bytes=100_000), hash("old turns")
     for number in range(300):
         see(memory, [("system", f"Rules {number}"), ("user", f"{number:600}")], owner, f"session {number}")
     assert 5 < sum(type(each) is Turn and each.chain[0] == owner for each in gc.get_objects()) <= 20

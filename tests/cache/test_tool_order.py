@@ -34,17 +34,17 @@ def contents(tools):
 @given(TOOLS, TOOLS, st.randoms(use_true_random=False))
 def test_no_tool_is_changed_added_or_lost(first, others, random):
     order, later = ToolOrder(), encoded(shuffled_keys(first[1:] + others, random))
-    order.restore(1, encoded(first), None, remember=True)
-    assert contents(order.restore(1, later, encoded(first), remember=True)[0]) == contents(later)
+    order.remember(order.restore(1, encoded(first), None))
+    assert contents(order.restore(1, later, encoded(first)).tools) == contents(later)
 
 
 @seeded
 @given(TOOLS.filter(lambda tools: len(set(contents(encoded(tools)))) == len(tools)), st.randoms(use_true_random=False))
 def test_a_shuffle_is_undone_for_its_owner_alone(tools, random):
     order, shuffled = ToolOrder(), encoded(shuffled_keys(random.sample(tools, len(tools)), random))
-    order.restore(1, encoded(tools), None, remember=True)
-    assert order.restore(1, shuffled, encoded(tools), remember=True)[0] == encoded(tools)
-    assert order.restore(2, shuffled, None, remember=True) == (shuffled, [])
+    order.remember(order.restore(1, encoded(tools), None))
+    assert order.restore(1, shuffled, encoded(tools)).tools == encoded(tools)
+    assert ((other := order.restore(2, shuffled, None)).tools, other.repairs) == (shuffled, ())
 
 
 SENDER = """

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.dialects.roles import folded
+from gateway.dialects.chat.roles import folded
 from tests.support.gateways import HELLO, claude, in_order, local
 from tests.support.properties import seeded
 from tests.support.upstreams import Tokens, Turn

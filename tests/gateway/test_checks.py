@@ -1,9 +1,7 @@
 """Checks, escalation, and steering a conversation that is stuck."""
 
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -23,25 +21,6 @@ def pair(start, engine, openai_api):
         return start(backends=backends, routes={"auto": {"backends": list(backends), **route}})
 
     return pair
-
-
-@pytest.fixture
-def validator(stack):
-    """Answers with `server.reply(body)`: a JSON value, or None for a 500."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.seen.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-            reply = server.reply(server.seen[-1])
-            self.send_response(500 if reply is None else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps(reply).encode())
-
-    server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-    server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/check"
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    stack.callback(server.shutdown)
-    return server
 
 
 def outcomes(record):

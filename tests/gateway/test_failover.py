@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from gateway.pipeline import client
+from gateway.web import client
 from tests.support.gateways import HELLO, free_port, in_order, local, paid, read_until, request_id_in, until
 from tests.support.upstreams import Turn
 

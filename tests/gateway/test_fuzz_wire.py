@@ -5,23 +5,23 @@ from contextlib import suppress
 from typing import get_args
 
 import pytest
+from msgspec.structs import replace
 
-from backends.interface import Abilities
+from backends.interface import Capabilities
 from cache.config import CacheConfig
-from cache.index import Site
-from cache.monitor import Monitor, Report
-from cache.rules import ANTHROPIC, LLAMA_CPP
-from gateway.dialects.asked import answer_of, asked_of
+from cache.index import CacheId
+from cache.monitor import Monitor, ReportedCounts
+from cache.rules import ANTHROPIC, ENGINE
+from gateway.checks.answer import answer_of, expected_form
 from gateway.dialects.base import Target
 from gateway.dialects.body import reading
 from gateway.dialects.hints import Hints, marks_at
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import DIALECTS
 from gateway.dialects.upstream_errors import failure_from
-from gateway.failures import Failure, Remedy
-from gateway.ledger.record import Record
-from gateway.pipeline.fingerprint import fingerprint
-from routing.checks.built_in import BUILT_IN
+from gateway.failures import Failure, Workaround
+from gateway.pipeline.fingerprint import Fingerprinter
+from tests.support.checks import faults_of
 from tests.support.gateways import WEATHER, claude, local, paid
 from tests.support.mutation import damaged, encoded, rounds
 from tests.support.properties import in_pieces
@@ -29,12 +29,15 @@ from tests.support.samples import REQUESTS
 from tests.support.upstream_base import Request
 from tests.support.upstreams import AnthropicUpstream, OpenAIUpstream, Tokens, Turn
 
-ABILITIES = [
-    Abilities("engine"),
-    Abilities("gpt", native=frozenset({"chat/completions", "responses"})),
-    Abilities("claude", native=frozenset({"messages"}), options=frozenset({"tools"})),
+CAPABILITIES = [
+    Capabilities("engine"),
+    Capabilities("gpt", native=frozenset({"chat/completions", "responses"})),
+    Capabilities("claude", native=frozenset({"messages"}), options=frozenset({"tools"})),
 ]
-SITES = [Site(("engine", "m"), 0, 0, LLAMA_CPP), Site(("claude", "m"), 0, 0, ANTHROPIC)]
+CACHES = [
+    CacheId(("engine", "m"), 0, 0, replace(ENGINE, rebuilds_tools=True)),
+    CacheId(("claude", "m"), 0, 0, ANTHROPIC),
+]
 ANSWER = Turn("It rains.", [("weather", {"city": "Oslo"}), ("patch", {"input": "+"})], "Hm.", usage=Tokens(9, 3, 2, 1))
 ERRORS = [
     {"error": {"code": 400, "type": "exceed_context_size_error", "n_prompt_tokens": 50, "n_ctx": 40}},
@@ -49,32 +52,42 @@ def test_a_damaged_request_is_repaired_translated_and_diagnosed_or_refused(path)
     for number, rng in enumerate(rounds(300)):
         body = encoded(rng, REQUESTS[path] | {"stream": rng.random() < 0.5}, REQUESTS)
         body = body.replace(b"10:00", b"10:%02d" % (number % 60))
-        record = Record(str(number), 0, "", session=rng.choice([None, "one"]))
+        session, fingerprinter = rng.choice([None, "one"]), Fingerprinter(monitor, memo)
         with suppress(Failure):
-            call = DIALECTS[path].parse(body, memo)
+            parsed = DIALECTS[path].parse(body, memo)
             with reading("request body"):
-                call, sighting, _ = fingerprint(call, record, CacheConfig(move_volatile=True), monitor, memo, False)
-            abilities, count = rng.choice(ABILITIES), len(call.prompt.segments)
-            if call.dialect.obstacle(call, abilities):
+                parsed, found = fingerprinter.analyze(
+                    parsed, CacheConfig(move_volatile=True), None, session, str(number)
+                )
+            fingerprinter.commit(found)
+            match = found.match
+            capabilities, count = rng.choice(CAPABILITIES), len(parsed.prompt.segments)
+            if parsed.dialect.obstacle(parsed, capabilities):
                 continue
-            takes_marks = count and call.dialect.takes_cache_hints and abilities.model == "claude"
-            hints = Hints(marks_at(call.prompt, [rng.randint(1, count)]) if takes_marks else ())
-            remedies = frozenset(rng.sample(get_args(Remedy), rng.choice([0, 2])))
+            takes_marks = count and parsed.dialect.takes_cache_hints and capabilities.model == "claude"
+            hints = Hints(marks_at(parsed.prompt, [rng.randint(1, count)]) if takes_marks else ())
+            workarounds = frozenset(rng.sample(get_args(Workaround), rng.choice([0, 2])))
             with reading("request body"):
-                passage = call.dialect.passage(call, Target(abilities, rng.choice([None, 7]), remedies, {}, hints))
-            assert isinstance(json.loads(passage.body.decode(errors="replace"), parse_int=str), dict)
+                upstream_request = parsed.dialect.upstream_request(
+                    parsed, Target(capabilities, rng.choice([None, 7]), workarounds, {}, hints)
+                )
+            assert isinstance(json.loads(upstream_request.body.decode(errors="replace"), parse_int=str), dict)
             if count:
-                outlook = monitor.outlook(sighting, rng.choice(SITES), number, {}, True)
-                monitor.settle(sighting, outlook, Report(rng.choice([None, 2000]), rng.choice([0, 64, 9999])), number)
+                prediction = monitor.predict(match, rng.choice(CACHES), number, {}, True)
+                monitor.settle(
+                    match, prediction, ReportedCounts(rng.choice([None, 2000]), rng.choice([0, 64, 9999])), number
+                )
             passed += 1
     assert passed > 30
 
 
-def answer_to(passage, stream):
+def answer_to(upstream_request, stream):
     """As an upstream of that API would give it: one document, or the events of a stream."""
-    upstream = AnthropicUpstream() if passage.endpoint == "messages" else OpenAIUpstream(timings={"prompt_ms": 1})
-    path = f"/v1/{passage.endpoint}"
-    answer = upstream.endpoints()[path](Request(path, {}, passage.body, 1), ANSWER)
+    upstream = (
+        AnthropicUpstream() if upstream_request.endpoint == "messages" else OpenAIUpstream(timings={"prompt_ms": 1})
+    )
+    path = f"/v1/{upstream_request.endpoint}"
+    answer = upstream.endpoints()[path](Request(path, {}, upstream_request.body, 1), ANSWER)
     return [each.data for each in answer] if stream else [answer]
 
 
@@ -82,14 +95,16 @@ def answer_to(passage, stream):
 def test_a_damaged_answer_is_read_and_checked_or_is_the_upstreams_failure(path):
     outcomes = set()
     for rng in rounds(100):
-        call = DIALECTS[path].parse(json.dumps(REQUESTS[path] | {"stream": rng.random() < 0.7}).encode(), SegmentMemo())
-        passage = call.dialect.passage(call, Target(rng.choice(ABILITIES)))
-        reader, events = passage.reader, answer_to(passage, call.stream)
+        parsed = DIALECTS[path].parse(
+            json.dumps(REQUESTS[path] | {"stream": rng.random() < 0.7}).encode(), SegmentMemo()
+        )
+        upstream_request = parsed.dialect.upstream_request(parsed, Target(rng.choice(CAPABILITIES)))
+        reader, events = upstream_request.reader, answer_to(upstream_request, parsed.stream)
         data = [each.encode() if isinstance(each, str) else json.dumps(each).encode() for each in events]
         for at in rng.choices(range(len(events)), k=rng.choice([1, 2])):
             data[at] = rng.choice([encoded(rng, events[at], events + ERRORS)] * 4 + [rng.choice(data), b""])
         try:
-            if call.stream:
+            if parsed.stream:
                 stream = b"".join(b"data: %b\n\n" % each for each in data)
                 for piece in in_pieces(damaged(rng, stream) if rng.random() < 0.1 else stream, [rng.randrange(9999)]):
                     reader.feed(piece)
@@ -99,12 +114,12 @@ def test_a_damaged_answer_is_read_and_checked_or_is_the_upstreams_failure(path):
             else:
                 reader.whole(data[0])
             outcomes.add("read")
-            if call.dialect.service == "chat":
+            if parsed.dialect.service == "chat":
                 answer = answer_of(reader.transcript)
-                asked = asked_of(call, answer, is_cloud=False)
-                assert all(isinstance(check(answer, asked), str | None) for check in BUILT_IN.values())
+                faults = faults_of(answer, expected_form(parsed, answer, is_cloud=False))
+                assert all(isinstance(fault, str | None) for fault in faults.values())
         except Failure as failure:
-            assert b"error" in call.dialect.error_event(failure, reader)
+            assert b"error" in parsed.dialect.error_event(failure, reader)
             outcomes.add("failed")
     assert outcomes == {"read", "failed"}
 

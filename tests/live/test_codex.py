@@ -84,7 +84,7 @@ def test_codex_asks_again_when_a_stream_breaks(codex, engine):
 
 
 def test_keep_alives_hold_codex_past_its_idle_limit(codex, engine, monkeypatch):
-    monkeypatch.setattr("gateway.pipeline.client.QUIET_SECONDS", 0.2)
+    monkeypatch.setattr("gateway.web.client.QUIET_SECONDS", 0.2)
     engine.default = Turn("Late.", delay=4)
 
     done = codex("-c", "model_providers.stoker.stream_idle_timeout_ms=2000", "Take your time.")
@@ -94,7 +94,7 @@ def test_keep_alives_hold_codex_past_its_idle_limit(codex, engine, monkeypatch):
 
 @pytest.mark.parametrize("delay", [0, 1.5], ids=["as a status", "behind keep-alives"])
 def test_codex_compacts_its_history_after_an_overflow(codex, engine, monkeypatch, delay):
-    monkeypatch.setattr("gateway.pipeline.client.QUIET_SECONDS", 1)
+    monkeypatch.setattr("gateway.web.client.QUIET_SECONDS", 1)
     overflow = Turn(status=400, error="The request exceeds the available context size.", delay=delay)
     engine.script(Turn("First."), overflow, Turn("A short summary."), Turn("Going on."))
     codex("Begin.")

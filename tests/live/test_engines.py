@@ -26,7 +26,7 @@ async def fleet(tmp_path):
 
 
 def chat(backend, *messages, **fields):
-    return {"model": backend.abilities.model, "messages": messages, "max_tokens": 16, "temperature": 0, **fields}
+    return {"model": backend.capabilities.model, "messages": messages, "max_tokens": 16, "temperature": 0, **fields}
 
 
 async def streamed_text(backend):
@@ -61,10 +61,10 @@ async def status_without_the_key(process):
 async def test_sglang_is_launched_behind_a_key_reports_its_cache_and_leaves_no_process(fleet, sglang_backend):
     backend = await apply(fleet, sglang=sglang_backend)
     await backend.ready()
-    abilities = backend.abilities
-    assert (abilities.model, abilities.serves, abilities.images) == (MODEL, "chat", False)
-    assert abilities.slots and not abilities.request_fields
-    assert abilities.tools is False, "this model's template has no tools, so no parser can be detected"
+    capabilities = backend.capabilities
+    assert (capabilities.model, capabilities.serves, capabilities.images) == (MODEL, "chat", False)
+    assert capabilities.slots and not capabilities.request_fields
+    assert capabilities.tools is False, "this model's template has no tools, so no parser can be detected"
 
     assert "Paris" in await streamed_text(backend)
     assert await cached_on_a_second_turn(backend) > 0.9
@@ -76,7 +76,7 @@ async def test_sglang_is_launched_behind_a_key_reports_its_cache_and_leaves_no_p
     assert await status_without_the_key(process) == 401
 
     await apply(fleet, sglang=sglang_backend, attached={"engine": "sglang", "url": url_of(process), "api_key": key})
-    assert fleet.backends["attached"].abilities == abilities
+    assert fleet.backends["attached"].capabilities == capabilities
 
     await fleet.close()
     await until(lambda: not any(is_running(member.pid) for member in family))
@@ -85,7 +85,7 @@ async def test_sglang_is_launched_behind_a_key_reports_its_cache_and_leaves_no_p
 async def test_llama_cpp_python_streams_a_chat_behind_a_key(fleet, llama_cpp_python):
     backend = await apply(fleet, python=llama_cpp_python)
     await backend.ready()
-    assert (backend.abilities.tools, backend.abilities.slots) == (False, 1)
+    assert (backend.capabilities.tools, backend.capabilities.slots) == (False, 1)
     assert "Paris" in await streamed_text(backend)
     assert await status_without_the_key(engine_process()) == 401
 
@@ -93,7 +93,7 @@ async def test_llama_cpp_python_streams_a_chat_behind_a_key(fleet, llama_cpp_pyt
 async def test_llama_cpp_gives_one_request_the_whole_context_and_recovers_from_a_kill(fleet):
     backend = await apply(fleet, llama={"engine": "llama.cpp", "model": MODEL, "args": ["-t", "1", "--parallel", "2"]})
     await backend.ready()
-    assert (backend.abilities.context, backend.abilities.slots, backend.abilities.tools) == (8192, 2, False)
+    assert (backend.capabilities.context, backend.capabilities.slots, backend.capabilities.tools) == (8192, 2, False)
     assert await cached_on_a_second_turn(backend) > 0.9
     assert await status_without_the_key(engine_process()) == 401
 
@@ -114,7 +114,7 @@ async def test_an_moe_model_keeps_its_context_and_calls_tools_with_a_template_th
     settings = {"engine": "llama.cpp", "model": MOE_MODEL, "chat_template": template, "args": ["-t", "1"]}
     backend = await apply(fleet, moe=settings)
     await backend.ready()
-    assert (backend.abilities.context, backend.abilities.tools) == (32768, True)
+    assert (backend.capabilities.context, backend.capabilities.tools) == (32768, True)
 
     city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     tools = [

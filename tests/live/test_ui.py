@@ -187,3 +187,14 @@ def test_a_hidden_page_asks_for_nothing_until_it_is_shown(gateway, visit):
 def test_the_least_amounts_are_no_wider_than_a_column(gateway, visit):
     written = "amounts => import('/ui/format.js').then(format => amounts.map(format.usd))"
     assert visit(gateway).evaluate(written, [0, 9.4e-9, 2.9e-7, 2.5e-6]) == ["$0", "~$0", "$0.0000003", "$0.0000025"]
+
+
+def test_the_api_docs_are_drawn_from_this_origin_alone(browser, start, engine):
+    gateway, asked = start(backends={"small": local(engine)}, keys=KEYS), []
+    with browser.new_context(http_credentials={"username": "", "password": "ci-secret"}) as context:
+        page = context.new_page()
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(f"{gateway.url}/docs")
+        for path in ("/v1/chat/completions", "/stoker/report"):
+            expect(page.locator(f'[data-path="{path}"]')).to_be_visible()
+    assert [url for url in asked if not url.startswith((f"{gateway.url}/", "data:"))] == []

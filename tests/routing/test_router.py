@@ -1,31 +1,14 @@
 import pytest
 
 from cache.prompt import Prompt, Segment
-from routing.config import RouteConfig
-from routing.inputs import Demand, Offer, Profile
-from routing.price import Price, Rates
-from routing.router import Router
 from routing.shape import Shapes
 from routing.speed import Drafts, Speeds, Timing
-
-
-def engine(name, kind="llama.cpp", per_hour=None, prior=0.8, **facts):
-    return Offer(Profile(name, kind, name, True, Price(per_hour=per_hour), prior), 1000, **facts)
-
-
-def cloud(name, usd, prior=0.8, **facts):
-    return Offer(Profile(name, "cloud", name, False, Price((Rates(*[usd] * 5),)), prior), 1000, **facts)
-
-
-def order(*offers, shape="chat", task=None, **settings):
-    route = RouteConfig(backends=[offer.profile.name for offer in offers], **settings)
-    decision = Router().decide(route, Demand("auto", shape, 1000, task=task), offers, now=0)
-    return [candidate.backend for candidate in decision.candidates]
+from tests.support.routing import cloud, engine, features, order
 
 
 @pytest.mark.parametrize(("shape", "first"), [("chat", "llama"), ("agent", "sglang"), ("batch", "sglang")])
 def test_before_any_measurement_each_engine_gets_the_shapes_it_is_made_for(shape, first):
-    assert order(engine("sglang", "sglang"), engine("llama"), shape=shape)[0] == first
+    assert order(engine("sglang", "sglang"), engine("llama"), asked=features(shape=shape))[0] == first
 
 
 def test_the_default_hourly_price_never_sends_a_request_away_but_the_users_own_does():
@@ -50,10 +33,10 @@ def test_the_first_use_rule_narrows_and_any_local_only_rule_binds():
         {"when": {"min_prompt_tokens": 1000}, "use": ["a"]},
         {"when": {"task": "private"}, "local_only": True},
     ]
-    offers = engine("a"), engine("b"), cloud("big", 3)
-    assert order(*offers, rules=rules, strategy="ordered", shape="agent") == ["big", "b"]
-    assert order(*offers, rules=rules, strategy="ordered", shape="agent", task="private") == ["b"]
-    assert order(*offers, rules=rules) == ["a"]
+    snapshots = engine("a"), engine("b"), cloud("big", 3)
+    assert order(*snapshots, rules=rules, strategy="ordered", asked=features(shape="agent")) == ["big", "b"]
+    assert order(*snapshots, rules=rules, strategy="ordered", asked=features(shape="agent", task="private")) == ["b"]
+    assert order(*snapshots, rules=rules) == ["a"]
 
 
 def prompt(*parts):
@@ -78,10 +61,13 @@ def test_shapes(parts, shape):
 def test_a_batch_is_concurrent_requests_on_one_prefix_and_then_it_ends():
     shapes, question = Shapes(), prompt(("system", 100), ("user", 10))
     for _ in range(10):
-        shapes.leave(shapes.enter(question, now=0))
+        shapes.enter(question, now=0)
+        shapes.leave(question)
     assert shapes.of(question, now=0) == "chat"
-    for opening in [shapes.enter(question, now=0) for _ in range(4)]:
-        shapes.leave(opening)
+    for _ in range(4):
+        shapes.enter(question, now=0)
+    for _ in range(4):
+        shapes.leave(question)
     assert [shapes.of(question, now) for now in (1, 60)] == ["batch", "chat"]
 
 

@@ -2,16 +2,18 @@ import pytest
 
 from routing.config import RouteConfig
 from routing.estimates import Estimates
-from routing.inputs import Demand, Offer, Profile
+from routing.inputs import BackendSnapshot, EngineTraits, Profile, RequestFeatures
 from routing.price import Price
 from routing.speed import Timing
 
-PROFILE = Profile("a", "llama.cpp", "a", True, Price(per_hour=3600))
-DEMAND = Demand("auto", "chat", 1000, max_tokens=100)
+PROFILE = Profile("a", EngineTraits(), "a", True, Price(per_hour=3600))
+FEATURES = RequestFeatures("auto", "chat", 1000, max_tokens=100)
 
 
 def estimate(estimates=None, **facts):
-    return (estimates or Estimates()).candidate(RouteConfig(backends=["a"]), DEMAND, Offer(PROFILE, 1000, **facts))
+    return (estimates or Estimates()).candidate(
+        RouteConfig(backends=["a"]), FEATURES, BackendSnapshot(profile=PROFILE, prompt_tokens=1000, **facts)
+    )
 
 
 def test_an_eviction_costs_engine_time_and_the_wait_for_room_delays_the_first_token():
@@ -25,5 +27,5 @@ def test_the_planned_speed_stands_in_only_until_one_is_measured():
     assert planned.seconds - planned.first_token_seconds == pytest.approx(50)
 
     estimates = Estimates()
-    estimates.add(PROFILE, DEMAND, Timing(1000, 100, 5, 5, 1), now=0)
+    estimates.add(PROFILE, FEATURES, Timing(1000, 100, 5, 5, 1), now=0)
     assert estimate(estimates, planned_tokens_per_second=2).seconds == pytest.approx(5)

@@ -8,14 +8,16 @@ from typing import ClassVar
 from msgspec import Raw
 from msgspec.structs import replace
 
-from backends.interface import Abilities, Endpoint
+from backends.interface import Capabilities, Endpoint
 from gateway.dialects import body as bodies
-from gateway.dialects import chat, chat_fitting, sse
-from gateway.dialects.base import Call, Dialect, Passage, Target
+from gateway.dialects import sse
+from gateway.dialects.base import Dialect, ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
+from gateway.dialects.chat import dialect as chat
+from gateway.dialects.chat import fitting as chat_fitting
 from gateway.dialects.messages import native, to_chat
 from gateway.dialects.messages.from_chat import FromChat
-from gateway.dialects.messages.native_answer import NativeReader
+from gateway.dialects.messages.native_answer import MessagesReader
 from gateway.dialects.messages.prompt import prompt_of
 from gateway.dialects.messages.request import OPTIONS
 from gateway.dialects.reader import Reader
@@ -37,14 +39,20 @@ _SESSION = re.compile(r'(?:"session_id": ?"|_session_)([0-9a-fA-F-]{36})')
 
 
 class Messages(Dialect):
+    path = "/v1/messages"
     endpoint: ClassVar[Endpoint] = "messages"
+    summary = "Anthropic's messages"
+    example: ClassVar[Json] = {"model": "auto", "max_tokens": 256, "messages": [{"role": "user", "content": "Hello!"}]}
     instructions = "system"
+    cache_setting_fields = ("tool_choice", "thinking", "output_config")
+    form_fields = ("tool_choice", "output_config", "output_format")
+    early_end_fields = ("stop_sequences",)
 
-    def parse(self, body: bytes, memo: SegmentMemo) -> Call:
+    def parse(self, body: bytes, memo: SegmentMemo) -> ParsedRequest:
         fields = bodies.split(body, "messages")
         options = bodies.options(fields, OPTIONS)
         session = options.metadata and _SESSION.search(options.metadata.user_id or "")
-        return Call(
+        return ParsedRequest(
             self,
             fields,
             prompt_of(fields, memo),
@@ -54,26 +62,28 @@ class Messages(Dialect):
             session=session[1] if session else None,
         )
 
-    def obstacle(self, call: Call, abilities: Abilities) -> str | None:
-        return None if self.endpoint in abilities.native else to_chat.obstacle(call)
+    def obstacle(self, parsed: ParsedRequest, capabilities: Capabilities) -> str | None:
+        return None if self.endpoint in capabilities.native else to_chat.obstacle(parsed)
 
-    def passage(self, call: Call, target: Target) -> Passage:
-        if self.endpoint in target.abilities.native:
-            return Passage(self.endpoint, native.outgoing(call, target), NativeReader(), native.headers(target))
-        options = bodies.options(call.fields, OPTIONS)
-        body, left_out = to_chat.chat_request(call, options, target)
-        left_out += tuple(name for name in chat_fitting.left_out(body, target) if name in call.fields)
-        model = target.abilities.model or call.model or ""
+    def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
+        if self.endpoint in target.capabilities.native:
+            return UpstreamRequest(
+                self.endpoint, native.outgoing(parsed, target), MessagesReader(), native.headers(target)
+            )
+        options = bodies.options(parsed.fields, OPTIONS)
+        body, left_out = to_chat.chat_request(parsed, options, target)
+        left_out += tuple(name for name in chat_fitting.left_out(body, target) if name in parsed.fields)
+        model = target.capabilities.model or parsed.model or ""
         prefill = body["messages"][-1]["content"] if "continue_final_message" in body else ""
-        reader = FromChat(model, call.prompt.tokens, options.stop_sequences or (), prefill)
-        repairs = ("billing_block",) * (b'"x-anthropic-billing-header:' in bytes(call.fields.get("system", b"")))
-        outgoing = chat.outgoing(body, call.stream, target)
-        return Passage("chat/completions", outgoing, reader, left_out=left_out, repairs=repairs)
+        reader = FromChat(model, parsed.prompt.tokens, options.stop_sequences or (), prefill)
+        repairs = ("billing_block",) * (b'"x-anthropic-billing-header:' in bytes(parsed.fields.get("system", b"")))
+        outgoing = chat.outgoing(body, parsed.stream, target)
+        return UpstreamRequest("chat/completions", outgoing, reader, left_out=left_out, repairs=repairs)
 
-    def as_chat(self, call: Call, with_history: bool) -> tuple[Json, tuple[str, ...]]:
+    def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
         if not with_history:
-            call = replace(call, fields={**call.fields, "messages": Raw(b'[{"role":"user","content":"."}]')})
-        return to_chat.chat_request(call, bodies.options(call.fields, OPTIONS), Target(Abilities()))
+            parsed = replace(parsed, fields={**parsed.fields, "messages": Raw(b'[{"role":"user","content":"."}]')})
+        return to_chat.chat_request(parsed, bodies.options(parsed.fields, OPTIONS), Target(Capabilities()))
 
     def error_body(self, failure: Failure) -> Json:
         error_type = _ERROR_TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "api_error")

@@ -12,11 +12,11 @@ from msgspec import Raw, Struct
 from cache.prompt import BYTES_PER_TOKEN
 from gateway.dialects import sse
 from gateway.dialects.body import Json
-from gateway.dialects.chat_answer import ChatReader, Chunk
+from gateway.dialects.chat.answer import ChatReader, Chunk
 from gateway.dialects.messages.history import plain_id
 from gateway.dialects.messages.native_answer import MESSAGE_STOP
 from gateway.dialects.messages.request import OUR_SIGNATURE
-from gateway.failures import Failure, Garbled
+from gateway.failures import Failure, MalformedToolCall
 
 LEAST_UNIQUE_ID_CHARS = 9
 """Shorter ids, such as `call_0`, come again in the next turn, and Anthropic refuses a repeat."""
@@ -105,7 +105,7 @@ class FromChat(ChatReader):
             if not (called.name and _is_object(arguments)):
                 if was_cut:
                     continue  # the stop reason tells the client
-                raise Garbled
+                raise MalformedToolCall
             is_unique = len(called.id) >= LEAST_UNIQUE_ID_CHARS and called.id not in calls
             call_id = called.id if is_unique else plain_id(f"{self.answer_id}{index}")
             calls[call_id] = {"type": "tool_use", "id": call_id, "name": called.name, "input": {}}, arguments

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from gateway.dialects import body as bodies
-from gateway.dialects.base import Call, Target
+from gateway.dialects.base import ParsedRequest, Target
 from gateway.dialects.body import Json
 from gateway.dialects.hints import add_hints
 from gateway.dialects.messages.history import mended
@@ -29,29 +29,29 @@ def headers(target: Target) -> dict[str, str]:
     return chosen
 
 
-def outgoing(call: Call, target: Target) -> bytes:
-    body: dict[str, Any] = dict(call.fields)
-    drop_thinking = "drop_thinking" in target.remedies
-    if target.abilities.model:
-        body["model"] = target.abilities.model
-    to_mend = [each.needs_mending or (drop_thinking and each.has_thinking) for each in message_segments(call.prompt)]
+def outgoing(parsed: ParsedRequest, target: Target) -> bytes:
+    body: dict[str, Any] = dict(parsed.fields)
+    drop_thinking = "drop_thinking" in target.workarounds
+    if target.capabilities.model:
+        body["model"] = target.capabilities.model
+    to_mend = [each.needs_mending or (drop_thinking and each.has_thinking) for each in message_segments(parsed.prompt)]
     if any(to_mend):
-        messages = zip(bodies.items(call.fields, "messages"), to_mend, strict=True)
-        body["messages"] = list(filter(None, (mended(raw, drop_thinking) if mend else raw for raw, mend in messages)))
+        messages = zip(bodies.items(parsed.fields, "messages"), to_mend, strict=True)
+        body["messages"] = list(filter(None, (mended(raw, drop_thinking) if edit else raw for raw, edit in messages)))
     if target.max_tokens is not None:
         body["max_tokens"] = target.max_tokens
     if drop_thinking or target.max_tokens is not None:
-        _fit_thinking(body, call, target)
+        _fit_thinking(body, parsed, target)
     add_hints(body, target.hints, in_blocks=True)
     return msgspec.json.encode(body)
 
 
-def _fit_thinking(body: Json, call: Call, target: Target) -> None:
+def _fit_thinking(body: Json, parsed: ParsedRequest, target: Target) -> None:
     """Adaptive thinking fits anywhere. A budget must be below the limit, and wants the open turn to have thought."""
-    thinking, limit = bodies.options(call.fields, OPTIONS).thinking, target.max_tokens
+    thinking, limit = bodies.options(parsed.fields, OPTIONS).thinking, target.max_tokens
     if thinking is None or thinking.budget_tokens is None:
         return
-    lacks_thought = "drop_thinking" in target.remedies and _is_mid_turn(bodies.items(call.fields, "messages"))
+    lacks_thought = "drop_thinking" in target.workarounds and _is_mid_turn(bodies.items(parsed.fields, "messages"))
     if lacks_thought or (limit is not None and limit <= LEAST_BUDGET_TOKENS):
         _stop_thinking(body)
     elif limit is not None and limit <= thinking.budget_tokens:

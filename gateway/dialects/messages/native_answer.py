@@ -56,7 +56,7 @@ class _Event(Struct, gc=False):
 _EVENT = msgspec.json.Decoder(_Event)
 
 
-class NativeReader(Reader):
+class MessagesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self._counts: dict[str, int] = {}

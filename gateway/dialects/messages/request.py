@@ -91,7 +91,7 @@ class Metadata(Struct):
     user_id: str | None = None
 
 
-class Options(Struct):
+class MessagesOptions(Struct):
     model: str | None = None
     stream: bool | None = None
     max_tokens: Count | None = None
@@ -103,7 +103,7 @@ class Options(Struct):
     metadata: Metadata | None = None
 
 
-OPTIONS = msgspec.json.Decoder(Options)
+OPTIONS = msgspec.json.Decoder(MessagesOptions)
 MESSAGE = msgspec.json.Decoder(Message)
 SYSTEM = msgspec.json.Decoder(str | list[Block] | None)
 TOOLS = msgspec.json.Decoder(list[Tool] | None)

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import re
 
-from backends.interface import Abilities
+from backends.interface import Capabilities
 from gateway.dialects import body as bodies
-from gateway.dialects.base import Call, Target
+from gateway.dialects.base import ParsedRequest, Target
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.messages.content import translated
 from gateway.dialects.messages.history import plain_id
 from gateway.dialects.messages.prompt import ToolsSegment, message_segments
-from gateway.dialects.messages.request import MESSAGE, OPTIONS, SYSTEM, TOOLS, Options, Tool, ToolChoice, instructions
+from gateway.dialects.messages.request import (
+    MESSAGE,
+    OPTIONS,
+    SYSTEM,
+    TOOLS,
+    MessagesOptions,
+    Tool,
+    ToolChoice,
+    instructions,
+)
 
 _PROVIDER_STATE = ("container", "mcp_servers", "thread", "resumption", "compaction")
 _SAMPLING = ("temperature", "top_p", "top_k")
@@ -21,28 +30,28 @@ _OPENAI_REASONERS = re.compile(r"(?:o\d|gpt-[5-9])(?!.*chat)")
 _OPENAI_ID_CHARS = 40
 
 
-def obstacle(call: Call) -> str | None:
+def obstacle(parsed: ParsedRequest) -> str | None:
     """What in this request only Anthropic can serve."""
     for name in _PROVIDER_STATE:
-        if name in call.fields and bytes(call.fields[name]) not in (b"null", b"[]"):
+        if name in parsed.fields and bytes(parsed.fields[name]) not in (b"null", b"[]"):
             return f"`{name}` needs Anthropic's own API"
-    tools = call.prompt.segments[0]
+    tools = parsed.prompt.segments[0]
     if isinstance(tools, ToolsSegment) and tools.hosted:
-        choice = bodies.options(call.fields, OPTIONS).tool_choice or ToolChoice()
+        choice = bodies.options(parsed.fields, OPTIONS).tool_choice or ToolChoice()
         if choice.name in tools.hosted or not (tools.has_functions or choice.type == "none"):
             return f"the tool {(choice.name or tools.hosted[0])[:64]} needs Anthropic's own API"
-    for index, message in enumerate(message_segments(call.prompt)):
+    for index, message in enumerate(message_segments(parsed.prompt)):
         if message.untranslatable:
             return f"messages[{index}] holds content that needs Anthropic's own API: {message.untranslatable}"
     return None
 
 
-def chat_request(call: Call, options: Options, target: Target) -> tuple[Json, tuple[str, ...]]:
+def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target) -> tuple[Json, tuple[str, ...]]:
     """The chat body, and the names of what had to be left out of it."""
-    fields, is_openai = call.fields, "responses" in target.abilities.native
-    may_think = "drop_thinking" not in target.remedies
+    fields, is_openai = parsed.fields, "responses" in target.capabilities.native
+    may_think = "drop_thinking" not in target.workarounds
     tools = TOOLS.decode(fields.get("tools", b"null")) or []
-    body: Json = {"model": call.model or "", "messages": _messages(fields, keep_thinking=may_think and not is_openai)}
+    body: Json = {"model": parsed.model or "", "messages": _messages(fields, keep_thinking=may_think and not is_openai)}
     body |= _tools([tool for tool in tools if not tool.is_hosted], options.tool_choice, is_openai)
     body |= {name: fields[name] for name in _SAMPLING if name in fields}
     if options.max_tokens is not None:
@@ -55,11 +64,11 @@ def chat_request(call: Call, options: Options, target: Target) -> tuple[Json, tu
         body |= _thinking(options)
     if body["messages"] and body["messages"][-1]["role"] == "assistant":
         body |= {"continue_final_message": True, "add_generation_prompt": False}
-    if call.stream:
+    if parsed.stream:
         body["stream"] = True
     left_out = [tool.name or str(tool.type) for tool in tools if tool.is_hosted]
     if is_openai:
-        left_out += _fit_to_openai(body, target.abilities)
+        left_out += _fit_to_openai(body, target.capabilities)
     return body, tuple(left_out)
 
 
@@ -95,7 +104,7 @@ def _function(tool: Tool, is_openai: bool) -> Json:
     return {"type": "function", "function": function}
 
 
-def _thinking(options: Options) -> Json:
+def _thinking(options: MessagesOptions) -> Json:
     """Adaptive thinking, like no setting at all, leaves the switch where the model has it."""
     settings: Json = {}
     kind, budget = (options.thinking.type, options.thinking.budget_tokens) if options.thinking else (None, None)
@@ -109,9 +118,9 @@ def _thinking(options: Options) -> Json:
     return settings
 
 
-def _fit_to_openai(body: Json, abilities: Abilities) -> list[str]:
+def _fit_to_openai(body: Json, capabilities: Capabilities) -> list[str]:
     """OpenAI refuses what it does not know. Returns the names of the client's settings that this cost."""
-    reasons = _OPENAI_REASONERS.match(abilities.model or "")
+    reasons = _OPENAI_REASONERS.match(capabilities.model or "")
     lost = [name for name in (_SAMPLING if reasons else ("top_k",)) if body.pop(name, None) is not None]
     if body.pop("continue_final_message", None):
         lost.append("prefill")

@@ -7,16 +7,18 @@ import uuid
 from collections.abc import Mapping
 from typing import ClassVar
 
-from backends.interface import Abilities, Endpoint
-from gateway.dialects import chat, chat_fitting, sse
-from gateway.dialects.base import Call, Passage, Target
+from backends.interface import Capabilities, Endpoint
+from gateway.dialects import sse
+from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
+from gateway.dialects.chat import dialect as chat
+from gateway.dialects.chat import fitting as chat_fitting
 from gateway.dialects.openai import OpenAIDialect, error_body
 from gateway.dialects.reader import Reader
 from gateway.dialects.responses import native
 from gateway.dialects.responses.from_chat import TranslatingReader, envelope
 from gateway.dialects.responses.items import ID_MARK
-from gateway.dialects.responses.request import ResponsesCall, read_call
+from gateway.dialects.responses.request import ParsedResponsesRequest, parse_request
 from gateway.dialects.responses.to_chat import translated
 from gateway.dialects.segments import SegmentMemo
 from gateway.failures import Failure, Kind
@@ -26,39 +28,46 @@ _LASTING_CODES: dict[Kind, str] = {"invalid_request": "invalid_prompt", "budget_
 
 
 class Responses(OpenAIDialect):
+    path = "/v1/responses"
     endpoint: ClassVar[Endpoint] = "responses"
+    summary = "OpenAI's responses"
+    example: ClassVar[Json] = {"model": "auto", "input": "Hello!"}
+    cache_setting_fields = ("tool_choice", "reasoning")
+    form_fields = ("tool_choice", "text")
     history = "input"
     instructions = "instructions"
 
-    def parse(self, body: bytes, memo: SegmentMemo) -> Call:
-        return read_call(self, body, memo)
+    def parse(self, body: bytes, memo: SegmentMemo) -> ParsedRequest:
+        return parse_request(self, body, memo)
 
-    def obstacle(self, call: Call, abilities: Abilities) -> str | None:
-        assert isinstance(call, ResponsesCall), "a dialect is asked only about the calls that it parsed"
-        return None if self.endpoint in abilities.native else call.chat_obstacle
+    def obstacle(self, parsed: ParsedRequest, capabilities: Capabilities) -> str | None:
+        assert isinstance(parsed, ParsedResponsesRequest), "a dialect is asked only about the requests that it parsed"
+        return None if self.endpoint in capabilities.native else parsed.chat_obstacle
 
-    def passage(self, call: Call, target: Target) -> Passage:
-        if self.endpoint in target.abilities.native:
+    def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
+        if self.endpoint in target.capabilities.native:
             beta = target.client_headers.get(b"openai-beta")
             headers = {"openai-beta": beta.decode("latin-1")} if beta else {}
-            return Passage(self.endpoint, native.outgoing(call.fields, target), native.NativeReader(), headers)
-        translation = translated(call.fields, call.stream, target)
-        echo = envelope(call.fields, target.abilities.model or call.model or "", int(time.time()))
+            return UpstreamRequest(
+                self.endpoint, native.outgoing(parsed.fields, target), native.ResponsesReader(), headers
+            )
+        translation = translated(parsed.fields, parsed.stream, target)
+        echo = envelope(parsed.fields, target.capabilities.model or parsed.model or "", int(time.time()))
         prefill = "".join(last["content"] for last in translation.body["messages"][-1:] if last["role"] == "assistant")
-        reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, call.stream, prefill)
-        body = chat.outgoing(translation.body, call.stream, target)
+        reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, parsed.stream, prefill)
+        body = chat.outgoing(translation.body, parsed.stream, target)
         left_out = translation.left_out + chat_fitting.left_out(translation.body, target)
-        return Passage("chat/completions", body, reader, left_out=left_out)
+        return UpstreamRequest("chat/completions", body, reader, left_out=left_out)
 
-    def as_chat(self, call: Call, with_history: bool) -> tuple[Json, tuple[str, ...]]:
-        translation = translated(call.fields, call.stream, Target(Abilities()))  # tools may stand in the history
+    def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
+        translation = translated(parsed.fields, parsed.stream, Target(Capabilities()))  # tools may stand in the history
         return translation.body, translation.left_out
 
     def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
         """Codex reads the error inside `response`. The SDK only yields that, but raises at one beside it."""
         error = error_body(failure)["error"]
         answer_id, number = f"resp{ID_MARK}", 0
-        if isinstance(reader, TranslatingReader | native.NativeReader):
+        if isinstance(reader, TranslatingReader | native.ResponsesReader):
             answer_id, number = reader.answer_id or answer_id, reader.sequence_number
         inner = {"code": _LASTING_CODES.get(failure.kind, error["code"]), "message": error["message"]}
         response = {"id": answer_id, "object": "response", "status": "failed", "output": [], "error": inner}

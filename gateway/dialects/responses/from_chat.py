@@ -8,13 +8,13 @@ import msgspec
 
 from gateway.dialects import sse
 from gateway.dialects.body import Fields, Json
-from gateway.dialects.chat_answer import ChatReader, Choice, Chunk, Delta
+from gateway.dialects.chat.answer import ChatReader, Choice, Chunk, Delta
 from gateway.dialects.responses.items import ID_MARK
-from gateway.dialects.responses.output import CustomCall, FunctionCall, Message, Output, Reasoning, Refusal
+from gateway.dialects.responses.output import CustomCall, FunctionCall, Output, OutputMessage, Reasoning, Refusal
 from gateway.dialects.responses.tools import Toolbox
 from gateway.failures import Failure
 
-Prose = TypeVar("Prose", Message, Refusal, Reasoning)
+Prose = TypeVar("Prose", OutputMessage, Refusal, Reasoning)
 
 _INCOMPLETE: dict[str | None, str] = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ECHOED: Json = {
@@ -89,7 +89,7 @@ class TranslatingReader(ChatReader):
         if delta.content:
             if not isinstance(delta.content, str):
                 raise Failure("upstream_error", "its answer's content is not text")
-            self._grow(self._current(Message), delta.content)
+            self._grow(self._current(OutputMessage), delta.content)
         if delta.refusal:
             self._grow(self._current(Refusal), delta.refusal)
 

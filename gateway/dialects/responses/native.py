@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from gateway.dialects import sse
 from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, edited
-from gateway.dialects.chat_answer import as_text
+from gateway.dialects.chat.answer import as_text
 from gateway.dialects.hints import add_hints
 from gateway.dialects.openai import ChatUsage, Count, PromptDetails
 from gateway.dialects.reader import Reader
@@ -27,11 +27,11 @@ _LEAST_OUTPUT_TOKENS = 16
 
 def outgoing(fields: Fields, target: Target) -> bytes:
     body: dict[str, Any] = dict(fields)
-    if target.abilities.model:
-        body["model"] = target.abilities.model
+    if target.capabilities.model:
+        body["model"] = target.capabilities.model
     if target.max_tokens is not None:
         body["max_output_tokens"] = max(target.max_tokens, _LEAST_OUTPUT_TOKENS)
-    drop_thinking = "drop_thinking" in target.remedies
+    drop_thinking = "drop_thinking" in target.workarounds
     if "input" in fields and (drop_thinking or _MAY_BE_OURS.search(fields["input"])):
         items = raw_items(fields)
         kept = [_acceptable(raw, drop_thinking) for raw in items]
@@ -99,7 +99,7 @@ _RESPONSE = msgspec.json.Decoder(_Response)
 _EVENT = msgspec.json.Decoder(_Event)
 
 
-class NativeReader(Reader):
+class ResponsesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
         self.sequence_number = 0

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from gateway.dialects.body import Json
 from gateway.dialects.responses.items import sealed
-from gateway.dialects.responses.tools import Origin, custom_input
+from gateway.dialects.responses.tools import ToolOrigin, custom_input
 
 Event = tuple[str, Json]
 """A type without its `response.`, and the fields that are particular to it."""
@@ -38,7 +38,7 @@ class Output(ABC):
     def ending(self) -> Iterator[Event]: ...
 
 
-class Message(Output):
+class OutputMessage(Output):
     id_prefix = "msg"
 
     def item(self) -> Json:
@@ -64,7 +64,7 @@ class Message(Output):
         return "output_text.done", {"content_index": 0, "text": self.text, "logprobs": []}
 
 
-class Refusal(Message):
+class Refusal(OutputMessage):
     def _part(self, text: str) -> Json:
         return {"type": "refusal", "refusal": text}
 
@@ -114,7 +114,7 @@ class Reasoning(Output):
 class FunctionCall(Output):
     id_prefix = "fc"
 
-    def __init__(self, call_id: str, origin: Origin) -> None:
+    def __init__(self, call_id: str, origin: ToolOrigin) -> None:
         super().__init__()
         self._naming = {"call_id": call_id, "name": origin.name}
         if origin.namespace:

@@ -9,11 +9,11 @@ from msgspec import Raw, Struct
 
 from cache.prompt import Prompt, Role, Segment
 from gateway.dialects import body as bodies
-from gateway.dialects.base import Call, Dialect
+from gateway.dialects.base import Dialect, ParsedRequest
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.openai import Count
 from gateway.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS, Item, is_our_id, raw_items, read_item
-from gateway.dialects.responses.tools import Toolbox, ToolChoice, function_name
+from gateway.dialects.responses.tools import ResponsesToolChoice, Toolbox, function_name
 from gateway.dialects.segments import SegmentMemo, segment
 from gateway.failures import Failure
 
@@ -33,13 +33,13 @@ class _Options(Struct):
     background: bool | None = None
     max_output_tokens: Count | None = None
     prompt_cache_key: str | None = None
-    tool_choice: str | ToolChoice | None = None
+    tool_choice: str | ResponsesToolChoice | None = None
     previous_response_id: str | None = None
     conversation: Any = None
     prompt: Any = None
 
 
-class ResponsesCall(Call, frozen=True, kw_only=True):
+class ParsedResponsesRequest(ParsedRequest, frozen=True, kw_only=True):
     chat_obstacle: str | None = None
     """Why it cannot be translated to chat, if it cannot."""
 
@@ -56,7 +56,7 @@ _TOOLS = msgspec.json.Decoder(list[Json] | None)
 _INSTRUCTIONS = msgspec.json.Decoder(str | None)
 
 
-def read_call(dialect: Dialect, body: bytes, memo: SegmentMemo) -> ResponsesCall:
+def parse_request(dialect: Dialect, body: bytes, memo: SegmentMemo) -> ParsedResponsesRequest:
     fields = bodies.split(body, "input")
     options = bodies.options(fields, _OPTIONS)
     if options.background:
@@ -72,7 +72,7 @@ def read_call(dialect: Dialect, body: bytes, memo: SegmentMemo) -> ResponsesCall
     noted = [each for each in (*tools, *segments) if type(each) is _Noted]
     if tool_lists := [each for each in noted if each.role == "tools"]:
         segments = [_merged(tool_lists), *[_EMPTY if each.role == "tools" else each for each in segments]]
-    return ResponsesCall(
+    return ParsedResponsesRequest(
         dialect,
         fields,
         Prompt.of(segments),
@@ -88,7 +88,7 @@ def _obstacle(options: _Options, noted: list[_Noted]) -> str | None:
     for name, advice in _STATE.items():
         if getattr(options, name):
             return f"`{name}` needs the provider that stores it: {advice}"
-    if isinstance(options.tool_choice, ToolChoice) and options.tool_choice.is_hosted:
+    if isinstance(options.tool_choice, ResponsesToolChoice) and options.tool_choice.is_hosted:
         return "`tool_choice` demands a hosted tool, which needs an `openai/` backend"
     has_functions = any(each.has_functions for each in noted)
     return next((each.obstacle for each in noted if not (each.role == "tools" and has_functions)), None)

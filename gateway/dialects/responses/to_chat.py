@@ -11,7 +11,7 @@ from gateway.dialects import body as bodies
 from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS, Item, raw_items, read_item, unsealed
-from gateway.dialects.responses.tools import Toolbox, ToolChoice, custom_arguments, function_name
+from gateway.dialects.responses.tools import ResponsesToolChoice, Toolbox, custom_arguments, function_name
 
 # Engines know three levels, and refuse the others.
 _EFFORTS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
@@ -34,7 +34,7 @@ class _Reasoning(Struct):
 class _Options(Struct):
     instructions: str | None = None
     tools: list[Json] | None = None
-    tool_choice: str | ToolChoice | None = None
+    tool_choice: str | ResponsesToolChoice | None = None
     parallel_tool_calls: bool | None = None
     max_output_tokens: int | None = None
     temperature: float | None = None
@@ -60,8 +60,8 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
     left_out = [*toolbox.hosted]
     left_out += [name for name in fields if name not in _UNDERSTOOD and bytes(fields[name]) not in _ASKS_NOTHING]
 
-    may_think = "drop_thinking" not in target.remedies
-    signed = "messages" in target.abilities.native or "claude" in (target.abilities.model or "")
+    may_think = "drop_thinking" not in target.workarounds
+    signed = "messages" in target.capabilities.native or "claude" in (target.capabilities.model or "")
     kept = [Item("message", role="system", content=options.instructions)] if options.instructions else []
     for item in items:
         if item.type == "reasoning" and not (may_think and _is_taken(item, signed)):
@@ -134,7 +134,7 @@ def _content(item: Item) -> str | list[Json]:
 def _assistant_turn(run: list[Item], signed: bool) -> list[Json]:
     """Text that thinking or a call interrupted is put together as it was written: a signature covers it."""
     passages = (group for is_text, group in groupby(run, lambda item: item.type == "message") if is_text)
-    text = "".join("\n\n".join(item.text for item in passage) for passage in passages)
+    text = "".join("\n\n".join(item.text for item in upstream_request) for upstream_request in passages)
     thoughts = [item for item in run if item.type == "reasoning"]
     blocks = [block for item in thoughts for block in unsealed(item.encrypted_content)]
     extras = {

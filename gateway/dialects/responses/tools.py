@@ -38,12 +38,12 @@ class _Input(Struct):
     input: str
 
 
-class ToolChoice(Struct):
+class ResponsesToolChoice(Struct):
     type: str
     name: str = ""
     namespace: str | None = None
     mode: str = "auto"
-    tools: list[ToolChoice] = []
+    tools: list[ResponsesToolChoice] = []
 
     @property
     def is_hosted(self) -> bool:
@@ -53,7 +53,7 @@ class ToolChoice(Struct):
         return self.type not in (*_CALLABLE, "namespace")
 
 
-class Origin(Struct, frozen=True):
+class ToolOrigin(Struct, frozen=True):
     """What the client calls a tool."""
 
     name: str
@@ -67,19 +67,19 @@ class Toolbox:
     def __init__(self, tools: Iterable[Json] = ()) -> None:
         self.functions: dict[str, Json] = {}
         self.hosted: list[str] = []
-        self._origins: dict[str, Origin] = {}
+        self._origins: dict[str, ToolOrigin] = {}
         self._repeated_chars = 0
         for tool in tools:
             self._add(tool)
 
-    def origin(self, function_name: str) -> Origin:
-        return self._origins.get(function_name) or Origin(function_name)
+    def origin(self, function_name: str) -> ToolOrigin:
+        return self._origins.get(function_name) or ToolOrigin(function_name)
 
-    def chat_fields(self, choice: str | ToolChoice | None) -> Json:
+    def chat_fields(self, choice: str | ResponsesToolChoice | None) -> Json:
         """Chat's `tools` and `tool_choice`. Engines know no list of allowed tools, so the others are not offered."""
         names = list(self.functions)
         chosen: str | Json | None
-        if not isinstance(choice, ToolChoice):
+        if not isinstance(choice, ResponsesToolChoice):
             chosen = choice
         elif choice.type == "allowed_tools":
             allowed = {name for tool in choice.tools if not tool.is_hosted for name in self._meant_by(tool)}
@@ -89,7 +89,7 @@ class Toolbox:
         tools = [{"type": "function", "function": self.functions[name]} for name in names]
         return {"tools": tools, "tool_choice": chosen} if tools else {}
 
-    def _meant_by(self, choice: ToolChoice) -> list[str]:
+    def _meant_by(self, choice: ResponsesToolChoice) -> list[str]:
         origins = self._origins.items()
         if choice.type == "namespace":
             names = [name for name, origin in origins if origin.namespace == choice.name]
@@ -113,7 +113,7 @@ class Toolbox:
                 self._add(member, group)
         elif kind in _CALLABLE:
             tool = msgspec.convert(given, _Tool)
-            origin = Origin(tool.name, namespace.name if namespace else None, kind == "custom")
+            origin = ToolOrigin(tool.name, namespace.name if namespace else None, kind == "custom")
             name = function_name(origin.namespace, origin.name)
             if self._origins.setdefault(name, origin) != origin:
                 raise Failure("invalid_request", f"Two different tools come to the name {name[:64]!r}: rename one.")

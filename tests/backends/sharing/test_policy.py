@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from backends.sharing.policy import Decision, Obstacle, Tenant, decide, obstacle
+from backends.sharing.policy import Obstacle, Schedule, Tenant, decide, obstacle
 from backends.sharing.pools import RAM, gpu_pool
 
 ROOM = {RAM: 10, "GPU 0": 10, "GPU 1": 10}
@@ -29,25 +29,25 @@ def test_an_engines_first_gpu_is_the_first_that_it_is_shown():
 def test_a_busy_model_keeps_serving_for_a_turn_in_proportion_to_its_load_time():
     for load_seconds in (2, 60):
         tenants = [serving(8, load_seconds=load_seconds), waiting(8)]
-        assert decide(tenants, ROOM, 1) == Decision(review_at=5 * load_seconds)
-        assert decide(tenants, ROOM, 5 * load_seconds) == Decision(leave=(tenants[0],))
+        assert decide(tenants, ROOM, 1) == Schedule(review_at=5 * load_seconds)
+        assert decide(tenants, ROOM, 5 * load_seconds) == Schedule(leave=(tenants[0],))
 
 
 def test_a_pause_ends_a_turn_early_but_not_before_the_request_that_loaded_the_model_is_sent():
     assert decide([serving(8, load_seconds=60, idle_since=10), waiting(8)], ROOM, 11).review_at == 40
-    assert decide([serving(8, load_seconds=0.01, idle_since=0), waiting(8)], ROOM, 0.5) == Decision(review_at=1)
+    assert decide([serving(8, load_seconds=0.01, idle_since=0), waiting(8)], ROOM, 0.5) == Schedule(review_at=1)
 
 
 def test_a_loading_model_is_never_evicted():
-    assert decide([Tenant({RAM: 8}, "loading"), waiting(8)], ROOM, 1e6) == Decision()
+    assert decide([Tenant({RAM: 8}, "loading"), waiting(8)], ROOM, 1e6) == Schedule()
 
 
 @pytest.mark.parametrize(
-    "dearer", [{"load_seconds": 9}, {"cache_seconds": 30}, {"idle_since": 990}, {"idle_since": None}], ids=str
+    "loss", [{"load_seconds": 9}, {"cache_seconds": 30}, {"idle_since": 990}, {"idle_since": None}], ids=str
 )
-def test_only_what_is_cheapest_to_lose_is_evicted(dearer):
-    cheap, dear = serving(4, idle_since=100), serving(4, **{"idle_since": 100} | dearer)
-    for holders in ([cheap, dear], [dear, cheap]):
+def test_only_what_is_cheapest_to_lose_is_evicted(loss):
+    cheap, costly = serving(4, idle_since=100), serving(4, **{"idle_since": 100} | loss)
+    for holders in ([cheap, costly], [costly, cheap]):
         assert decide([*holders, waiting(5)], ROOM, 1000).leave == (cheap,)
 
 
@@ -58,16 +58,16 @@ def test_a_cheap_model_stays_if_its_going_would_not_help():
 
 def test_a_model_that_no_request_awaits_gives_up_rather_than_evict():
     preloading = waiting(8, idle_since=0)
-    assert decide([serving(8, idle_since=0), preloading], ROOM, 1000) == Decision(leave=(preloading,))
+    assert decide([serving(8, idle_since=0), preloading], ROOM, 1000) == Schedule(leave=(preloading,))
 
 
 def test_a_small_latecomer_does_not_take_the_room_that_a_large_one_waits_for():
     draining = replace(serving(5), phase="draining")
-    assert decide([draining, waiting(2, since=2), waiting(9, since=1)], ROOM, 3) == Decision(leave=(draining,))
+    assert decide([draining, waiting(2, since=2), waiting(9, since=1)], ROOM, 3) == Schedule(leave=(draining,))
 
 
 def test_a_drain_is_called_off_when_nobody_waits_any_more():
-    assert decide([replace(serving(8), phase="draining")], ROOM, 3) == Decision()
+    assert decide([replace(serving(8), phase="draining")], ROOM, 3) == Schedule()
 
 
 def test_the_obstacle_is_the_rest_of_the_turn_the_drain_and_what_is_lost():
@@ -78,7 +78,7 @@ def test_the_obstacle_is_the_rest_of_the_turn_the_drain_and_what_is_lost():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_under_endless_demand_memory_is_never_exceeded_and_every_wait_is_bounded(seed):
+def test_under_endless_features_memory_is_never_exceeded_and_every_wait_is_bounded(seed):
     rng = random.Random(seed)
     tenants = [waiting(rng.randint(1, 10), load_seconds=rng.randint(1, 4)) for _ in range(5)]
     one_round_seconds = sum(6 * tenant.load_seconds + 3 for tenant in tenants)

@@ -1,13 +1,15 @@
 import pytest
 
-from backends.cloud.price_table import Listing, Tier
+from backends.cloud.price_table import Listing, PriceTier
 from backends.config import BackendConfig
 from gateway.config import prices
 from gateway.config.prices import NoPriceError, price_of
 from routing.price import Price, Rates
 
 TABLE = {
-    "acme/large": Listing(4, 20, cache_read=1, cache_write=6, tiers=(Tier(1000, 8, 30, cache_read=2, cache_write=12),)),
+    "acme/large": Listing(
+        4, 20, cache_read=1, cache_write=6, tiers=(PriceTier(1000, 8, 30, cache_read=2, cache_write=12),)
+    ),
     "acme/embed": Listing(2, 0, serves="embedding"),
 }
 

@@ -42,6 +42,11 @@ def test_a_published_config_satisfies_the_schema_and_the_reader(read, text):
         assert [str(problem) for problem in error.problems if "does not exist" not in problem.text] == []
 
 
+@pytest.mark.parametrize("text", (ROOT / "tests/released/format-1/configs.yaml").read_text().split("---\n"))
+def test_a_config_from_a_released_manual_is_still_read(read, text):
+    test_a_published_config_satisfies_the_schema_and_the_reader(read, text)
+
+
 def test_the_example_needs_only_an_api_key(read):
     assert list(read(EXAMPLE, ANTHROPIC_API_KEY="k").backends) == ["laptop", "agents", "haiku", "sonnet"]
 

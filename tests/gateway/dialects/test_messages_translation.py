@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.interface import Abilities
+from backends.interface import Capabilities
 from gateway.dialects.base import Target
 from gateway.dialects.messages.from_chat import FromChat
-from gateway.dialects.messages.native_answer import NativeReader
+from gateway.dialects.messages.native_answer import MessagesReader
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import MESSAGES
 from gateway.failures import Failure
@@ -19,8 +19,8 @@ from tests.support.gateways import HELLO
 from tests.support.properties import in_pieces, seeded
 from tests.support.upstreams import AnthropicUpstream, OpenAIUpstream, Request, Tokens, Turn
 
-LOCAL = Target(Abilities())
-ANTHROPIC = Abilities(native=frozenset({"messages"}))
+LOCAL = Target(Capabilities())
+ANTHROPIC = Capabilities(native=frozenset({"messages"}))
 MARK = {"cache_control": {"type": "ephemeral"}}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 TOOL = {"name": "look", "input_schema": {"type": "object", "properties": {"why": {}, "at": {}}}}
@@ -38,12 +38,12 @@ def parsed(**fields):
     return MESSAGES.parse(json.dumps(body).encode(), SegmentMemo())
 
 
-def passage(target=LOCAL, **fields):
-    return MESSAGES.passage(parsed(**fields), target)
+def upstream_request(target=LOCAL, **fields):
+    return MESSAGES.upstream_request(parsed(**fields), target)
 
 
 def sent(target=LOCAL, **fields):
-    return json.loads(passage(target, **fields).body)
+    return json.loads(upstream_request(target, **fields).body)
 
 
 def messages_of(role, *blocks):
@@ -83,7 +83,7 @@ def test_breakpoints_block_lists_and_the_billing_block_change_nothing(history):
         "messages": [message | {"content": marked(message["content"])} for message in history],
     }
 
-    assert passage(**dressed).body == passage(**plain).body
+    assert upstream_request(**dressed).body == upstream_request(**plain).body
     digests = [[segment.digest for segment in parsed(**each).prompt.segments] for each in (dressed, plain)]
     assert digests[0] == digests[1]
 
@@ -125,9 +125,9 @@ def test_settings_become_chats():
     [("gpt-4.1", "temperature", ("top_k",)), ("gpt-5", "reasoning_effort", ("temperature", "top_k"))],
 )
 def test_openai_is_sent_only_what_it_knows(model, kept, lost):
-    target = Target(Abilities(model=model, native=frozenset({"responses"})))
+    target = Target(Capabilities(model=model, native=frozenset({"responses"})))
 
-    attempt = passage(target, top_k=5, temperature=0.5, thinking={"type": "enabled", "budget_tokens": 2000})
+    attempt = upstream_request(target, top_k=5, temperature=0.5, thinking={"type": "enabled", "budget_tokens": 2000})
 
     assert set(json.loads(attempt.body)) == {"model", "messages", "max_completion_tokens", kept}
     assert attempt.left_out == lost
@@ -153,7 +153,7 @@ def read(reader, pieces):
 RICH = Turn("Café ☕ first.", [("look", {"at": "é"}), ("look", {})], "Let me see.", usage=Tokens(90, 7, 50, 10))
 STREAMS = {
     "chat": (lambda: FromChat("small", 1), events_of(OpenAIUpstream, "/v1/chat/completions", RICH)),
-    "native": (NativeReader, events_of(AnthropicUpstream, "/v1/messages", RICH)),
+    "native": (MessagesReader, events_of(AnthropicUpstream, "/v1/messages", RICH)),
 }
 
 
@@ -172,7 +172,7 @@ def test_an_answer_does_not_depend_on_where_chunks_break(kind, cuts, newline):
 
 
 def test_anthropics_opening_is_not_yet_an_answer():
-    reader, events = NativeReader(), STREAMS["native"][1]
+    reader, events = MessagesReader(), STREAMS["native"][1]
 
     reader.feed(b"".join(events[:3]) + events[-1])
 
@@ -191,7 +191,7 @@ def test_anthropics_opening_is_not_yet_an_answer():
 )
 def test_only_sound_counts_are_believed(changes, expected):
     usage = {"input_tokens": 10, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 5, "output_tokens": 2}
-    reader = NativeReader()
+    reader = MessagesReader()
 
     reader.whole(json.dumps({"content": [], "usage": usage | changes}).encode())
 
@@ -227,7 +227,7 @@ def test_a_stop_sequence_is_named_where_the_engine_names_it():
 
 @pytest.mark.parametrize(("extras", "content"), [({"timings": {"prompt_ms": 1}}, "[[1]]"), ({}, "[1]]")])
 def test_only_the_continuation_of_a_prefill_comes_back(extras, content):
-    reader = passage(messages=[*HELLO, {"role": "assistant", "content": "["}]).reader
+    reader = upstream_request(messages=[*HELLO, {"role": "assistant", "content": "["}]).reader
 
     body = reader.whole(json.dumps({"choices": [{"message": {"content": content}}]} | extras).encode())
 

@@ -118,7 +118,7 @@ def test_a_stream_that_fails_before_any_content_is_failed_over(start, engine, se
 
 
 def test_keep_alives_hold_the_sdk_and_failover_goes_on_behind_them(start, engine, second_engine, monkeypatch):
-    monkeypatch.setattr("gateway.pipeline.client.QUIET_SECONDS", 0.02)
+    monkeypatch.setattr("gateway.web.client.QUIET_SECONDS", 0.02)
     engine.script(Turn(status=500, delay=0.15))
     second_engine.script(Turn("From the second."))
     gateway = start(backends={"a": local(engine), "b": local(second_engine)}, routes=in_order("a", "b"))

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backends.interface import Abilities
+from backends.interface import Capabilities
 from gateway.dialects.base import Target
 from gateway.dialects.responses.dialect import Responses
 from gateway.dialects.responses.from_chat import TranslatingReader
-from gateway.dialects.responses.native import NativeReader
+from gateway.dialects.responses.native import ResponsesReader
 from gateway.dialects.responses.tools import Toolbox, function_name
 from gateway.dialects.segments import SegmentMemo
 from tests.support.properties import in_pieces, seeded
@@ -25,9 +25,9 @@ def parsed(**body):
     return Responses().parse(json.dumps({"input": "Hi."} | body).encode(), SegmentMemo())
 
 
-def sent(remedies=(), backend="small", **body):
-    target = Target(Abilities(model=backend), remedies=frozenset(remedies))
-    return json.loads(Responses().passage(parsed(**body), target).body)
+def sent(workarounds=(), backend="small", **body):
+    target = Target(Capabilities(model=backend), workarounds=frozenset(workarounds))
+    return json.loads(Responses().upstream_request(parsed(**body), target).body)
 
 
 def said(role, content):
@@ -180,11 +180,11 @@ turns = st.tuples(st.lists(from_model, min_size=1, max_size=3), st.lists(results
 @seeded
 @given(st.lists(from_client, min_size=1, max_size=3), st.lists(turns, min_size=1, max_size=3), st.booleans())
 def test_each_turn_only_adds_to_the_messages_whatever_ids_the_items_carry(history, later, fold):
-    remedies = ["fold_roles"] * fold
+    workarounds = ["fold_roles"] * fold
     for answer, reply in later:
-        before = sent(remedies, instructions="Help.", input=history)["messages"]
+        before = sent(workarounds, instructions="Help.", input=history)["messages"]
         history = [item | {"id": f"x_stoker{len(history)}"} for item in [*history, *answer, *reply]]
-        after = sent(remedies, instructions="Help.", input=history)["messages"]
+        after = sent(workarounds, instructions="Help.", input=history)["messages"]
 
         assert after[: len(before)] == before
         assert len(after) > len(before)
@@ -192,7 +192,7 @@ def test_each_turn_only_adds_to_the_messages_whatever_ids_the_items_carry(histor
 
 @pytest.mark.parametrize(
     ("new_reader", "stream"),
-    [(translating, stream_of("/v1/chat/completions")), (NativeReader, stream_of("/v1/responses"))],
+    [(translating, stream_of("/v1/chat/completions")), (ResponsesReader, stream_of("/v1/responses"))],
     ids=["translated", "native"],
 )
 @seeded
@@ -208,7 +208,7 @@ def test_an_answer_does_not_depend_on_where_its_chunks_break(new_reader, stream,
 
 
 def test_a_native_response_that_fails_after_its_opening_has_not_begun():
-    reader, stream = NativeReader(), stream_of("/v1/responses")
+    reader, stream = ResponsesReader(), stream_of("/v1/responses")
     failed = {"type": "response.failed", "response": {"error": {"code": "context_length_exceeded", "message": "No."}}}
 
     reader.feed(stream[: stream.index(b"event: response.reasoning_summary_text.delta")])

@@ -1,0 +1,81 @@
+"""Running a route's checks on one answer. A check that fails or hangs gives no verdict, and loses no answer."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Sequence
+
+import msgspec
+
+from backends.interface import BackendError
+from gateway.checks.base import Check, CheckContext, CheckResult, undecided
+from gateway.failures import Failure
+from gateway.ledger.record import AttemptRecord, Judgement
+
+log = logging.getLogger(__name__)
+
+
+class Review:
+    """The checks run in the order that the user listed them, those that wait on others last, until one rejects."""
+
+    def __init__(
+        self, checks: Sequence[Check], check_set_id: str, context: CheckContext, model_calls: list[AttemptRecord]
+    ) -> None:
+        """`model_calls` is where `context.ask_model` books its attempts."""
+        self._checks = sorted(checks, key=lambda check: check.is_remote)
+        self._results: list[CheckResult] = []
+        self._check_set_id = check_set_id
+        self._context = context
+        self._model_calls = model_calls
+
+    @property
+    def is_finished(self) -> bool:
+        is_rejected = bool(self._results) and self._results[-1].outcome == "rejected"
+        return is_rejected or len(self._results) == len(self._checks)
+
+    async def run(self, *, with_remote: bool) -> None:
+        """Without the remote checks, a later call runs those."""
+        while not self.is_finished:
+            check = self._checks[len(self._results)]
+            if check.is_remote and not with_remote:
+                return
+            self._results.append(result := await self._result_of(check))
+            if result.outcome == "undecided" and result.why:
+                request_id = self._context.request_id
+                log.warning("Request %s got no verdict from its %s check: %s", request_id, check.name, result.why)
+
+    def judgement(self) -> Judgement:
+        """By the results so far."""
+        judgement = Judgement(check_set_id=self._check_set_id, audits=list(self._model_calls))
+        is_in_doubt = any(check.role != "spot_check" for check in self._checks[len(self._results) :])
+        for check, result in zip(self._checks, self._results, strict=False):
+            if result.outcome in ("skipped", "undecided"):
+                is_in_doubt |= result.outcome == "undecided" and check.role != "spot_check"
+            elif check.role == "spot_check":
+                judgement.audited = result.outcome == "passed"
+            elif result.outcome == "passed":
+                judgement.checks_passed += 1
+                judgement.is_verdict |= check.role == "verdict"
+            else:
+                judgement.passed, judgement.rejected_by, judgement.why = False, check.name, result.why
+                judgement.is_verdict |= check.role == "verdict"
+                return judgement
+        if judgement.checks_passed and not is_in_doubt:
+            judgement.passed = True
+        return judgement
+
+    async def _result_of(self, check: Check) -> CheckResult:
+        try:
+            if not check.is_remote:
+                return await check.run(self._context)
+            async with asyncio.timeout(check.settings.timeout):
+                return await check.run(self._context)
+        except TimeoutError:
+            return undecided("it took too long")
+        except BackendError as error:
+            return undecided(str(error))
+        except Failure as failure:  # its message may quote the prompt
+            return undecided(failure.kind.replace("_", " ") if check.is_remote else None)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return undecided("its reply cannot be read" if check.is_remote else None)

@@ -1,0 +1,84 @@
+"""From a body to a `RequestContext`: parsing it, and finding its conversation, route and shape."""
+
+from __future__ import annotations
+
+import time
+
+from cache.monitor import Monitor
+from gateway.dialects.base import Dialect
+from gateway.dialects.body import reading
+from gateway.dialects.segments import SegmentMemo
+from gateway.ledger.record import FeaturesRecord, Record, copy_as
+from gateway.pipeline.fingerprint import Fingerprinter
+from gateway.pipeline.request import Caller, RequestContext, label
+from gateway.policy import CurrentPolicy
+from routing.escalation import StickyEscalation
+from routing.inputs import RequestFeatures
+from routing.shape import Shapes
+
+
+class Analyzer:
+    """`analyze` only looks, so `explain` and internal requests leave no trace. A client's request is then committed."""
+
+    def __init__(self, current_policy: CurrentPolicy, monitor: Monitor, escalation: StickyEscalation) -> None:
+        self._current_policy = current_policy
+        self._memo = SegmentMemo(current_policy().config.cache.memory)
+        self._fingerprinter = Fingerprinter(monitor, self._memo)
+        self._shapes = Shapes()
+        self._escalation = escalation
+
+    def analyze(self, dialect: Dialect, body: bytes, caller: Caller, request_id: str) -> RequestContext:
+        policy, parsed = self._current_policy(), dialect.parse(body, self._memo)
+        session = caller.session or label(parsed.session, "prompt_cache_key")
+        destination = caller.destination(policy, parsed.model)
+        with reading("request body"):  # a repair reads parts that parsing passed over
+            parsed, fingerprint = self._fingerprinter.analyze(
+                parsed, policy.config.cache, caller.key_name, session, request_id
+            )
+        prompt, turn = parsed.prompt, fingerprint.match.turn
+        repeat_key = None if (variant := parsed.variant) is None else (turn.chain[-1], variant, destination.name)
+        escalation = self._escalation.assess((caller.key_name, session or turn.conversation), turn.prompt, repeat_key)
+        features = RequestFeatures(
+            route=destination.name,
+            shape=self._shapes.of(prompt, time.monotonic()) if dialect.service == "chat" else "embedding",
+            prompt_tokens=prompt.tokens,
+            service=dialect.service,
+            task=caller.task,
+            key=caller.key_name,
+            tools=prompt.has_tools,
+            images=prompt.has_media,
+            max_tokens=parsed.max_tokens,
+            choices=parsed.choices,
+            stream=parsed.stream,
+            local_only=caller.local_only,
+            is_conversation=prompt.is_conversation,
+            turn=turn.number,
+            reused_share=round(prompt.ends[fingerprint.match.shared] / max(prompt.size, 1), 3),
+            escalated_from=escalation.backends,
+        )
+        return RequestContext(request_id, policy, caller, parsed, fingerprint, destination, features, escalation)
+
+    def commit(self, request: RequestContext, record: Record) -> None:
+        """The request is going ahead. `finish` must follow."""
+        describe(request, record)
+        self._escalation.commit(record.conversation_key, request.escalation)
+        if request.features.service == "chat":
+            self._fingerprinter.commit(request.fingerprint)
+            self._shapes.enter(request.parsed.prompt, time.monotonic())
+
+    def finish(self, request: RequestContext, record: Record) -> None:
+        if request.features.service == "chat":
+            self._shapes.leave(request.parsed.prompt)
+        if answer := record.answer:
+            if record.status == "ok":
+                self._escalation.answered(record.conversation_key, answer.backend, request.escalation)
+            if answer.outcome == "rejected":
+                self._escalation.rejected(record.conversation_key, record.id, answer.backend)
+
+
+def describe(request: RequestContext, record: Record) -> None:
+    """Put into the record what the analysis found."""
+    features, turn = request.features, request.match.turn
+    record.route, record.shape, record.task = features.route, features.shape, features.task
+    record.session, record.conversation = turn.session, turn.conversation
+    record.features = copy_as(FeaturesRecord, features)

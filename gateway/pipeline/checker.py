@@ -1,0 +1,70 @@
+"""Gives a route's checks what they need to judge an answer, and runs those that a stream did not wait for."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import closing
+from functools import partial
+
+from backends.config import Timeouts
+from backends.interface import BackendError
+from backends.relay import Relay
+from gateway.checks.base import CheckContext
+from gateway.checks.review import Review
+from gateway.dialects.reader import Reader
+from gateway.ledger.record import AttemptRecord, Record
+from gateway.pipeline.internal import InternalRequests
+from gateway.pipeline.learning import Learning
+from gateway.pipeline.ranker import AttemptPlan
+from gateway.pipeline.transfer import read_all
+from routing.filters import must_stay_local
+
+MAX_LATE_REVIEWS = 1024
+
+
+class Checker:
+    def __init__(self, internal: InternalRequests, learning: Learning) -> None:
+        self._internal = internal
+        self._learning = learning
+        self._relay = Relay()
+        self._late: set[asyncio.Task[None]] = set()
+
+    def review(self, plan: AttemptPlan, reader: Reader) -> Review:
+        request, route = plan.request, plan.request.destination.route
+        model_calls: list[AttemptRecord] = []
+        context = CheckContext(
+            request_id=request.id,
+            task=request.features.task,
+            parsed=request.parsed,
+            reader=reader,
+            backend=plan.profile,
+            profiles=request.policy.profiles,
+            must_stay_local=must_stay_local(route, request.features),
+            ask_model=partial(self._internal.ask_model, request, model_calls),
+            post=self._post,
+        )
+        return Review(route.built_checks, route.check_set.id, context, model_calls)
+
+    def finish_later(self, review: Review, record: Record) -> None:
+        """The answer has gone out, so the remaining checks can only add a verdict to its record."""
+        if len(self._late) < MAX_LATE_REVIEWS:
+            task = asyncio.create_task(self._finish(review, record))
+            self._late.add(task)
+            task.add_done_callback(self._late.discard)
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._late)  # each check has its own time limit
+        await self._relay.close()
+
+    async def _finish(self, review: Review, record: Record) -> None:
+        before = review.judgement()
+        await review.run(with_remote=True)
+        if (judgement := review.judgement()) != before:
+            await self._learning.take_late_judgement(record, judgement)
+
+    async def _post(self, url: str, body: bytes) -> bytes:
+        posting = self._relay.post(url, body, {}, Timeouts(), reuse_connection=False, stream=False)
+        with closing(await posting) as response:
+            if response.status != 200:
+                raise BackendError(f"it answered {response.status}")
+            return await read_all(response)

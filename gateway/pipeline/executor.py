@@ -1,0 +1,83 @@
+"""The one way to call a model: rank, try the best backend, and rank again, until an answer stands."""
+
+from __future__ import annotations
+
+from backends.interface import BackendError
+from gateway.failures import Failure
+from gateway.pipeline.accounts import Accounts, record_answer, record_ranking
+from gateway.pipeline.attempt import Attempt
+from gateway.pipeline.caching import Caching
+from gateway.pipeline.origin import Origin, Result
+from gateway.pipeline.ranker import AttemptPlan, Ranker
+from gateway.pipeline.request import RequestContext
+from gateway.pipeline.retry import RetryState
+from gateway.pipeline.sink import Sink
+from gateway.pipeline.transfer import failure_of
+from gateway.policy import CurrentPolicy
+
+
+class Executor:
+    def __init__(self, current_policy: CurrentPolicy, ranker: Ranker, accounts: Accounts, caching: Caching) -> None:
+        self._current_policy = current_policy
+        self._ranker = ranker
+        self._accounts = accounts
+        self._caching = caching
+
+    async def execute(self, request: RequestContext, sink: Sink | None, origin: Origin) -> Result:
+        """An answer that passed its checks, or else the best of those that did not. Raises `Failure` if there is none.
+
+        A stream goes to `sink` as it comes. Without a sink, the answer is read whole.
+        """
+        retry, rejected = RetryState(request, only_backend=origin.backend), list[Result]()
+        try:
+            while True:
+                result = await self._try_next(request, sink, origin, retry)
+                if result and result.stands:
+                    break
+                if result:
+                    rejected.append(result)
+                    retry.note_rejection(result.plan.profile.name)
+        except Failure:
+            if not rejected or (sink and sink.has_content):
+                raise
+            result = max(reversed(rejected), key=lambda each: each.merit)
+        if origin.runs_model:
+            record_answer(origin.record, result.plan, result.attempt)
+        return result
+
+    async def _try_next(
+        self, request: RequestContext, sink: Sink | None, origin: Origin, retry: RetryState
+    ) -> Result | None:
+        """None if the backends should be ranked again. Raises `Failure` if no further attempt could do better."""
+        plan = self._plan(request.under(self._current_policy()), origin, retry)
+        try:
+            if plan.backend.state != "ready" and retry.is_first_wait_for(plan.profile.name):
+                await self._await_load(plan, origin)
+                return None  # an engine tells what it can do only once it runs, which may change the ranking
+            with Attempt(plan, origin, self._accounts, self._caching) as attempt:
+                result = await attempt.run(sink)
+        except Failure as failure:
+            replicas = len(plan.backend.status().replicas)
+            if retry.note_failure(plan.profile.name, plan.replica, replicas, failure) and not (
+                sink and sink.has_content
+            ):
+                return None
+            raise
+        self._ranker.note_answered(plan)
+        return result
+
+    def _plan(self, request: RequestContext, origin: Origin, retry: RetryState) -> AttemptPlan:
+        """Every attempt is ranked afresh, so failover, escalation and reloads all go through the same filters."""
+        ranking, record = self._ranker.rank(request, retry, explore=origin.is_client), origin.record
+        if origin.is_client and not record.attempts:
+            if record.decision is None:
+                self._ranker.commit(request, ranking)
+            record_ranking(record, ranking)
+        return self._ranker.plan(request, ranking, retry)
+
+    async def _await_load(self, plan: AttemptPlan, origin: Origin) -> None:
+        try:
+            await plan.backend.ready()
+        except BackendError as error:
+            with Attempt(plan, origin, self._accounts, self._caching):  # a failed load is a failed attempt
+                raise failure_of(error) from None

@@ -1,0 +1,94 @@
+"""Verdicts that come after their answers, and keeping the router in step with all that the ledger has observed."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from gateway.access import confined_to
+from gateway.config.model import KeyConfig
+from gateway.failures import Failure
+from gateway.ledger import observations
+from gateway.ledger.amendments import Amended, FeedbackRequest, amend_one, judge
+from gateway.ledger.database import Database, DatabaseError
+from gateway.ledger.journal import ELSEWHERE_SECONDS, Journal
+from gateway.ledger.record import Judgement, Record
+from gateway.metrics.traffic import Metrics
+from routing.escalation import StickyEscalation
+from routing.router import Router
+
+log = logging.getLogger(__name__)
+
+FOLLOW_SECONDS = 1.0
+RECENT_SECONDS = 3600.0
+"""An older verdict is learned from, but does not start the router exploring."""
+
+
+class Learning:
+    def __init__(
+        self, router: Router, escalation: StickyEscalation, database: Database, journal: Journal, metrics: Metrics
+    ) -> None:
+        self._router = router
+        self._escalation = escalation
+        self._database = database
+        self._journal = journal
+        self._metrics = metrics
+        self._last_entry = 0
+
+    async def take_feedback(self, feedback: FeedbackRequest, key: KeyConfig | None) -> list[str]:
+        """Stored before this returns the ids of the requests judged."""
+        caller, writer = key.name if key else None, self._journal.writer
+
+        async def store() -> Amended:
+            await self._journal.flush()
+            return await self._database.write(lambda to: judge(to, feedback, caller, confined_to(key), writer))
+
+        try:
+            amended = await store()
+        except Failure as failure:
+            if failure.kind != "not_found" or not self._database.is_shared:
+                raise
+            await asyncio.sleep(ELSEWHERE_SECONDS)
+            amended = await store()
+        self._learn_from(amended, is_one_answer=feedback.id is not None)
+        return [record.id for record in amended.records]
+
+    async def take_late_judgement(self, record: Record, judgement: Judgement) -> None:
+        """From checks that ended after the request's record was written."""
+        self._metrics.count_attempts(record, judgement.audits)
+        writer = self._journal.writer
+        try:
+            await self._journal.flush()
+            amended = await self._database.write(
+                lambda to: amend_one(to, record.id, lambda stored: stored.rejudge(judgement), writer)
+            )
+        except DatabaseError as error:
+            log.warning("A check's verdict on request %s is lost: %s", record.id, error)
+        else:
+            self._learn_from(amended, is_one_answer=True)
+
+    async def catch_up(self) -> None:
+        """Learn what is in the ledger's log: at a start all of it, and later what other processes have added."""
+        for entry in await self._database.read(lambda connection: observations.since(connection, self._last_entry)):
+            if entry.writer != self._journal.writer and entry.number > self._last_entry:
+                is_recent = entry.at > time.time() - RECENT_SECONDS
+                self._router.learn(entry.observation, entry.good, entry.count, entry.at, is_recent)
+            self._last_entry = max(self._last_entry, entry.number)
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(FOLLOW_SECONDS)
+            with suppress(DatabaseError):
+                await self.catch_up()
+
+    def _learn_from(self, amended: Amended, is_one_answer: bool) -> None:
+        for observation, (good, count) in amended.observed.items():
+            self._router.learn(observation, good, count, time.time())
+        for record in amended.records:
+            self._metrics.count_verdict(record)
+            if record.verdict == "accepted":
+                self._escalation.accepted(record.conversation_key, record.id)
+            elif is_one_answer and amended.observed and record.verdict == "rejected" and record.backend:
+                self._escalation.rejected(record.conversation_key, record.id, record.backend)

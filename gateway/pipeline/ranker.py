@@ -1,0 +1,106 @@
+"""Between a live request and the pure router: ranks the backends as they stand, and plans an attempt on the best."""
+
+from __future__ import annotations
+
+import time
+from random import Random
+
+from msgspec import Struct
+
+from backends.fleet import Fleet
+from backends.interface import Backend
+from cache.prediction import CachePrediction
+from gateway.failures import Workaround
+from gateway.pipeline.request import RequestContext
+from gateway.pipeline.retry import RetryState
+from gateway.pipeline.snapshots import Snapshots
+from routing.decision import Candidate, Decision
+from routing.inputs import BackendSnapshot, Profile
+from routing.router import Router
+
+
+class Ranking(Struct, frozen=True):
+    decision: Decision
+    snapshots: list[BackendSnapshot]
+    predictions: dict[str, CachePrediction]
+
+
+class AttemptPlan(Struct, frozen=True):
+    """Everything that is settled about an attempt before it is made."""
+
+    request: RequestContext
+    ranking: Ranking
+    backend: Backend
+    profile: Profile
+    candidate: Candidate
+    prediction: CachePrediction
+    reason: str
+    workarounds: frozenset[Workaround]
+    exact_room_tokens: int | None
+    """For the answer, if the backend has told it."""
+    follows_rejection: bool
+
+    @property
+    def replica(self) -> int:
+        return self.prediction.cache_id.replica
+
+
+class Ranker:
+    def __init__(self, router: Router, fleet: Fleet, snapshots: Snapshots) -> None:
+        self._router = router
+        self._fleet = fleet
+        self._snapshots = snapshots
+        self._rng = Random()
+        self._needs_folded_roles: set[tuple[str, str]] = set()
+
+    def rank(self, request: RequestContext, retry: RetryState | None = None, *, explore: bool = False) -> Ranking:
+        """Changes nothing. Without `explore`, nothing is left to chance."""
+        retry, snapshots, predictions = retry or RetryState(request), [], {}
+        for profile in request.destination.profiles:
+            snapshot, predictions[profile.name] = self._snapshots.take(profile, request, retry)
+            snapshots.append(snapshot)
+        route, rng = request.destination.route, self._rng if explore else None
+        decision = self._router.decide(route, request.features, snapshots, time.time(), retry.progress, rng)
+        return Ranking(decision, snapshots, predictions)
+
+    def commit(self, request: RequestContext, ranking: Ranking) -> None:
+        """A client's request is acting on its first ranking."""
+        self._router.commit(request.features, ranking.decision)
+
+    def plan(self, request: RequestContext, ranking: Ranking, retry: RetryState) -> AttemptPlan:
+        """An attempt on the first candidate. Raises the client's refusal if none is left."""
+        decision = ranking.decision
+        if not decision.candidates or retry.progress.attempts >= request.destination.route.max_attempts:
+            raise retry.refusal(request.destination.name, decision, ranking.snapshots)
+        candidate = decision.candidates[0]
+        name = candidate.backend
+        backend, profile = self._fleet.backends[name], request.policy.profiles[name]
+        workarounds = retry.workarounds.get(name, frozenset())
+        if backend.capabilities.needs_strict_roles or profile.identity in self._needs_folded_roles:
+            workarounds |= {"fold_roles"}
+        self._snapshots.note_placement(name, ranking.predictions[name].cache_id.replica)
+        return AttemptPlan(
+            request=request,
+            ranking=ranking,
+            backend=backend,
+            profile=profile,
+            candidate=candidate,
+            prediction=ranking.predictions[name],
+            reason=_reason(decision, retry),
+            workarounds=workarounds,
+            exact_room_tokens=retry.exact_room_tokens.get(name),
+            follows_rejection=retry.progress.was_rejected,
+        )
+
+    def note_answered(self, plan: AttemptPlan) -> None:
+        """A chat template that needed its roles folded once will need it every time."""
+        if "fold_roles" in plan.workarounds:
+            self._needs_folded_roles.add(plan.profile.identity)
+
+
+def _reason(decision: Decision, retry: RetryState) -> str:
+    if retry.last_outcome:
+        return f"{retry.last_outcome}, and {decision.reason}"
+    if decision.candidates[0].local:
+        return decision.reason
+    return decision.reason + "".join(f"; not {each.backend}: {each.reason}" for each in decision.excluded)

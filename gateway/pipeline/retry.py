@@ -1,0 +1,106 @@
+"""What a request's attempts have shown so far, and what to tell the client when none is left."""
+
+from __future__ import annotations
+
+from gateway.failures import Declined, Failure, MalformedToolCall, NeedsWorkaround, Overflow, Workaround
+from gateway.pipeline.request import RequestContext
+from routing.decision import Decision, ExclusionReason
+from routing.inputs import BackendSnapshot, RetryProgress
+
+_LASTING = ("context_overflow", "budget_spent", "invalid_request")
+
+
+class RetryState:
+    """Only the executor's loop changes it. The ranker reads it."""
+
+    def __init__(self, request: RequestContext, only_backend: str | None = None) -> None:
+        self._only_backend = only_backend
+        self.progress = RetryProgress()
+        self._ruled_out: dict[str, ExclusionReason] = {}
+        self.failed_replicas: set[tuple[str, int]] = set()
+        self.workarounds: dict[str, frozenset[Workaround]] = {}
+        self.exact_room_tokens: dict[str, int] = {}
+        """Room for the answer, by backend, where an overflow error gave the exact counts."""
+        self.last_outcome: str | None = None
+        """Of the latest attempt, in words."""
+        self._can_lower_max_tokens = bool(request.parsed.max_tokens)
+        self._failures: list[Failure] = []
+        self._loads_awaited: set[str] = set()
+
+    def exclusion_of(self, backend: str) -> ExclusionReason | None:
+        if self._only_backend not in (None, backend):
+            return ExclusionReason("rule", f"this request is only for {self._only_backend}")
+        return self._ruled_out.get(backend)
+
+    def is_first_wait_for(self, backend: str) -> bool:
+        is_first = backend not in self._loads_awaited
+        self._loads_awaited.add(backend)
+        return is_first
+
+    def note_rejection(self, backend: str) -> None:
+        self._ruled_out[backend] = ExclusionReason("tried", "its answer was rejected")
+        self.last_outcome = f"{backend} was rejected"
+        self.progress = RetryProgress(self.progress.attempts + 1, was_rejected=True)
+
+    def note_failure(self, backend: str, replica: int, replicas: int, failure: Failure) -> bool:
+        """Rule out what would fail again, and say whether another attempt could do better."""
+        self._failures.append(failure)
+        if isinstance(failure, MalformedToolCall):
+            self.note_rejection(backend)
+            return True
+        if failure.kind == "budget_spent":  # nothing was sent
+            self._ruled_out[backend] = ExclusionReason("budget", failure.message)
+            return True
+        self.last_outcome = f"{backend} failed ({failure.kind})"
+        if self._learns_how_to_ask(backend, failure):  # which does not count against `max_attempts`
+            return True
+        self.progress = RetryProgress(self.progress.attempts + 1, self.progress.was_rejected)
+        if isinstance(failure, Overflow):
+            self._ruled_out[backend] = ExclusionReason("context", "the prompt exceeds its context")
+            return True
+        if isinstance(failure, Declined):
+            self._ruled_out[backend] = ExclusionReason("api", failure.message)
+            return True
+        self.failed_replicas.add((backend, replica))
+        if failure.kind == "overloaded" or all((backend, each) in self.failed_replicas for each in range(replicas)):
+            self._ruled_out[backend] = ExclusionReason("tried", failure.kind.replace("_", " "))
+        return failure.kind != "invalid_request"
+
+    def refusal(self, route: str, decision: Decision, snapshots: list[BackendSnapshot]) -> Failure:
+        """Why nothing is left, as the failure that the client can best act on."""
+        by_name = {snapshot.profile.name: snapshot for snapshot in snapshots}
+        transient = [each for each in self._failures if each.kind not in _LASTING]
+        reasons = [each.message for each in transient]
+        reasons += [f"{each.backend}: {each.reason}" for each in decision.excluded if each.kind != "tried"]
+        message = f"No backend of {route!r} can serve this request. {'; '.join(reasons)}"
+
+        def excluded_for(kind: str) -> list[BackendSnapshot]:
+            return [by_name[each.backend] for each in decision.excluded if each.kind == kind]
+
+        if transient:
+            waits = [each.retry_after_seconds for each in transient]
+            soonest = None if None in waits else min(filter(None, waits), default=0.0)
+            return Failure(transient[-1].kind, message, retry_after_seconds=soonest)
+        if cooling := excluded_for("health"):
+            soonest = min(each.unavailable_seconds for each in cooling)
+            return Failure("rate_limited", message, retry_after_seconds=soonest)
+        # An overflow is told before a spent budget: an agent that compacts its history can go on locally.
+        if overflows := [each for each in self._failures if isinstance(each, Overflow)]:
+            return overflows[-1]
+        if too_small := [each for each in excluded_for("context") if 0 < (each.context or 0) < each.prompt_tokens]:
+            largest = max(too_small, key=lambda snapshot: snapshot.context or 0)
+            return Overflow(largest.prompt_tokens, largest.context)
+        return Failure("budget_spent" if excluded_for("budget") else "invalid_request", message)
+
+    def _learns_how_to_ask(self, backend: str, failure: Failure) -> bool:
+        """Whether the same backend should be asked again in another way."""
+        tried = self.workarounds.get(backend, frozenset())
+        if isinstance(failure, NeedsWorkaround) and failure.workaround not in tried:
+            self.workarounds[backend] = tried | {failure.workaround}
+            return True
+        # If the prompt itself fits, what did not was the room that the client asked for.
+        room_tokens = failure.room_tokens if isinstance(failure, Overflow) and self._can_lower_max_tokens else 0
+        if room_tokens > 0 and backend not in self.exact_room_tokens:
+            self.exact_room_tokens[backend] = room_tokens
+            return True
+        return False

@@ -1,0 +1,111 @@
+"""Each backend as it stands for one request: its status, its best replica, and what that replica's cache holds."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+
+from backends.fleet import Fleet
+from backends.interface import Capabilities, Status
+from cache.index import CacheId
+from cache.monitor import Monitor
+from cache.prediction import CachePrediction
+from gateway.dialects.hints import own_marks
+from gateway.ledger.budgets import BudgetKeeper
+from gateway.pipeline.request import RequestContext
+from gateway.pipeline.retry import RetryState
+from routing.decision import ExclusionReason
+from routing.inputs import BackendSnapshot, Profile
+from routing.replicas import Placement, Replica, ReplicaShares
+
+
+class Snapshots:
+    def __init__(self, fleet: Fleet, budget_keeper: BudgetKeeper, monitor: Monitor) -> None:
+        self._shares: defaultdict[str, ReplicaShares] = defaultdict(ReplicaShares)
+        self._fleet = fleet
+        self._budget_keeper = budget_keeper
+        self._monitor = monitor
+
+    def take(
+        self, profile: Profile, request: RequestContext, retry: RetryState
+    ) -> tuple[BackendSnapshot, CachePrediction]:
+        """Changes nothing. The prediction is for the replica that the request would go to."""
+        parsed, backend = request.parsed, self._fleet.backends[profile.name]
+        capabilities, status = backend.capabilities, backend.status()
+        exclusion = retry.exclusion_of(profile.name)
+        if not exclusion and (obstacle := parsed.dialect.obstacle(parsed, capabilities)):
+            exclusion = ExclusionReason("api", obstacle)
+        prediction = self._on_best_replica(profile, request, capabilities, status, _usable(profile.name, status, retry))
+        replica = status.replicas[prediction.cache_id.replica]
+        budgets = request.policy.budgets_for(request.caller.key) if profile.is_billed else ()
+        snapshot = BackendSnapshot(
+            profile=profile,
+            prompt_tokens=prediction.prompt_tokens,
+            serves=capabilities.serves,
+            context=capabilities.context,
+            tools=capabilities.tools,
+            images=capabilities.images,
+            load_seconds=status.load_seconds,
+            queue_depth=_queue_depth(capabilities, status),
+            unavailable_seconds=replica.unavailable_seconds,
+            rate_limited=replica.rate_limited,
+            budget_left_usd=self._budget_keeper.left_usd(budgets) if budgets else None,
+            exclusion=exclusion,
+            cached_tokens=prediction.cached_tokens,
+            write_tokens=prediction.write_tokens,
+            warm_tokens=prediction.warm_tokens,
+            room_seconds=status.room_seconds,
+            eviction_seconds=status.eviction_seconds,
+            planned_tokens_per_second=_planned_speed(request, status),
+        )
+        return snapshot, prediction
+
+    def note_placement(self, backend: str, replica: int) -> None:
+        self._shares[backend].note(replica)
+
+    def _on_best_replica(
+        self, profile: Profile, request: RequestContext, capabilities: Capabilities, status: Status, usable: list[int]
+    ) -> CachePrediction:
+        parsed, config, turn = request.parsed, request.policy.config, request.match.turn
+        rules, marks = request.policy.cache_rules[profile.name], {}
+        if rules.keeps == "breakpoints" and parsed.dialect.endpoint in ("chat/completions", *capabilities.native):
+            marks = own_marks(turn.prompt, "cache_control" in parsed.fields)
+        predictions = {
+            index: self._monitor.predict(
+                request.match,
+                CacheId(profile.identity, index, status.replicas[index].epoch, rules),
+                time.monotonic(),
+                marks,
+                config.cache.repair,
+            )
+            for index in usable
+        }
+        if len(usable) == 1:
+            return predictions[usable[0]]
+        replicas = [Replica(index, each.held, status.replicas[index].in_flight) for index, each in predictions.items()]
+        prompt = turn.prompt
+        placement = Placement(prompt.preamble, prompt.opening, turn.chain[prompt.opening], config.is_replicated)
+        return predictions[self._shares[profile.name].choose(replicas, placement)]
+
+
+def _queue_depth(capabilities: Capabilities, status: Status) -> float:
+    slots = (capabilities.slots or 0) * len(status.replicas)
+    ahead = status.waiting + sum([replica.in_flight for replica in status.replicas]) + 1 - slots
+    return max(ahead, 0) / slots if slots else 0.0
+
+
+def _planned_speed(request: RequestContext, status: Status) -> float | None:
+    """None beside an engine that is assumed best for some shapes: a real figure cannot be set against that guess."""
+    if not status.memory:
+        return None
+    engines = (request.policy.config.backends[profile.name].known_engine for profile in request.destination.profiles)
+    has_only_a_guess = any(engine and engine.best_for and not engine.predicts_speed for engine in engines)
+    return None if has_only_a_guess else status.memory.decode_tokens_per_second
+
+
+def _usable(name: str, status: Status, retry: RetryState) -> list[int]:
+    """The replicas that are well and have not failed this request, or else the one that will be back soonest."""
+    every = range(len(status.replicas))
+    untried = [index for index in every if (name, index) not in retry.failed_replicas] or every
+    well = [index for index in untried if not status.replicas[index].unavailable_seconds]
+    return well or [min(untried, key=lambda index: status.replicas[index].unavailable_seconds)]

@@ -1,0 +1,160 @@
+"""One exchange with a backend: sending the request, and reading its answer whole or relaying it as a stream."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from contextlib import suppress
+
+from backends.interface import (
+    BackendError,
+    NotSent,
+    Outgoing,
+    QueueFull,
+    RateLimited,
+    Response,
+    StaleConnection,
+    TimedOut,
+)
+from gateway.dialects.base import UpstreamRequest
+from gateway.dialects.reader import Reader
+from gateway.dialects.upstream_errors import failure_from
+from gateway.failures import Failure, Kind, NeedsWorkaround
+from gateway.pipeline.ranker import AttemptPlan
+from gateway.pipeline.sink import Sink
+from routing.allowance import PROMPT_MARGIN
+from routing.decision import StreamHold
+from routing.speed import EngineClock
+
+MAX_ANSWER_BYTES = 256 * 2**20
+MAX_HELD_BYTES = 32 * 2**20
+LINGER_SECONDS = 0.05
+"""After a stream's last event, the wait for its connection to end cleanly, so that it can be used again."""
+
+_CALL_OPENINGS = ("<", "{", "[")
+_KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "unavailable", TimedOut: "timeout"}
+
+
+class Transfer:
+    """Its public attributes say how far it got, however `run` ended."""
+
+    def __init__(self, plan: AttemptPlan, sent: UpstreamRequest, clock: EngineClock, has_begun: asyncio.Event) -> None:
+        """`has_begun` is set at a stream's first real event."""
+        self.upstream_request = sent
+        self.reader = sent.reader
+        self.sent_at = 0.0
+        """When its wait for a slot was over. Zero if it never was."""
+        self.seconds = self.engine_seconds = 0.0
+        self.first_token_seconds: float | None = None
+        self.may_be_billed = False
+        self.is_released = False
+        """Some of it has gone to the client, so it stands whatever the checks say."""
+        self.unsent = b""
+        """What the client has yet to be sent: all of a plain or held answer, else the end of the stream."""
+        self._plan = plan
+        self._clock, self._clock_mark = clock, 0.0
+        self._has_begun = has_begun
+
+    async def run(self, stream_to: Sink | None) -> None:
+        plan, sent, response = self._plan, self.upstream_request, None
+        outgoing = Outgoing(
+            endpoint=sent.endpoint,
+            body=sent.body,
+            stream=stream_to is not None,
+            replica=plan.replica,
+            headers=sent.headers,
+            context_tokens=_context_tokens(plan),
+            on_sent=self._on_sent,
+            needs_new_connection="new_connection" in plan.workarounds,
+        )
+        try:
+            response = await plan.backend.send(outgoing)
+            if response.status != 200:
+                self.may_be_billed = False
+                raise failure_from(response.status, await read_all(response), response.retry_after_seconds)
+            if stream_to:
+                await self._relay(response, stream_to)
+            else:
+                self.unsent = self.reader.whole(await read_all(response))
+        except BackendError as error:
+            self.may_be_billed &= not isinstance(error, NotSent)
+            raise failure_of(error) from None
+        finally:
+            if response:
+                response.close()
+            if self.sent_at:
+                now = time.monotonic()
+                self.seconds, self.engine_seconds = now - self.sent_at, self._clock.stop(self._clock_mark, now)
+
+    def _on_sent(self) -> None:
+        self.may_be_billed, self.sent_at = True, time.monotonic()
+        self._clock_mark = self._clock.start(self.sent_at)
+
+    async def _relay(self, response: Response, sink: Sink) -> None:
+        reader, backend, hold = self.reader, self._plan.profile.name, self._plan.candidate.hold
+        unsent = bytearray()
+        while not reader.ended:
+            try:
+                chunk = await response.read()
+            except BackendError:
+                if not reader.finished:
+                    raise
+                break  # only the usage is lost
+            if not chunk:
+                break
+            unsent += reader.feed(chunk)
+            if reader.failure:
+                if sink.has_content and unsent:
+                    await sink.write(bytes(unsent), reader, backend)
+                self.may_be_billed = reader.began or reader.usage.prompt_tokens is not None
+                raise reader.failure
+            if reader.began and self.first_token_seconds is None:
+                response.began()
+                self._has_begun.set()
+                self.first_token_seconds = time.monotonic() - self.sent_at
+            self.is_released = self.is_released or _may_release(hold, reader) or len(unsent) > MAX_HELD_BYTES
+            if self.is_released and unsent and not reader.ended:
+                await sink.write(bytes(unsent), reader, backend)
+                unsent.clear()
+        if reader.ended:
+            with suppress(TimeoutError, BackendError):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    await response.read()
+        self.unsent = bytes(unsent) + reader.finish()
+
+
+def failure_of(error: BackendError) -> Failure:
+    if isinstance(error, RateLimited):
+        return Failure("rate_limited", str(error), retry_after_seconds=error.retry_after_seconds)
+    if isinstance(error, StaleConnection):
+        return NeedsWorkaround("new_connection", str(error), "upstream_error")
+    kind: Kind = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), "upstream_error")
+    return Failure(kind, str(error))
+
+
+async def read_all(response: Response) -> bytes:
+    parts, size = [], 0
+    while part := await response.read():
+        parts.append(part)
+        if (size := size + len(part)) > MAX_ANSWER_BYTES:
+            raise Failure("upstream_error", f"its answer is over {MAX_ANSWER_BYTES >> 20} MiB")
+    return b"".join(parts)
+
+
+def _may_release(hold: StreamHold, reader: Reader) -> bool:
+    """Whether a stream, as far as it has come, may start to go out."""
+    said = reader.transcript
+    if hold == "nothing":  # but an answer that ends with no output at all can still be withdrawn
+        return reader.began and (reader.output_bytes > 0 or said.has_other_content or not reader.finished)
+    if hold == "tool_calls":  # text that opens like a call may be one that the engine failed to parse
+        opening = "".join(said.text[:16]).lstrip()
+        is_thinking = reader.output_bytes > sum(map(len, said.text[:16]))
+        return not said.calls and (not opening.startswith(_CALL_OPENINGS) if opening else is_thinking)
+    return False
+
+
+def _context_tokens(plan: AttemptPlan) -> int:
+    """What it is expected to take of a context that the engine's slots share."""
+    if "run_alone" in plan.workarounds:
+        return plan.backend.capabilities.context or 0
+    return round(plan.candidate.prompt_tokens * PROMPT_MARGIN) + 2 * plan.candidate.output_tokens

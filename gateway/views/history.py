@@ -1,0 +1,51 @@
+"""The ledger over time: the JSON of `GET /stoker/history` and `GET /stoker/requests`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import Connection, literal, select
+
+from gateway.ledger.record import Record
+from gateway.ledger.tables import requests, totals
+from gateway.ledger.tally import Tally
+from gateway.ledger.totals import DAY_SECONDS, grouped
+from gateway.views.report import Figures, figures
+
+STEPS_SECONDS = (300, 1800, 4 * 3600, DAY_SECONDS, 7 * DAY_SECONDS)
+MAX_STEPS = 60
+
+
+class Period(Struct):
+    at: int
+    local_usd: float
+    """The part of the spend that is engine time."""
+    figures: Figures
+
+
+class SpendHistory(Struct):
+    step_seconds: int
+    periods: list[Period]
+    """Oldest first, quiet ones included. Together they are the report's total for the same days."""
+
+
+def spend_history(connection: Connection, now: float, days: float, key: str | None) -> SpendHistory:
+    since = now - days * DAY_SECONDS
+    step = next(step for step in STEPS_SECONDS if step * MAX_STEPS >= days * DAY_SECONDS)
+    # Written into the SQL: PostgreSQL would not see one expression in two bound copies of it.
+    start = totals.c.at - totals.c.at % literal(step, literal_execute=True)
+    sums: defaultdict[tuple[int, bool], Tally] = defaultdict(Tally)
+    sums.update(grouped(connection, [start, totals.c.local], since, key))
+    periods = [
+        Period(at, sums[at, True].cost_usd, figures(sums[at, True].plus(sums[at, False])))
+        for at in range(int(since // step * step), int(now) + 1, step)
+    ]
+    return SpendHistory(step, periods)
+
+
+def latest_records(connection: Connection, limit: int, key: str | None) -> list[Record]:
+    query = select(requests.c.record).order_by(requests.c.at.desc()).limit(limit)
+    stored = connection.scalars(query if key is None else query.where(requests.c.key == key))
+    return [msgspec.json.decode(each, type=Record) for each in stored]

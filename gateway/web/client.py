@@ -1,0 +1,140 @@
+"""The client's side of an inference request over raw ASGI: its answer going out, and noticing when it has gone."""
+
+from __future__ import annotations
+
+import asyncio
+from urllib.parse import quote
+
+import msgspec
+from starlette.types import Receive, Send
+
+from gateway.access import Headers
+from gateway.dialects.base import Dialect
+from gateway.dialects.reader import Reader
+from gateway.failures import Failure
+from gateway.ledger.record import Record
+from gateway.web.body import read_body
+from gateway.web.errors import retry_advice
+
+QUIET_SECONDS = 10.0
+"""A stream's headers wait this long for a first event, and its connection is never silent for much longer."""
+STALL_SECONDS = 120.0
+"""A client that reads nothing for this long has gone."""
+
+_STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+
+
+class AsgiClient:
+    """Implements the pipeline's `Client`, which says what each method is for."""
+
+    def __init__(self, headers: Headers, dialect: Dialect, receive: Receive, send: Send) -> None:
+        self.has_left = False
+        self._request_headers, self._dialect = headers, dialect
+        self._receive, self._send = receive, send
+        self._headers: dict[str, str] = {}
+        """Stoker's own, as far as they are known. A stream sends them as they stand at its first write."""
+        self._is_stream = self._has_started = self._is_writing = False
+        self._writes = 0
+        self._reader: Reader | None = None
+        """Of the answer that has begun to go out."""
+        self._watcher: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._keep_alive: asyncio.Task[None] | None = None
+
+    @property
+    def has_content(self) -> bool:
+        return self._reader is not None
+
+    async def body(self) -> bytes:
+        return await read_body(self._request_headers, self._receive)
+
+    def watch(self, record: Record, stream: bool) -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        self._is_stream = stream
+        self._watcher = loop.create_task(self._await_disconnect(task))
+        if stream:
+            self._headers = _about_request(record)
+            self._timer = loop.call_later(QUIET_SECONDS, self._check_silence, task, 0, 0.0)
+
+    def unwatch(self) -> None:
+        for pending in (self._watcher, self._timer, self._keep_alive):
+            if pending:
+                pending.cancel()
+        self._watcher = self._timer = self._keep_alive = None  # they refer back here, and would keep the body alive
+
+    def expect(self, left_out: tuple[str, ...]) -> None:
+        self._headers.pop("x-stoker-left-out", None)
+        self._headers |= _about_left_out(left_out)
+
+    async def write(self, events: bytes, reader: Reader, backend: str) -> None:
+        self._reader, self._headers["x-stoker-backend"] = reader, backend
+        await self._write_events(events)
+
+    async def finish(self, record: Record, unsent: bytes) -> None:
+        self._headers = _about_request(record) | _about_answer(record)
+        if self._is_stream:
+            await self._write_events(unsent, is_last=True)
+        else:
+            await self._respond(200, unsent, record)
+
+    async def refuse(self, record: Record, failure: Failure) -> None:
+        if self._has_started:
+            await self._write_events(self._dialect.error_event(failure, self._reader), is_last=True)
+        else:
+            self._headers = _about_request(record) | retry_advice(failure)
+            await self._respond(failure.status, msgspec.json.encode(self._dialect.error_body(failure)), record)
+
+    async def _respond(self, status: int, body: bytes, record: Record) -> None:
+        cost_usd = f"{record.cost_usd:.12f}".rstrip("0").rstrip(".")
+        headers = {"content-type": "application/json", "content-length": str(len(body)), "x-stoker-cost-usd": cost_usd}
+        await self._start(status, headers)
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def _write_events(self, events: bytes, is_last: bool = False) -> None:
+        self._writes += 1
+        self._is_writing = True
+        if not self._has_started:
+            await self._start(200, _STREAM_HEADERS)
+        await self._send({"type": "http.response.body", "body": events, "more_body": not is_last})
+        self._is_writing = False
+
+    async def _start(self, status: int, headers: dict[str, str]) -> None:
+        self._has_started = True
+        encoded = [(name.encode(), value.encode()) for name, value in (headers | self._headers).items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": encoded})
+
+    async def _await_disconnect(self, task: asyncio.Task[None] | None) -> None:
+        await self._receive()  # after the body, the only message is the disconnect
+        self._leave(task)
+
+    def _leave(self, task: asyncio.Task[None] | None) -> None:
+        if task and not self.has_left:
+            self.has_left = True
+            task.cancel()
+
+    def _check_silence(self, task: asyncio.Task[None] | None, writes_before: int, blocked_seconds: float) -> None:
+        """If nothing was written since the last check, either the upstream is slow or the client is not reading."""
+        loop, is_silent = asyncio.get_running_loop(), self._writes == writes_before
+        blocked_seconds = blocked_seconds + QUIET_SECONDS / 2 if is_silent and self._is_writing else 0.0
+        if blocked_seconds >= STALL_SECONDS:
+            self._leave(task)
+            return
+        if is_silent and not self._is_writing:
+            self._keep_alive = loop.create_task(self._write_events(self._dialect.keep_alive(self._request_headers)))
+        self._timer = loop.call_later(QUIET_SECONDS / 2, self._check_silence, task, self._writes, blocked_seconds)
+
+
+def _about_request(record: Record) -> dict[str, str]:
+    headers = {"x-stoker-request-id": record.id, **_about_left_out(record.left_out)}
+    return headers | {"x-stoker-shape": record.shape} if record.shape else headers
+
+
+def _about_left_out(left_out: tuple[str, ...]) -> dict[str, str]:
+    return {"x-stoker-left-out": ", ".join(map(quote, left_out))} if left_out else {}
+
+
+def _about_answer(record: Record) -> dict[str, str]:
+    headers = {"x-stoker-backend": record.backend or ""}
+    if record.answer and (judgement := record.answer.judgement) and judgement.is_rejection:
+        headers |= {"x-stoker-verdict": "rejected", "x-stoker-rejected-by": judgement.rejected_by or "audit"}
+    return headers

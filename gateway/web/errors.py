@@ -1,0 +1,64 @@
+"""How a failure becomes an HTTP response."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import Scope
+
+from gateway.dialects.table import CHAT, DIALECTS, MESSAGES
+from gateway.failures import Failure
+from gateway.ledger.database import DatabaseError
+from gateway.web.responses import JsonResponse
+
+HANDLED_ERRORS = (Failure, DatabaseError, HTTPException, RequestValidationError)
+_PAGES = ("ui", "docs")
+
+
+def error_response(scope: Scope, failure: Failure, headers: Mapping[str, str] | None = None) -> Response:
+    """In the dialect that the client seems to speak. A browser that lacks a key is made to ask for a password."""
+    path = scope["path"]
+    if failure.kind == "unauthenticated" and path.removeprefix("/").partition("/")[0] in _PAGES:
+        return PlainTextResponse(
+            "Stoker needs a key. Reload this page, and give one of the `keys` in its config as the password. "
+            "The user name does not matter.\n",
+            failure.status,
+            {"www-authenticate": 'Basic realm="Stoker: any name, and a key as the password", charset="UTF-8"'},
+        )
+    is_anthropics = b"anthropic-version" in dict(scope["headers"]) or path.startswith(MESSAGES.path)
+    dialect = DIALECTS.get(path) or (MESSAGES if is_anthropics else CHAT)
+    return JsonResponse(dialect.error_body(failure), failure.status, {**retry_advice(failure), **(headers or {})})
+
+
+def retry_advice(failure: Failure) -> dict[str, str]:
+    """The headers that the official SDKs obey."""
+    advice = {"x-should-retry": "false"} if failure.kind == "budget_spent" else {}
+    if failure.retry_after_seconds is not None:
+        advice["retry-after"] = str(math.ceil(failure.retry_after_seconds))
+    return advice
+
+
+def wrong_method(method: str) -> Failure:
+    return Failure("method_not_allowed", f"This endpoint does not take {method}.")
+
+
+async def handle_error(request: Request, error: Exception) -> Response:
+    return error_response(request.scope, _as_failure(error, request.method))
+
+
+def _as_failure(error: Exception, method: str) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return Failure("invalid_request", f"Invalid {first['loc'][0]}: `{first['loc'][-1]}`: {first['msg']}")
+    if not isinstance(error, HTTPException):
+        return Failure("unavailable", str(error))
+    if error.status_code == 405:
+        return wrong_method(method)
+    return Failure("not_found", "There is no such endpoint. An OpenAI client's base URL ends in /v1.")
