@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
+import psycopg
 import pytest
 from pydantic import SecretStr
 from sqlalchemy import text
@@ -18,6 +19,7 @@ from sqlalchemy import text
 from gateway.config.starter import starter_config
 from gateway.ledger.database import Database, DatabaseError
 from tests.support.gateways import HELLO, InProcess, free_port, in_order, local, paid, until
+from tests.support.released import FORMAT_1, answers_then, assert_opens_whole, assert_takes_feedback, config_of_format_1
 from tests.support.upstreams import OpenAIUpstream, Tokens, Turn
 
 A_CENT = Turn(usage=Tokens(10, 10), delay=0.02)
@@ -187,3 +189,19 @@ async def test_connections_that_hang_are_replaced_as_after_a_failover(postgres, 
 def test_options_in_the_url_are_kept_beside_stokers_own(postgres, tmp_path):
     with opened(f"{postgres.url}?options=-cwork_mem%3D7MB", tmp_path) as database, database.transaction() as to:
         assert [to.scalar(text(f"SHOW {name}")) for name in ("work_mem", "lock_timeout")] == ["7MB", "10s"]
+
+
+@pytest.fixture
+def reopened(postgres, start, engine, openai_api, monkeypatch):
+    with psycopg.connect(postgres.url) as connection:
+        connection.execute((FORMAT_1 / "postgresql.sql").read_bytes())
+    then = answers_then("postgresql", monkeypatch)
+    return start(database=postgres.url, **config_of_format_1(engine, openai_api)), then
+
+
+def test_a_format_1_ledger_opens_whole(reopened, capsys):
+    assert_opens_whole(*reopened, capsys)
+
+
+def test_a_format_1_ledger_still_takes_feedback(reopened):
+    assert_takes_feedback(*reopened)

@@ -1,0 +1,148 @@
+# yaml-language-server: $schema=./config.schema.json
+#
+# Copy this file to stoker.yaml, keep the backends that you have, and run `stoker check`.
+# Stoker reloads it on every save. docs/config.md lists every setting.
+
+server:
+  host: 127.0.0.1                # any other address needs `keys`
+  port: 4080
+
+# With no keys, Stoker is open to programs on this machine, and only to them.
+# keys:
+#   - {name: me, key: "${MY_KEY}", admin: true}
+#   - {name: ci, key: "${CI_KEY}", routes: [auto], budget: {usd: 5, per: day}}
+
+budget: {usd: 100, per: month}   # caps what is billed by the token, over all keys
+
+backends:
+  # A mixture-of-experts model on a laptop. Stoker downloads it, launches llama.cpp,
+  # and keeps in RAM the experts that do not fit on the GPU.
+  laptop:
+    engine: llama.cpp
+    model: hf:Qwen/Qwen3-30B-A3B-GGUF:Q4_K_M   # or a path to a GGUF file
+    context: 32768
+    vram: 5GiB                   # default: what is free
+    idle_unload: 15m             # give the memory back when nothing is asked
+    price: {per_hour: 0.05}      # what an hour of this machine is worth to you
+
+  # SGLang reuses long prefixes well, which suits agents and batches.
+  # Remove `url` and Stoker launches it; give a list of URLs for replicas.
+  agents:
+    engine: sglang
+    model: Qwen/Qwen3-8B
+    url: http://127.0.0.1:30000
+    price: {per_hour: 0.40}
+
+  # Cloud models go by litellm's names, and are priced from its table.
+  haiku:
+    engine: cloud
+    model: anthropic/claude-haiku-4-5
+    api_key: ${ANTHROPIC_API_KEY}
+
+  sonnet:
+    engine: cloud
+    model: anthropic/claude-sonnet-4-5
+    api_key: ${ANTHROPIC_API_KEY}
+    prior_acceptance: 0.9        # the share of its answers that you expect to accept; default 0.8
+    # price: {input: 3, output: 15}   # USD per million tokens, if yours differ from the table
+
+routes:
+  # Clients ask for the model `auto`. A backend's name works too, with no fallback.
+  auto:
+    backends: [laptop, agents, haiku, sonnet]
+    aliases: ["claude-*", "gpt-*"]   # for clients whose model name is hard to change
+    strategy: cost               # cheapest accepted answer first; `ordered` tries them as listed
+    on_overflow: spill           # a prompt too long for the local backends goes to a larger one
+    checks: [complete, json, tool_calls]   # add your own: {regex: …}, {http: URL}, {audit: sonnet, share: 0.05}
+    rules:
+      # The first `use` that matches narrows the choice.
+      - {when: {shape: [agent, batch]}, use: [agents, haiku, sonnet]}
+      # A `local_only` that matches always applies. `task` is the x-stoker-task header.
+      - {when: {task: private}, local_only: true}
+
+cache:
+  repair: true                   # put shuffled tools back in order; place Anthropic's breakpoints
+  move_volatile: false           # move a clock or an id from the system prompt to the end
+  keep_warm: false               # pay to refresh a cloud cache while that is cheaper than a rewrite
+  persist: false                 # keep llama.cpp's cache, and so your prompts, on disk across restarts
+---
+server: {host: 0.0.0.0, port: 4080, drain: 60s}
+keys:
+  - {name: me, key: "${STOKER_KEY}", admin: true}
+  - {name: prometheus, key: "${SCRAPE_KEY}", routes: []}  # may ask no model
+backends:
+  local:
+    engine: llama.cpp
+    model: hf:unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M  # about 2.5 GB, fetched into the volume
+    context: 16384
+---
+server: {host: 0.0.0.0, port: 4080, drain: 60s}
+database: postgresql://stoker:${POSTGRES_PASSWORD}@postgres/stoker
+keys:
+  - {name: admin, key: "${STOKER_KEY}", admin: true}
+  - {name: prometheus, key: "${SCRAPE_KEY}", routes: []}  # may ask no model
+backends:
+  agents:
+    engine: sglang
+    # Each pod by name, not a Service: Stoker picks the one that holds the prefix.
+    url: ["http://sglang-0.sglang:30000", "http://sglang-1.sglang:30000"]
+    api_key: ${SGLANG_KEY}
+    price: {per_hour: 2}  # what one GPU costs you
+---
+backends:
+  laptop: {engine: llama.cpp, model: "hf:unsloth/Qwen3-30B-A3B-Instruct-2507-GGUF:Q4_K_M", context: 32768}
+  sonnet: {engine: cloud, model: anthropic/claude-sonnet-4-5, api_key: "${ANTHROPIC_API_KEY}"}
+budget: {usd: 5, per: day}
+---
+backends:
+  laptop: {engine: llama.cpp, model: models/qwen3-8b.gguf}
+  sonnet: {engine: cloud, model: anthropic/claude-sonnet-4-5}
+routes:
+  auto:
+    backends: [laptop, sonnet]
+    checks:
+      - complete
+      - json
+      - tool_calls
+      - {http: "http://127.0.0.1:9000/check", timeout: 30s}
+      - {audit: sonnet, share: 0.05}
+---
+backends:
+  laptop: {engine: llama.cpp, model: "hf:Qwen/Qwen3-8B-GGUF:Q4_K_M"}
+---
+x-anthropic: &anthropic
+  engine: cloud
+  api_key: ${ANTHROPIC_API_KEY}
+
+backends:
+  haiku: {<<: *anthropic, model: anthropic/claude-haiku-4-5}
+  sonnet: {<<: *anthropic, model: anthropic/claude-sonnet-4-5}
+---
+backends:
+  laptop: {engine: llama.cpp, model: models/qwen3-8b.gguf}
+  sonnet: {engine: cloud, model: anthropic/claude-sonnet-4-5, api_key: "${ANTHROPIC_API_KEY}"}
+routes:
+  auto:
+    backends: [laptop, sonnet]
+    rules:
+      - {when: {shape: chat}, use: [laptop]}
+      - {when: {task: private}, local_only: true}
+---
+backends:
+  agents:
+    engine: sglang
+    url: [http://gpu1:30000, http://gpu2:30000/v1]
+    api_key: ${SGLANG_KEY}
+---
+backends:
+  laptop:
+    engine: llama.cpp
+    model: hf:ORG/REPO:Q4_K_M
+    context: 32768
+    idle_unload: 15m
+    args: [--threads, 8]          # these come last, so they win over Stoker's
+    env: {CUDA_VISIBLE_DEVICES: "1"}
+---
+backends:
+  laptop: {engine: llama.cpp, model: "hf:unsloth/Qwen3-30B-A3B-Instruct-2507-GGUF:Q4_K_M"}
+memory: {ram: 24GiB, vram: 10GiB}
