@@ -38,14 +38,14 @@ tests:
               summary: broken hit 10% in the last hour, under half its week's rate.
               description: "`stoker report --days 1` names the most expensive misses and their fixes."
 
-  - name: a more expensive result fires, and so does none at all; a small rise and a few verdicts do not
+  - name: a costlier result fires, and so does none at all; a small rise and a few verdicts do not
     interval: 1m
     input_series:
-      - {series: 'stoker_report_judged{route="more expensive",window="1h"}', values: 20x20}
-      - {series: 'stoker_report_accepted{route="more expensive",window="1h"}', values: 10x20}
-      - {series: 'stoker_report_judged_cost_usd{route="more expensive",window="1h"}', values: 3x20}
-      - {series: 'stoker_report_accepted{route="more expensive",window="7d"}', values: 1000x20}
-      - {series: 'stoker_report_judged_cost_usd{route="more expensive",window="7d"}', values: 100x20}
+      - {series: 'stoker_report_judged{route="costlier",window="1h"}', values: 20x20}
+      - {series: 'stoker_report_accepted{route="costlier",window="1h"}', values: 10x20}
+      - {series: 'stoker_report_judged_cost_usd{route="costlier",window="1h"}', values: 3x20}
+      - {series: 'stoker_report_accepted{route="costlier",window="7d"}', values: 1000x20}
+      - {series: 'stoker_report_judged_cost_usd{route="costlier",window="7d"}', values: 100x20}
 
       - {series: 'stoker_report_judged{route="hopeless",window="1h"}', values: 20x20}
       - {series: 'stoker_report_accepted{route="hopeless",window="1h"}', values: 0x20}
@@ -69,9 +69,9 @@ tests:
       - eval_time: 15m
         alertname: StokerCostPerAcceptedJumped
         exp_alerts:
-          - exp_labels: {route: more expensive, severity: warning}
+          - exp_labels: {route: costlier, severity: warning}
             exp_annotations:
-              summary: An accepted result on more expensive cost over twice as much in the last hour as in the week.
+              summary: An accepted result on costlier cost over twice as much in the last hour as in the week.
               description: The Cost dashboard shows whether acceptance fell or traffic moved.
           - exp_labels: {route: hopeless, severity: warning}
             exp_annotations:
