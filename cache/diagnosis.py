@@ -150,4 +150,4 @@ def _cache_cause(
         return "engine_restarted"
     if entry.has_expired(now):
         return "expired"
-    return "settings_changed" if entry.settings != match.turn.settings else "evicted"
+    return "settings_changed" if entry.settings != match.turn.settings_digest else "evicted"

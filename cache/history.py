@@ -1,4 +1,4 @@
-"""Recent prompts, and which of them a new one follows. One key's prompts are never compared with another's.
+"""Recent prompts, and which of them a new one follows. One API key's prompts are never compared with another's.
 
 A prompt is a list of segments: its tools, then one for each message. Its *chain* has a hash for every prefix of that
 list. The *preamble* is the tools and instructions, and the *opening* is all that comes before the first answer.
@@ -42,9 +42,9 @@ MAX_POSSIBLE_PREDECESSORS = 32
 ANSWER_START_BYTES = 48
 EDGE_BYTES = 32
 """This much of a segment's start, and of its end, is a lookup key by which a changed copy of it is found."""
-WORTH_NAMING_BYTES = 128
+MIN_REPORTED_MISS_BYTES = 128
 """Between two unrelated prompts, a difference is reported as a miss only if this much after it is the same."""
-WORTH_NAMING_IN_A_QUESTION_BYTES = 2048
+MIN_REPORTED_QUESTION_MISS_BYTES = 2048
 """The same for a difference in a user's message. Those are meant to differ, and often end in the same words."""
 
 
@@ -70,7 +70,7 @@ class PrefixMatch(Struct):
         difference, prompt = self.difference, self.turn.prompt
         if difference is None or self.continues:
             return difference
-        least = WORTH_NAMING_BYTES if difference.at < prompt.preamble else WORTH_NAMING_IN_A_QUESTION_BYTES
+        least = MIN_REPORTED_MISS_BYTES if difference.at < prompt.preamble else MIN_REPORTED_QUESTION_MISS_BYTES
         alike = prompt.ends[difference.at] + difference.shared_bytes + difference.resent_bytes
         return difference if difference.resent_bytes >= least and 2 * alike >= prompt.size else None
 
@@ -82,12 +82,12 @@ class PromptHistory:
         self._by_lookup_key: dict[Hashable, Turn] = {}
         self._bytes = 0
 
-    def match(self, prompt: Prompt, settings: int, owner: int, session: str | None, new_id: str) -> PrefixMatch:
-        """Changes nothing. `new_id` names the conversation, if this turn starts one."""
+    def match(self, prompt: Prompt, settings_digest: int, owner: int, session: str | None, new_id: str) -> PrefixMatch:
+        """Changes nothing. `owner` is a hash of the API key. `new_id` names a conversation that this turn starts."""
         # Each digest is hashed with its place. A hash of integers is the same in every process.
         placed = map(hash, enumerate([each.digest for each in prompt.segments]))
         chain = list(accumulate(placed, xor, initial=owner))
-        turn = Turn(prompt, chain, settings, new_id, session)
+        turn = Turn(prompt, chain, settings_digest, new_id, session)
         if not prompt.segments:
             return PrefixMatch(turn, session)
         before = self._turn_before(turn)
@@ -168,7 +168,7 @@ class PromptHistory:
             yield found(("answer", turn.chain[prompt.preamble], _start(prompt.segments[prompt.opening].text)))
 
     def _most_similar(self, turn: Turn) -> Turn | None:
-        if turn.prompt.size < WORTH_NAMING_BYTES:
+        if turn.prompt.size < MIN_REPORTED_MISS_BYTES:  # no miss of it could be reported
             return None
         lookup_keys = [
             ("all but last", turn.chain[-2]),
@@ -211,11 +211,8 @@ def _start(answer: bytes) -> bytes:
 
 def _last_two_segments(turn: Turn, length: int) -> Hashable:
     segments = turn.prompt.segments
-    return (
-        turn.chain[0],
-        segments[length - 1].digest,
-        length - 2 >= turn.prompt.preamble and segments[length - 2].digest,
-    )
+    before_last = segments[length - 2].digest if length - 2 >= turn.prompt.preamble else None
+    return "last two", turn.chain[0], before_last, segments[length - 1].digest
 
 
 def _fuzzy_keys(turn: Turn) -> Iterator[Hashable]:
@@ -223,7 +220,7 @@ def _fuzzy_keys(turn: Turn) -> Iterator[Hashable]:
     if prompt.preamble:
         yield "preamble", turn.chain[prompt.preamble]
     for segment in prompt.segments[: min(prompt.preamble + 1, 4)]:
-        yield owner, segment.text[:EDGE_BYTES]
+        yield "start", owner, segment.text[:EDGE_BYTES]
         if len(segment.text) > EDGE_BYTES:
-            yield segment.text[-EDGE_BYTES:], owner
-            yield owner, segment.role, segment.size
+            yield "end", owner, segment.text[-EDGE_BYTES:]
+            yield "size", owner, segment.role, segment.size

@@ -117,7 +117,7 @@ class CachePredictor:
             entry = index.get(turn.chain[length])
             if entry is None or not index.holds(turn.chain[length], cache_id, now):
                 return False
-            return rules.keeps == "whole_prompts" or length <= prompt.preamble or entry.settings == turn.settings
+            return rules.keeps == "whole_prompts" or length <= prompt.preamble or entry.settings == turn.settings_digest
 
         if rules.keeps == "breakpoints" and not places_marks:
             in_reach = {length for mark in own_marks for length in range(mark, max(mark - LOOKBACK_SEGMENTS, 0), -1)}
@@ -209,7 +209,7 @@ class CachePredictor:
         scale = scale if 0.8 < scale < 1.25 or is_plausible(prompt, tokens) else min(scale, 1.0)
 
         def entry(lifetime_seconds: float | None) -> CacheEntry:
-            return CacheEntry(sent_at, lifetime_seconds, cache_id.epoch, turn.settings, count, tokens, scale)
+            return CacheEntry(sent_at, lifetime_seconds, cache_id.epoch, turn.settings_digest, count, tokens, scale)
 
         if cache_id.rules.keeps == "every_prefix":
             index.extend(turn.chain, prediction.held, entry(cache_id.rules.lifetime_seconds))

@@ -67,6 +67,7 @@ class Prompt(Struct, frozen=True):
 
     @property
     def is_conversation(self) -> bool:
+        """It holds an answer. A first turn does not: nothing yet tells it from a single question."""
         return self.opening < len(self.segments)
 
     @property

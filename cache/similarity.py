@@ -5,7 +5,7 @@ What counts here is how many of the earlier prompt's messages are still in the n
 
     earlier   S  U1 A1 U2 A2 U3
     new       S' U2 A2 U3 A3 U4    three of its five messages are kept: the same conversation, trimmed
-    other     S  U1 A7 U8          one of five is kept: someone else who began with the same words
+    stranger  S  U1 A7 U8 A8 U9    one of five is kept: another conversation, unless U1 is long enough to state a task
 
 `history.py` finds the few earlier turns that are worth comparing.
 """
@@ -22,6 +22,8 @@ from cache.prompt import Prompt, Segment
 
 CONVINCING_SEGMENTS = 4
 """Unrelated conversations seldom have this many messages in common."""
+TELLING_OPENING_BYTES = 64
+"""An opening this long states a task. A shorter one is a greeting, which unrelated conversations share."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,8 +32,8 @@ class Turn:
 
     prompt: Prompt
     chain: list[int]
-    """A hash of each prefix of the segments, starting with the empty one, whose hash is the key's."""
-    settings: int
+    """A hash of each prefix of the segments, starting with the empty one, whose hash is the API key's."""
+    settings_digest: int
     conversation: str
     session: str | None = None
     number: int = 1
@@ -54,44 +56,46 @@ def shared_segments(one: Turn, other: Turn) -> int:
     return bisect_left(range(most), True, key=lambda at: one.chain[at] != other.chain[at]) - 1
 
 
-def common_prefix(other: Turn, turn: Turn) -> tuple[int, int]:
+def common_prefix(earlier: Turn, turn: Turn) -> tuple[int, int]:
     """The leading segments that two prompts share, and the bytes that they share of the next."""
-    at = shared_segments(other, turn)
-    pair = [each.prompt.segments[at] for each in (other, turn) if at < len(each.prompt.segments)]
+    at = shared_segments(earlier, turn)
+    pair = [each.prompt.segments[at] for each in (earlier, turn) if at < len(each.prompt.segments)]
     return at, sum(overlap(*pair)) if len(pair) == 2 else 0
 
 
-def similarity(other: Turn, turn: Turn, present: set[int]) -> tuple[bool, int] | None:
-    """None for another conversation, and higher for a likelier turn before. `present` has this turn's digests."""
-    old, new = other.prompt, turn.prompt
+def similarity(earlier: Turn, turn: Turn, present: set[int]) -> tuple[bool, int] | None:
+    """None for another conversation. Else a sort key: whether all its later messages are kept, and the bytes kept.
+
+    `present` has the digests of `turn`'s segments.
+    """
+    old, new = earlier.prompt, turn.prompt
     messages = old.segments[old.preamble :]
     if not messages or new.preamble == len(new.segments):
         return None
     kept = [each for each in messages if each.digest in present]
     alike_bytes = 0 if messages[0].digest in present else sum(overlap(messages[0], new.segments[new.preamble]))
-    if not _is_same_conversation(other, turn, kept, alike_bytes):
+    if not _is_same_conversation(earlier, turn, kept, alike_bytes):
         return None
     # Another run of the same task can have more in common, but it will have messages of its own too.
     is_whole = old.is_conversation and all(each.digest in present for each in messages[1:])
     return is_whole, alike_bytes + sum([each.size for each in kept])
 
 
-def _is_same_conversation(other: Turn, turn: Turn, kept: list[Segment], alike_bytes: int) -> bool:
-    old, new = other.prompt, turn.prompt
+def _is_same_conversation(earlier: Turn, turn: Turn, kept: list[Segment], alike_bytes: int) -> bool:
+    old, new = earlier.prompt, turn.prompt
     messages, first = old.segments[old.preamble :], new.segments[new.preamble]
-    is_one_session = turn.session is not None and other.session == turn.session
+    is_one_session = turn.session is not None and earlier.session == turn.session
     if not new.is_conversation:  # a batch of different questions can share one conversation key
         return is_one_session and len(kept) == len(messages)
-    shared, answer = shared_segments(other, turn), new.segments[new.opening].text
-    if not kept:
-        is_answered = bool(other.answer_start) and answer.lstrip().startswith(other.answer_start)
-        has_other_evidence = shared >= new.preamble > 0 and (is_one_session or (is_answered and not other.is_continued))
-        return len(messages) == 1 and (has_other_evidence or 2 * alike_bytes >= len(messages[0].text))
-    if (
-        is_one_session
-        or shared >= old.opening > old.preamble
-        or len(kept) >= min(len(messages) / 2, CONVINCING_SEGMENTS)
-    ):
-        return True
-    # Trimmed to its last few messages, or to one and the answer that it got.
-    return first in kept and (len(kept) > 1 or (bool(other.answer_start) and other.answer_start in answer))
+    shared, answer = shared_segments(earlier, turn), new.segments[new.opening].text
+    if not kept:  # only a first turn whose one message has been rewritten can still be found
+        is_answered = bool(earlier.answer_start) and answer.lstrip().startswith(earlier.answer_start)
+        follows_on = is_one_session or (is_answered and not earlier.is_continued)
+        is_half_alike = 2 * alike_bytes >= len(messages[0].text)
+        return len(messages) == 1 and ((shared >= new.preamble > 0 and follows_on) or is_half_alike)
+    keeps_many = len(kept) >= min(len(messages) / 2, CONVINCING_SEGMENTS)
+    opening_bytes = old.ends[old.opening] - old.ends[old.preamble]
+    has_same_task = shared >= old.opening and opening_bytes >= TELLING_OPENING_BYTES
+    has_its_answer = bool(earlier.answer_start) and earlier.answer_start in answer
+    is_trimmed_to_its_end = first in kept and (len(kept) > 1 or has_its_answer)
+    return is_one_session or keeps_many or has_same_task or is_trimmed_to_its_end

@@ -26,14 +26,14 @@ FIRST_TRY = RetryProgress()
 
 
 class Router:
-    """What traffic has shown. `decide` only looks at it; `commit`, `learn` and `estimates.add` change it."""
+    """Ranks backends by what traffic has shown. `decide` changes nothing; `commit`, `learn` and `estimates.add` do."""
 
     def __init__(self) -> None:
         self.estimates = Estimates()
         self._acceptance = Acceptance()
         self._speed_probes = SpeedProbes()
         self._most_expensive_usd: defaultdict[tuple[str, Shape], Mean] = defaultdict(Mean)
-        self._exploring_requests = 0
+        self._explorations_left = 0
 
     def decide(
         self,
@@ -45,25 +45,27 @@ class Router:
         rng: Random | None = None,
     ) -> Decision:
         """`now` is Unix time. Without `rng` nothing is explored, so the same inputs give the same decision."""
-        left, excluded = filter_backends(route, features, snapshots)
-        if not left:
+        eligible, excluded = filter_backends(route, features, snapshots)
+        if not eligible:
             return Decision([], excluded, "no backend can serve this request")
         estimated = {
             snapshot.profile.name: self.estimates.candidate(route, features, snapshot) for snapshot in snapshots
         }
         most_expensive = max(estimated.values(), key=lambda candidate: candidate.turn_usd)
         usual = self._most_expensive_usd[features.route, features.shape]
-        rejection_usd = worth_usd = route.rejection_cost
-        if rejection_usd is None or worth_usd is None:
+        # `rejection_usd` is the price of a wrong answer. `worth_usd` is what a right one is worth, which caps a retry.
+        if route.rejection_cost is not None:
+            rejection_usd = worth_usd = route.rejection_cost
+        else:
             rejection_usd = REJECTION_CALLS * (usual.value if usual.count else most_expensive.turn_usd)
             # An unusually long prompt deserves a retry as much as a usual one does.
             worth_usd = max(rejection_usd, REJECTION_CALLS * most_expensive.turn_usd)
 
         # Only a first turn explores. Later ones would be moved back and forth by chance, and lose their cache.
-        rng = rng if self._exploring_requests and features.turn == 1 else None
+        rng = rng if self._explorations_left and features.turn == 1 else None
         attempts_left = route.max_attempts - progress.attempts
         worthwhile = []
-        for snapshot in left:
+        for snapshot in eligible:
             candidate = estimated[snapshot.profile.name]
             odds = self._acceptance.odds(
                 snapshot.profile, features, route.check_set.id, progress.was_rejected, now, rng
@@ -76,12 +78,12 @@ class Router:
         for candidate, odds in worthwhile:
             candidate.hold = stream_hold(route, features, candidate.local, has_next)
             candidate.can_withdraw = has_next and can_withdraw(route, features, candidate.hold)
-            _price(candidate, odds, rejection_usd)
+            _set_expected_cost(candidate, odds, rejection_usd)
         ranked = [candidate for candidate, _ in worthwhile]
 
         reason = "it is the only backend that can serve this request" if ranked else "no further attempt is worthwhile"
         if len(ranked) > 1:
-            ranked, reason = self._rank(route, features, ranked, left, attempts_left, rejection_usd, now)
+            ranked, reason = self._rank(route, features, ranked, eligible, attempts_left, rejection_usd, now)
             ranked, overruled = self._overrule(route, features, ranked, snapshots, estimated)
             reason = overruled or reason
         return Decision(ranked, excluded, reason, rejection_usd, most_expensive.backend, most_expensive.turn_usd)
@@ -91,12 +93,12 @@ class Router:
         if decision.candidates:
             self._most_expensive_usd[features.route, features.shape].add(decision.most_expensive_usd)
             self._speed_probes.note(features, decision.candidates)
-            self._exploring_requests = max(self._exploring_requests - 1, 0)
+            self._explorations_left = max(self._explorations_left - 1, 0)
 
     def learn(self, observation: Observation, good: float, count: float, now: float, is_recent: bool = True) -> None:
         self._acceptance.learn(observation, good, count, now)
         if observation.is_verdict and is_recent:
-            self._exploring_requests = EXPLORING_REQUESTS
+            self._explorations_left = EXPLORING_REQUESTS
 
     def _rank(
         self,
@@ -109,10 +111,12 @@ class Router:
         now: float,
     ) -> tuple[list[Candidate], str]:
         if route.strategy == "ordered":
-            return candidates, "it is listed first"
+            return candidates, "it is listed first of those that can serve"
         ranked, reason = by_expected_cost(candidates)
-        # Only the user's own checks reject so often that the attempts run out.
-        if route.check_set.id and len(ranked) > attempts_left and all(each.can_withdraw for each in ranked):
+        # With more candidates than attempts, the cheapest may not deserve one. That matters only where a check gives
+        # verdicts: checks of form seldom reject.
+        has_verdict_checks = bool(route.check_set.id)
+        if has_verdict_checks and len(ranked) > attempts_left and all(each.can_withdraw for each in ranked):
             profiles = {snapshot.profile.name: snapshot.profile for snapshot in snapshots}
             as_retries = [
                 self._acceptance.odds(profiles[c.backend], features, route.check_set.id, True, now) for c in ranked
@@ -151,8 +155,11 @@ class Router:
         return ranked, reason
 
 
-def _price(candidate: Candidate, odds: AcceptanceOdds, rejection_usd: float) -> None:
-    """Dividing cost by acceptance alone would choose the cheapest model, however bad."""
+def _set_expected_cost(candidate: Candidate, odds: AcceptanceOdds, rejection_usd: float) -> None:
+    """The cost of the attempts that it takes, plus the price of a wrong answer times the chance that one gets out.
+
+    An answer that can be withdrawn is tried until it passes. One that cannot is tried once, and goes out as it is.
+    """
 
     def expected(usd: float, passes: float) -> float:
         if candidate.can_withdraw:

@@ -79,13 +79,14 @@ async def lists_models(get: Get) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Engine:
-    """Everything that Stoker knows of one kind of engine. No other code tests an engine's name."""
+    """Everything that Stoker knows of one kind of engine. Routing, the cache and the fleet go by these traits."""
 
     probe: Callable[[Get, BackendConfig], Awaitable[Capabilities | None]]
     """What a running engine says of itself, or `None` if it says nothing."""
     prepare: Callable[[BackendConfig], Launch] | None = None
     """Blocks while it finds or fetches what a launch needs. Without it, the engine can only be attached by `url`."""
-    is_ready: Callable[[Get], Awaitable[bool]] = lists_models
+    has_started: Callable[[Get], Awaitable[bool]] = lists_models
+    """Polled only after a launch. An attached engine is asked nothing but `probe`."""
     can_compute: Callable[[Get], Awaitable[bool]] | None = None
     """For an engine that can stay up, and call itself healthy, after its GPU has run out of memory."""
     reuses_connection_after_stream: bool = True

@@ -23,7 +23,7 @@ def foresee(config: BackendConfig) -> Sizing | None:
     return llama_launch.foresee(config)
 
 
-async def is_ready(get: Get) -> bool:
+async def has_started(get: Get) -> bool:
     return await get("/health") is not None
 
 
@@ -64,7 +64,7 @@ async def _keeps_order(get: Get) -> bool:
 ENGINE = Engine(
     probe,
     prepare,
-    is_ready,
+    has_started,
     can_compute,
     reuses_connection_after_stream=False,  # it closes one without saying so, and the next request on it is lost
     foresee=foresee,

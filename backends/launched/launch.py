@@ -194,11 +194,11 @@ class Life:
         return launch.savable
 
     async def _wait_until_it_tells(self, server: Server, process: EngineProcess) -> Capabilities:
-        is_ready = ENGINES[self.config.engine].is_ready
+        has_started = ENGINES[self.config.engine].has_started
         interval_seconds = 0.02
         while not process.exited.done():
             with suppress(BackendError):
-                if await is_ready(server.get):
+                if await has_started(server.get):
                     return await server.probe(self.config) or Capabilities()
             await asyncio.wait([process.exited], timeout=interval_seconds)
             interval_seconds = min(1.1 * interval_seconds, 0.5)

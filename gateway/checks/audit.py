@@ -35,7 +35,7 @@ class Audit(Check):
     settings_type = AuditSettings
     settings: AuditSettings
     role = "spot_check"
-    is_remote = True
+    waits_on_others = True
     judges_tool_calls = True
 
     @property

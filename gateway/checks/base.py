@@ -19,7 +19,7 @@ from gateway.dialects.reader import Reader
 from routing.inputs import Profile
 
 Role = Literal["form", "verdict", "spot_check"]
-"""What a check's result means. Any of them can reject an answer.
+"""What a check's result means. Any of them can reject an answer, but a stream that has gone out is not replaced.
 
 - `form`: it sees only whether an answer is well made, so passing says nothing of being right.
 - `verdict`: it judges every answer. Its result is the request's verdict, and the router learns from it.
@@ -88,7 +88,10 @@ class CheckContext:
 
 
 class CheckSettings(Section):
-    """A subclass adds an optional field with its check's `name`, and any others that it needs, all with defaults."""
+    """A subclass adds an optional field with its check's `name`, and any others that it needs, all with defaults.
+
+    The config's schema lists all checks' fields together, but a check is given only its own, with its own defaults.
+    """
 
     timeout: Duration = 60.0
     """After this long, a check that asks another service or model gives no verdict."""
@@ -100,8 +103,8 @@ class Check(ABC):
     settings_type: ClassVar[type[CheckSettings] | None] = None
     """With this, users write `{NAME: VALUE, ...}`. Without it, they write just the name."""
     role: ClassVar[Role] = "form"
-    is_remote: ClassVar[bool] = False
-    """It waits on a model or a service. Such checks run last, and a stream that has gone out does not wait for them."""
+    waits_on_others: ClassVar[bool] = False
+    """It asks a model or a service. It then runs last, within `timeout`, and after a stream has gone out."""
     judges_tool_calls: ClassVar[bool] = False
     """It can reject an answer that is a tool call, so streamed calls are worth holding for it."""
 
@@ -115,4 +118,4 @@ class Check(ABC):
 
     @abstractmethod
     async def run(self, context: CheckContext) -> CheckResult:
-        """A `Failure`, a timeout or an unreadable reply that it lets through counts as `undecided`."""
+        """Any exception that it lets through counts as `undecided`."""

@@ -32,7 +32,7 @@ class Http(Check):
     settings_type = HttpSettings
     settings: HttpSettings
     role = "verdict"
-    is_remote = True
+    waits_on_others = True
     judges_tool_calls = True
 
     async def run(self, context: CheckContext) -> CheckResult:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Sequence
 
 import msgspec
@@ -23,7 +24,7 @@ class Review:
         self, checks: Sequence[Check], check_set_id: str, context: CheckContext, model_calls: list[AttemptRecord]
     ) -> None:
         """`model_calls` is where `context.ask_model` books its attempts."""
-        self._checks = sorted(checks, key=lambda check: check.is_remote)
+        self._checks = sorted(checks, key=lambda check: check.waits_on_others)
         self._results: list[CheckResult] = []
         self._check_set_id = check_set_id
         self._context = context
@@ -34,11 +35,11 @@ class Review:
         is_rejected = bool(self._results) and self._results[-1].outcome == "rejected"
         return is_rejected or len(self._results) == len(self._checks)
 
-    async def run(self, *, with_remote: bool) -> None:
-        """Without the remote checks, a later call runs those."""
+    async def run(self, *, may_wait: bool) -> None:
+        """Without `may_wait`, it stops before the checks that wait on others, and a later call runs those."""
         while not self.is_finished:
             check = self._checks[len(self._results)]
-            if check.is_remote and not with_remote:
+            if check.waits_on_others and not may_wait:
                 return
             self._results.append(result := await self._result_of(check))
             if result.outcome == "undecided" and result.why:
@@ -47,13 +48,13 @@ class Review:
 
     def judgement(self) -> Judgement:
         """By the results so far."""
-        judgement = Judgement(check_set_id=self._check_set_id, audits=list(self._model_calls))
+        judgement = Judgement(check_set_id=self._check_set_id, model_calls=list(self._model_calls))
         is_in_doubt = any(check.role != "spot_check" for check in self._checks[len(self._results) :])
         for check, result in zip(self._checks, self._results, strict=False):
             if result.outcome in ("skipped", "undecided"):
                 is_in_doubt |= result.outcome == "undecided" and check.role != "spot_check"
             elif check.role == "spot_check":
-                judgement.audited = result.outcome == "passed"
+                judgement.spot_check_passed = result.outcome == "passed"
             elif result.outcome == "passed":
                 judgement.checks_passed += 1
                 judgement.is_verdict |= check.role == "verdict"
@@ -67,7 +68,7 @@ class Review:
 
     async def _result_of(self, check: Check) -> CheckResult:
         try:
-            if not check.is_remote:
+            if not check.waits_on_others:
                 return await check.run(self._context)
             async with asyncio.timeout(check.settings.timeout):
                 return await check.run(self._context)
@@ -76,6 +77,9 @@ class Review:
         except BackendError as error:
             return undecided(str(error))
         except Failure as failure:  # its message may quote the prompt
-            return undecided(failure.kind.replace("_", " ") if check.is_remote else None)
+            return undecided(failure.kind.replace("_", " ") if check.waits_on_others else None)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            return undecided("its reply cannot be read" if check.is_remote else None)
+            return undecided("its reply cannot be read" if check.waits_on_others else None)
+        except Exception as error:  # noqa: BLE001 - a fault in a check must not cost the client its answer
+            place = traceback.extract_tb(error.__traceback__)[-1]  # and not the message, which may quote the answer
+            return undecided(f"it raised {type(error).__name__} at {place.filename}:{place.lineno}")

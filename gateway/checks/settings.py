@@ -38,7 +38,12 @@ class CheckConfig(_AllSettings):
 
 
 def build_check(entry: CheckName | CheckConfig) -> Check:
-    return _PLAIN[entry](CheckSettings()) if isinstance(entry, str) else _WITH_SETTINGS[entry.names[0]](entry)
+    if isinstance(entry, str):
+        return _PLAIN[entry](CheckSettings())
+    check = _WITH_SETTINGS[entry.names[0]]
+    assert check.settings_type
+    given = entry.model_fields_set & check.settings_type.model_fields.keys()
+    return check(check.settings_type.model_construct(**{name: getattr(entry, name) for name in given}))
 
 
 def check_set_of(checks: Sequence[Check]) -> CheckSet:

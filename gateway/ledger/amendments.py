@@ -80,7 +80,7 @@ def amend(connection: Connection, stored: list[str], change: Callable[[Record], 
     totals.count(connection, after, before)
     counts = observations.observed(after, before)
     observations.store(connection, counts, writer, time.time())
-    return Amended([record for record in after if not record.is_internal], counts)
+    return Amended([record for record in after if not record.is_refresh], counts)
 
 
 def _newest(connection: Connection, match: ColumnElement[bool], owner: str | None) -> RowMapping | None:

@@ -88,13 +88,13 @@ def _outcomes(record: Record, attempt: AttemptRecord) -> Iterator[tuple[Observat
     if judgement is None or judgement.is_void or record.shape is None:
         return
     feedback = record.feedback if attempt is record.answer else None
-    right, weight = (feedback.accepted, feedback.weight) if feedback else (judgement.audited, 1.0)
+    right, weight = (feedback.accepted, feedback.weight) if feedback else (judgement.spot_check_passed, 1.0)
     about = (
         (attempt.backend, attempt.model),
         cast(Shape, record.shape),
         record.task,
         judgement.check_set_id,
-        attempt.is_retry,
+        attempt.follows_rejection,
     )
     # Feedback outranks a check: an answer that was accepted after all should have passed.
     passed = judgement.passed or (judgement.passed is False and bool(right) and weight == 1)

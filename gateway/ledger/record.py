@@ -129,16 +129,16 @@ class Judgement(Struct, omit_defaults=True):
     """Stands for the route's checks that give a verdict on every answer."""
     is_verdict: bool = False
     """One of those took part."""
-    audited: bool | None = None
-    """The result of a spot check, if one was made."""
-    audits: list[AttemptRecord] = field(default_factory=list)
+    spot_check_passed: bool | None = field(default=None, name="audited")
+    """Null if none was made."""
+    model_calls: list[AttemptRecord] = field(default_factory=list, name="audits")
     """The calls that checks made to models."""
     is_void: bool = False
     """Nothing is learned from it: it is an embedding, or was cut off by a limit that is not the model's fault."""
 
     @property
     def is_rejection(self) -> bool:
-        return self.passed is False or self.audited is False
+        return self.passed is False or self.spot_check_passed is False
 
 
 class AttemptRecord(Struct, eq=False):
@@ -148,7 +148,7 @@ class AttemptRecord(Struct, eq=False):
     replica: int
     reason: str
     """Why this backend was chosen."""
-    is_retry: bool = False
+    follows_rejection: bool = field(default=False, name="is_retry")
     """An earlier answer to this request was rejected."""
     outcome: Outcome = "cancelled"
     error: str | None = None
@@ -166,8 +166,8 @@ class AttemptRecord(Struct, eq=False):
     judgement: Judgement | None = None
 
     @property
-    def audits(self) -> list[AttemptRecord]:
-        return self.judgement.audits if self.judgement else []
+    def model_calls(self) -> list[AttemptRecord]:
+        return self.judgement.model_calls if self.judgement else []
 
 
 class Feedback(Struct, frozen=True):
@@ -224,7 +224,7 @@ class Record(Struct):
     decision: DecisionRecord | None = None
 
     @property
-    def is_internal(self) -> bool:
+    def is_refresh(self) -> bool:
         return self.endpoint == REFRESH
 
     @property
@@ -257,15 +257,12 @@ class Record(Struct):
             self._update_verdict()
 
     def _summarise(self, attempt: AttemptRecord) -> None:
-        self.answered_by, self.backend, self.answer_id = (
-            self.attempts.index(attempt),
-            attempt.backend,
-            attempt.answer_id,
-        )
+        self.answered_by = self.attempts.index(attempt)
+        self.backend, self.answer_id = attempt.backend, attempt.answer_id
         self.usage, self.cache, self.left_out = attempt.usage, attempt.cache or CacheRecord(), attempt.left_out
 
     def _sum_up(self) -> None:
-        paid_for = [each for attempt in self.attempts for each in (attempt, *attempt.audits)]
+        paid_for = [each for attempt in self.attempts for each in (attempt, *attempt.model_calls)]
         self.cost_usd = sum([each.cost_usd for each in paid_for])
         self.cost_basis = "estimated" if "estimated" in [each.cost_basis for each in paid_for] else "reported"
 
@@ -273,8 +270,8 @@ class Record(Struct):
         judgement = self.answer and self.answer.judgement
         if self.feedback:
             accepted, self.verdict_source = self.feedback.accepted, "feedback"
-        elif judgement and judgement.audited is not None and judgement.passed is not False:
-            accepted, self.verdict_source = judgement.audited, "audit"
+        elif judgement and judgement.spot_check_passed is not None and judgement.passed is not False:
+            accepted, self.verdict_source = judgement.spot_check_passed, "audit"
         elif judgement and (judgement.passed is False or (judgement.passed and judgement.is_verdict)):
             accepted, self.verdict_source = bool(judgement.passed), "check"
         else:

@@ -85,7 +85,7 @@ def row_of(record: Record) -> dict[str, object]:
         "id": record.id,
         "at": record.at,
         "key": record.key or "",
-        "answer_id": record.answer_id or record.id if record.attempts and not record.is_internal else None,
+        "answer_id": record.answer_id or record.id if record.attempts and not record.is_refresh else None,
         "session_or_conversation_id": record.session or record.conversation if record.attempts else None,
         "conversation_id": record.conversation if record.attempts else None,
         "cost_usd": record.cost_usd,

@@ -68,16 +68,16 @@ def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:
     if not record.attempts:
         verdict = {"judged": record.verdict is not None, "accepted": record.verdict == "accepted"}
         yield Slice(key, route, "", shape, task, False, ""), Tally(1, record.status == "failed", **verdict)
-    for attempt in [each for made in record.attempts for each in (made, *made.audits)]:
+    for attempt in [each for made in record.attempts for each in (made, *made.model_calls)]:
         cause = attempt.cache and attempt.cache.miss_cause
         yield Slice(key, route, attempt.backend, shape, task, attempt.local, cause or ""), _of(record, attempt)
 
 
 def _of(record: Record, attempt: AttemptRecord) -> Tally:
     usage, cache = attempt.usage, attempt.cache or _NO_CACHE
-    is_final = attempt is record.answer and not record.is_internal
+    is_final = attempt is record.answer and not record.is_refresh
     is_judged, is_escalated = record.verdict is not None, attempt.outcome == "rejected" and not is_final
-    is_reported = usage.cached_tokens is not None and not record.is_internal
+    is_reported = usage.cached_tokens is not None and not record.is_refresh
     return Tally(
         requests=is_final,
         failed=is_final and record.status == "failed",
@@ -95,7 +95,7 @@ def _of(record: Record, attempt: AttemptRecord) -> Tally:
         reported_tokens=is_reported * (usage.prompt_tokens or 0),
         cached_tokens=is_reported * (usage.cached_tokens or 0),
         predicted_tokens=is_reported * (cache.predicted_tokens or 0),
-        saved_usd=-attempt.cost_usd if record.is_internal else cache.saved_usd,
+        saved_usd=-attempt.cost_usd if record.is_refresh else cache.saved_usd,
         lost_tokens=cache.lost_tokens,
         lost_usd=cache.lost_usd,
         lost_seconds=cache.lost_seconds or 0,

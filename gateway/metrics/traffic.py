@@ -71,9 +71,9 @@ class Metrics:
         self._first_token = timings("first_token_seconds", "Time from sending to a stream's first token.")
 
     def count(self, record: Record) -> None:
-        if not record.is_internal:
+        if not record.is_refresh:
             self._requests.labels(*self._work(record, record.backend), record.status).inc()
-        self.count_attempts(record, [each for attempt in record.attempts for each in (attempt, *attempt.audits)])
+        self.count_attempts(record, [each for attempt in record.attempts for each in (attempt, *attempt.model_calls)])
         self.count_verdict(record)
 
     def count_attempts(self, record: Record, attempts: list[AttemptRecord]) -> None:

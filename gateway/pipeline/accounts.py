@@ -1,4 +1,4 @@
-"""Money and bookkeeping. However an attempt or a request ends, all that keeps count hears of it here."""
+"""However an attempt or a request ends, this tells all that keep count: budgets, health, the router, the ledger."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class Accounts:
         self._journal = journal
         self._metrics = metrics
         self._clocks: defaultdict[tuple[str, int], EngineClock] = defaultdict(EngineClock)
-        self._moved_to_paid: Recent[Hashable, bool] = Recent(4096)
+        self._moved_to_remote: Recent[Hashable, bool] = Recent(4096)
 
     async def reserve(self, plan: AttemptPlan) -> OutputLimit:
         """`charge` must follow."""
@@ -64,7 +64,7 @@ class Accounts:
         if plan.profile.is_billed:
             self._budget_keeper.settle(plan.request.caller.key_name or "", reservation, attempt.cost_usd)
 
-    def settle_attempt(
+    def close_attempt(
         self,
         plan: AttemptPlan,
         attempt: AttemptRecord,
@@ -85,12 +85,12 @@ class Accounts:
             if transfer.reader.finished:
                 timing = _timing(attempt, transfer)
                 self._router.estimates.add(plan.profile, plan.request.features, timing, time.monotonic())
-            self._log_first_paid_attempt(plan, record)
+            self._log_first_remote_attempt(plan, record)
         record.add(attempt)
-        if origin.is_client and error is not None:  # it may be the last, and then the record tells of it
+        if origin.is_client and error is not None:  # the baseline for savings, unless a later attempt answers
             record.most_expensive_usd = _on_the_most_expensive_usd(plan.ranking, attempt)
 
-    def settle(self, record: Record) -> None:
+    def close_request(self, record: Record) -> None:
         """The request has ended."""
         now = time.time()
         record.seconds = now - record.at
@@ -100,10 +100,10 @@ class Accounts:
         self._journal.add(record, counts)
         self._metrics.count(record)
 
-    def _log_first_paid_attempt(self, plan: AttemptPlan, record: Record) -> None:
+    def _log_first_remote_attempt(self, plan: AttemptPlan, record: Record) -> None:
         is_a_move = not plan.profile.local and any(profile.local for profile in plan.request.destination.profiles)
-        if is_a_move and not self._moved_to_paid.get(record.conversation_key):
-            self._moved_to_paid.put(record.conversation_key, True)
+        if is_a_move and not self._moved_to_remote.get(record.conversation_key):
+            self._moved_to_remote.put(record.conversation_key, True)
             log.info("Request %s goes to the paid backend %s: %s", record.id, plan.profile.name, plan.reason)
 
 

@@ -51,7 +51,7 @@ class Attempt:
             self._accounts.charge(plan, self._record, self._transfer, limit.reservation)
         if origin.review and _can_be_judged(plan, transfer, limit):
             self._review = origin.review(plan, transfer.reader)
-            await self._review.run(with_remote=not transfer.is_released)
+            await self._review.run(may_wait=not transfer.is_released)
         return Result(plan, self._record, transfer, self._review)
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
@@ -63,8 +63,8 @@ class Attempt:
         if not origin.runs_model or record.error == "budget_spent":  # in the second case it was never made
             return
         if self._transfer:
-            record.cache = self._caching.settle(plan, self._transfer, self._hints, record)
-        self._accounts.settle_attempt(plan, record, self._transfer, error, origin)
+            record.cache = self._caching.diagnose(plan, self._transfer, self._hints, record)
+        self._accounts.close_attempt(plan, record, self._transfer, error, origin)
 
     async def _send(self, limit: OutputLimit, sink: Sink | None) -> Transfer:
         plan, parsed, build = self._plan, self._plan.request.parsed, self._origin.build
@@ -99,7 +99,7 @@ class Attempt:
 def _can_be_judged(plan: AttemptPlan, transfer: Transfer, limit: OutputLimit) -> bool:
     """Not an embedding, nor an answer that was cut off through no fault of the model's."""
     finish_reason = transfer.reader.transcript.finish_reason
-    was_cut_off = finish_reason == "content_filter" or (finish_reason == "length" and limit.is_chosen)
+    was_cut_off = finish_reason == "content_filter" or (finish_reason == "length" and limit.is_set_by_client_or_budget)
     return plan.request.features.service == "chat" and not was_cut_off
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from cache.breakpoints import will_go_on
 from cache.diagnosis import FIXES, Miss
 from cache.monitor import Monitor, ReportedCounts
+from cache.prompt import BYTES_PER_TOKEN
 from cache.recent import Recent
 from gateway.dialects.hints import Hints, marks_at
 from gateway.ledger.record import AttemptRecord, CacheRecord
@@ -60,7 +61,8 @@ class Caching:
         if not (is_likely_reused or prompt.has_tools) or parsed.has_cache_key:
             return Hints()
         # The key is the shortest prefix that can be cached, so a conversation and all that open alike share one.
-        enough = next((at for at, size in enumerate(prompt.ends) if size >= 4 * rules.minimum_tokens), prompt.opening)
+        minimum_bytes = rules.minimum_tokens * BYTES_PER_TOKEN
+        enough = next((at for at, size in enumerate(prompt.ends) if size >= minimum_bytes), prompt.opening)
         return Hints(key=f"stoker-{match.turn.chain[min(enough, prompt.opening)] % 2**64:016x}")
 
     def release(self, plan: AttemptPlan, has_begun: asyncio.Event) -> None:
@@ -70,7 +72,9 @@ class Caching:
                 del self._writers[prefix]
         has_begun.set()
 
-    def settle(self, plan: AttemptPlan, transfer: Transfer, hints: Hints, attempt: AttemptRecord) -> CacheRecord | None:
+    def diagnose(
+        self, plan: AttemptPlan, transfer: Transfer, hints: Hints, attempt: AttemptRecord
+    ) -> CacheRecord | None:
         """Learn from the counts that the backend reported, and name and price a miss. None if it read no prompt."""
         request, reader = plan.request, transfer.reader
         if not reader.began or request.features.service != "chat":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from contextlib import closing
 from functools import partial
 
@@ -19,7 +20,10 @@ from gateway.pipeline.ranker import AttemptPlan
 from gateway.pipeline.transfer import read_all
 from routing.filters import must_stay_local
 
+log = logging.getLogger(__name__)
+
 MAX_LATE_REVIEWS = 1024
+"""Each keeps its request in memory, so a judge that cannot keep up must not collect them without end."""
 
 
 class Checker:
@@ -47,10 +51,12 @@ class Checker:
 
     def finish_later(self, review: Review, record: Record) -> None:
         """The answer has gone out, so the remaining checks can only add a verdict to its record."""
-        if len(self._late) < MAX_LATE_REVIEWS:
-            task = asyncio.create_task(self._finish(review, record))
-            self._late.add(task)
-            task.add_done_callback(self._late.discard)
+        if len(self._late) >= MAX_LATE_REVIEWS:
+            log.warning("Request %s got no verdict: %d others are waiting for theirs", record.id, len(self._late))
+            return
+        task = asyncio.create_task(self._finish(review, record))
+        self._late.add(task)
+        task.add_done_callback(self._late.discard)
 
     async def close(self) -> None:
         await asyncio.gather(*self._late)  # each check has its own time limit
@@ -58,7 +64,7 @@ class Checker:
 
     async def _finish(self, review: Review, record: Record) -> None:
         before = review.judgement()
-        await review.run(with_remote=True)
+        await review.run(may_wait=True)
         if (judgement := review.judgement()) != before:
             await self._learning.take_late_judgement(record, judgement)
 

@@ -51,16 +51,16 @@ class Executor:
         """None if the backends should be ranked again. Raises `Failure` if no further attempt could do better."""
         plan = self._plan(request.under(self._current_policy()), origin, retry)
         try:
-            if plan.backend.state != "ready" and retry.is_first_wait_for(plan.profile.name):
+            if plan.backend.state != "ready" and plan.profile.name not in retry.loads_awaited:
+                retry.loads_awaited.add(plan.profile.name)
                 await self._await_load(plan, origin)
                 return None  # an engine tells what it can do only once it runs, which may change the ranking
             with Attempt(plan, origin, self._accounts, self._caching) as attempt:
                 result = await attempt.run(sink)
         except Failure as failure:
             replicas = len(plan.backend.status().replicas)
-            if retry.note_failure(plan.profile.name, plan.replica, replicas, failure) and not (
-                sink and sink.has_content
-            ):
+            is_worth_retrying = retry.note_failure(plan.profile.name, plan.replica, replicas, failure)
+            if is_worth_retrying and not (sink and sink.has_content):
                 return None
             raise
         self._ranker.note_answered(plan)

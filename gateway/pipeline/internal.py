@@ -42,14 +42,14 @@ class InternalRequests:
         self._executor = executor
         self._accounts = accounts
 
-    async def ask_model(self, client: RequestContext, attempts: list[AttemptRecord], backend: str, chat: Json) -> str:
+    async def ask_model(self, checked: RequestContext, attempts: list[AttemptRecord], backend: str, chat: Json) -> str:
         """The text of a backend's answer to a chat request. What that took is added to `attempts`, whatever happens."""
-        local_only = must_stay_local(client.destination.route, client.features)
-        caller = Caller(client.caller.key, client.caller.headers, local_only=local_only, may_name_any_backend=True)
-        record = Record(client.id, 0, CHAT.endpoint)  # never stored: its attempts go into the client's
+        local_only = must_stay_local(checked.destination.route, checked.features)
+        caller = Caller(checked.caller.key, checked.caller.headers, local_only=local_only, may_name_any_backend=True)
+        record = Record(checked.id, 0, CHAT.endpoint)  # never stored: its attempts go into the checked request's
         body = msgspec.json.encode({**chat, "model": backend, "stream": False})
         try:
-            request = self._analyzer.analyze(CHAT, body, caller, client.id)
+            request = self._analyzer.analyze(CHAT, body, caller, checked.id)
             result = await self._executor.execute(request, None, Origin(record))
             return "".join(result.transfer.reader.transcript.text)
         finally:
@@ -76,7 +76,7 @@ class InternalRequests:
             record.status, record.error = "failed", failure.kind
         finally:
             if record.attempts:
-                self._accounts.settle(record)
+                self._accounts.close_request(record)
         return bool(record.usage.cached_tokens)
 
     async def count_tokens(self, body: bytes, caller: Caller, record: Record) -> int:

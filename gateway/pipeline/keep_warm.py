@@ -56,7 +56,8 @@ class KeepWarm:
         kept = (usage.cached_tokens or 0) + (usage.cache_write_tokens or 0)
         read_usd = kept * rates.cache_read + max((usage.prompt_tokens or 0) - kept, 0) * rates.input
         rewrite_usd = kept * (rates.cache_write - rates.cache_read) + read_usd
-        interval_seconds = min(result.plan.prediction.marks.values()) * AT_SHARE_OF_LIFETIME
+        lifetime_seconds = min(result.plan.prediction.marks.values())
+        interval_seconds = lifetime_seconds * AT_SHARE_OF_LIFETIME
         due, is_warm = result.transfer.sent_at, True
         # The loop outlasts the refreshes, to learn how often conversations resume later than that.
         while idle.lifetimes < MAX_REFRESHES:
@@ -65,7 +66,8 @@ class KeepWarm:
             is_warm = is_warm and self._resume_rates.is_worth_refreshing(idle.lifetimes, read_usd, rewrite_usd)
             idle.lifetimes += 1
             self._resume_rates.reached(idle.lifetimes)
-            is_warm = is_warm and time.monotonic() < due + interval_seconds / 9 and await self._refresh(result)
+            expires_at = due - interval_seconds + lifetime_seconds
+            is_warm = is_warm and time.monotonic() < expires_at and await self._refresh(result)
 
     def _stop(self, conversation: str) -> _Idle | None:
         idle = self._idle.pop(conversation, None)

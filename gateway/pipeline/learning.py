@@ -57,7 +57,7 @@ class Learning:
 
     async def take_late_judgement(self, record: Record, judgement: Judgement) -> None:
         """From checks that ended after the request's record was written."""
-        self._metrics.count_attempts(record, judgement.audits)
+        self._metrics.count_attempts(record, judgement.model_calls)
         writer = self._journal.writer
         try:
             await self._journal.flush()

@@ -17,8 +17,8 @@ LEAST_UNMEASURED_TOKENS = 16
 class OutputLimit(Struct, frozen=True):
     max_tokens: int | None = None
     """To send in place of the client's, if that must be lowered."""
-    is_chosen: bool = False
-    """The client or a budget set it, and not the backend's room. So an answer that it cuts is no fault of the model."""
+    is_set_by_client_or_budget: bool = False
+    """And not by the backend's room. So an answer that it cuts is no fault of the model."""
     reservation: Reservation | None = None
 
 
@@ -50,8 +50,9 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
 def _room_tokens(plan: AttemptPlan) -> int | None:
     capabilities, room = plan.backend.capabilities, plan.exact_room_tokens
     if room is None and (context := capabilities.context):
-        # The estimate may be too high. Where that could cut an answer short, ask for what would fit a prompt of half
-        # the size: the engine then stops by itself, or refuses with the exact counts.
+        # The prompt's size is an estimate, and may be twice the truth. With 7,000 estimated of 8,000, a limit of 1,000
+        # could cut an answer that had room for 4,500. So where little seems left, or the client's own limit might fit,
+        # allow the generous figure: the engine then stops by itself, or refuses with the exact counts.
         prompt = plan.candidate.prompt_tokens
         room, generous = context - prompt, max(context - prompt // 2, 1)
         if room < context // 4 or (plan.request.parsed.max_tokens or 0) <= generous:

@@ -1,4 +1,4 @@
-"""What is known of a request before it is routed. None of it changes afterwards."""
+"""What is known of a request before it is routed. It is frozen, but for its `Turn`, which the cache's history owns."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from gateway.pipeline.request import RequestContext
 from routing.decision import Decision, ExclusionReason
 from routing.inputs import BackendSnapshot, RetryProgress
 
-_LASTING = ("context_overflow", "budget_spent", "invalid_request")
+_PERMANENT_KINDS = ("context_overflow", "budget_spent", "invalid_request")
 
 
 class RetryState:
@@ -25,17 +25,12 @@ class RetryState:
         """Of the latest attempt, in words."""
         self._can_lower_max_tokens = bool(request.parsed.max_tokens)
         self._failures: list[Failure] = []
-        self._loads_awaited: set[str] = set()
+        self.loads_awaited: set[str] = set()
 
     def exclusion_of(self, backend: str) -> ExclusionReason | None:
         if self._only_backend not in (None, backend):
             return ExclusionReason("rule", f"this request is only for {self._only_backend}")
         return self._ruled_out.get(backend)
-
-    def is_first_wait_for(self, backend: str) -> bool:
-        is_first = backend not in self._loads_awaited
-        self._loads_awaited.add(backend)
-        return is_first
 
     def note_rejection(self, backend: str) -> None:
         self._ruled_out[backend] = ExclusionReason("tried", "its answer was rejected")
@@ -52,7 +47,7 @@ class RetryState:
             self._ruled_out[backend] = ExclusionReason("budget", failure.message)
             return True
         self.last_outcome = f"{backend} failed ({failure.kind})"
-        if self._learns_how_to_ask(backend, failure):  # which does not count against `max_attempts`
+        if self._adopt_workaround(backend, failure):  # which does not count against `max_attempts`
             return True
         self.progress = RetryProgress(self.progress.attempts + 1, self.progress.was_rejected)
         if isinstance(failure, Overflow):
@@ -69,7 +64,7 @@ class RetryState:
     def refusal(self, route: str, decision: Decision, snapshots: list[BackendSnapshot]) -> Failure:
         """Why nothing is left, as the failure that the client can best act on."""
         by_name = {snapshot.profile.name: snapshot for snapshot in snapshots}
-        transient = [each for each in self._failures if each.kind not in _LASTING]
+        transient = [each for each in self._failures if each.kind not in _PERMANENT_KINDS]
         reasons = [each.message for each in transient]
         reasons += [f"{each.backend}: {each.reason}" for each in decision.excluded if each.kind != "tried"]
         message = f"No backend of {route!r} can serve this request. {'; '.join(reasons)}"
@@ -92,8 +87,8 @@ class RetryState:
             return Overflow(largest.prompt_tokens, largest.context)
         return Failure("budget_spent" if excluded_for("budget") else "invalid_request", message)
 
-    def _learns_how_to_ask(self, backend: str, failure: Failure) -> bool:
-        """Whether the same backend should be asked again in another way."""
+    def _adopt_workaround(self, backend: str, failure: Failure) -> bool:
+        """Note another way to ask the same backend, if the failure suggests one that has not been tried."""
         tried = self.workarounds.get(backend, frozenset())
         if isinstance(failure, NeedsWorkaround) and failure.workaround not in tried:
             self.workarounds[backend] = tried | {failure.workaround}

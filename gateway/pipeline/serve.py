@@ -54,7 +54,7 @@ class Pipeline:
             await _refuse(client, record, Failure("internal", f"Stoker failed on request {record.id}; see its log."))
         finally:
             client.unwatch()
-            self._accounts.settle(record)
+            self._accounts.close_request(record)
 
     async def _answer(self, client: Client, dialect: Dialect, caller: Caller, record: Record) -> None:
         record.task = caller.task  # so that even a body that cannot be read counts under it

@@ -1,4 +1,4 @@
-"""One exchange with a backend: sending the request, and reading its answer whole or relaying it as a stream."""
+"""Sending a request to a backend, and reading its answer whole or relaying it as a stream."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ MAX_HELD_BYTES = 32 * 2**20
 LINGER_SECONDS = 0.05
 """After a stream's last event, the wait for its connection to end cleanly, so that it can be used again."""
 
+_OPENING_PIECES = 16
 _CALL_OPENINGS = ("<", "{", "[")
 _KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "unavailable", TimedOut: "timeout"}
 
@@ -48,7 +49,7 @@ class Transfer:
         self.first_token_seconds: float | None = None
         self.may_be_billed = False
         self.is_released = False
-        """Some of it has gone to the client, so it stands whatever the checks say."""
+        """It has been allowed to go out as it comes, so it stands whatever the checks say."""
         self.unsent = b""
         """What the client has yet to be sent: all of a plain or held answer, else the end of the stream."""
         self._plan = plan
@@ -147,14 +148,14 @@ def _may_release(hold: StreamHold, reader: Reader) -> bool:
     if hold == "nothing":  # but an answer that ends with no output at all can still be withdrawn
         return reader.began and (reader.output_bytes > 0 or said.has_other_content or not reader.finished)
     if hold == "tool_calls":  # text that opens like a call may be one that the engine failed to parse
-        opening = "".join(said.text[:16]).lstrip()
-        is_thinking = reader.output_bytes > sum(map(len, said.text[:16]))
+        first_pieces = "".join(said.text[:_OPENING_PIECES])
+        opening, is_thinking = first_pieces.lstrip(), reader.output_bytes > len(first_pieces)
         return not said.calls and (not opening.startswith(_CALL_OPENINGS) if opening else is_thinking)
     return False
 
 
 def _context_tokens(plan: AttemptPlan) -> int:
-    """What it is expected to take of a context that the engine's slots share."""
+    """What it is expected to take of a context that the engine's slots share, if it writes twice the usual."""
     if "run_alone" in plan.workarounds:
         return plan.backend.capabilities.context or 0
     return round(plan.candidate.prompt_tokens * PROMPT_MARGIN) + 2 * plan.candidate.output_tokens

@@ -60,7 +60,7 @@ class Replayer:
     def run(self, records: Iterable[Record]) -> Replay:
         replay = Replay()
         for record in records:
-            if record.features and record.attempts and not record.is_internal:
+            if record.features and record.attempts and not record.is_refresh:
                 features = copy_as(RequestFeatures, record.features)
                 self._replay(record, features, replay)
                 self._learn(record, features)
@@ -154,7 +154,7 @@ class Replayer:
             if (made.backend, made.model) == profile.identity and made.outcome != "cancelled":
                 cost_usd = profile.price.cost_usd(copy_as(Usage, made.usage), made.engine_seconds)
                 if made is record.answer or made.outcome == "rejected":
-                    cost_usd += sum(audit.cost_usd for audit in made.audits if audit.backend in judges)
+                    cost_usd += sum(audit.cost_usd for audit in made.model_calls if audit.backend in judges)
                     return cost_usd, float(made.outcome == "ok"), accepted * (made is record.answer)
         output = candidate.output_tokens if record.usage.completion_tokens is None else record.usage.completion_tokens
         usage = Usage(snapshot.prompt_tokens, output, snapshot.cached_tokens, snapshot.write_tokens)

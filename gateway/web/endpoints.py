@@ -95,7 +95,7 @@ async def count_tokens(
         record.status, record.error = "failed", failure.kind
         return error_response(request.scope, failure, about)
     finally:
-        stoker.accounts.settle(record)
+        stoker.accounts.close_request(record)
 
 
 @router.post("/stoker/explain", tags=["Routing"], openapi_extra=takes_json(CHAT.example))

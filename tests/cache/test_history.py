@@ -2,6 +2,7 @@
 
 import gc
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -51,3 +52,14 @@ def test_recent_keeps_the_latest_keys_and_at_most_twice_as_many(keys):
         recent.put(key, key)
     assert [recent.get(key) for key in keys[-5:]] == keys[-5:]
     assert sum(recent.get(key) is not None for key in range(41)) <= 10
+
+
+@pytest.mark.parametrize(("opening", "continues"), [("hi", False), ("Find why the nightly export fails. " * 3, True)])
+def test_a_shared_opening_joins_two_histories_only_if_it_states_a_task(opening, continues):
+    def history(*texts):
+        return [(("user", "assistant")[at % 2], text) for at, text in enumerate([opening, *texts])]
+
+    memory = PromptHistory()
+    see(memory, history("Rain", "And then?", "Snow", "After that?"))
+
+    assert see(memory, history("Cats", "dogs?", "Dogs", "fish?", "Fish", "birds?")).continues == continues

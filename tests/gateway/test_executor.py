@@ -4,6 +4,7 @@ from itertools import combinations
 
 import pytest
 
+from gateway.checks.regex import Regex
 from tests.support.gateways import HELLO, WEATHER, claude, in_order, local, paid, until
 from tests.support.upstreams import OpenAIUpstream, Turn
 
@@ -27,6 +28,19 @@ def test_an_audit_survives_one_failing_replica_of_its_judge(start, stack, engine
         audits.append([each["outcome"] for each in record["attempts"][0]["judgement"]["audits"]])
 
     assert (audits[-1], record["verdict"]) == (["failed", "ok"], "rejected")
+
+
+def test_a_check_that_raises_loses_no_answer_and_logs_no_text(start, engine, monkeypatch, caplog):
+    async def run(self, context):
+        raise KeyError("the answer's words")
+
+    monkeypatch.setattr(Regex, "run", run)
+    gateway = start(backends={"small": local(engine)}, routes=in_order("small", checks=[{"regex": "x"}]))
+
+    reply = gateway.chat()
+
+    assert (reply.status, gateway.record(reply.id)["verdict"]) == (200, None)
+    assert ("it raised KeyError" in caplog.text, "the answer's words" in caplog.text) == (True, False)
 
 
 def test_a_key_that_may_not_name_the_judge_is_still_audited(start, engine, openai_api):
