@@ -18,6 +18,10 @@ from backends.models.errors import ModelError
 from backends.models.store import announce
 
 _COMPILED_FOR: dict[str, Accelerator] = {"CUDA": "cuda", "Vulkan": "vulkan", "MTL": "metal", "Metal": "metal"}
+_WHY_COMPILE = (
+    "The llama.cpp in use is a slow stopgap. Stoker compiles a faster one with idle processor time, and moves to it by "
+    "itself. STOKER_LLAMA_BUILD=off prevents this"
+)
 
 
 def install_first() -> None:
@@ -36,6 +40,8 @@ def install_fastest() -> None:
         _fetch_gpu_stopgap()
     builds = working_builds(inherited_environment())
     if may_compile() and (not builds or builds[0].is_stopgap):
+        if builds:
+            announce(_WHY_COMPILE)
         with noting_failure("source"):
             announce(f"Installed llama.cpp, {compile_engine(_accelerator_seen_by(builds))}")
     if not working_builds(inherited_environment()):

@@ -98,7 +98,8 @@ def _archive_url() -> str:
 
 def _compile(source: Path, objects: Path, folder: Path, toolchain: Toolchain, accelerator: Accelerator) -> None:
     jobs = max(1, min(engine_threads(), host_memory()[0] // _BYTES_PER_JOB))
-    announce(f"Compiling llama.cpp for this processor with the {toolchain.name} compiler. This takes some minutes")
+    how_long = "It goes on where it stopped" if objects.exists() else "This takes some minutes"
+    announce(f"Compiling llama.cpp for this processor with the {toolchain.name} compiler. {how_long}")
     flags = f"{_COMPILER_FLAGS} -march=native" if platform.machine() == "x86_64" else _COMPILER_FLAGS
     options = [*_OPTIONS, *filter(None, [_GPU_OPTIONS.get(accelerator)])]
     options += [f"-DCMAKE_C_FLAGS={flags}", f"-DCMAKE_CXX_FLAGS={flags}"]

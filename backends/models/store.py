@@ -35,7 +35,7 @@ def exclusive(target: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            announce(f"Waiting for {target}, which is already being prepared")
+            announce(f"Waiting for another Stoker, which is preparing {target}")
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

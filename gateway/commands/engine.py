@@ -65,4 +65,5 @@ def _print_prospects(build: Build | None) -> None:
     if not (releases_url() or may_compile()):
         print("STOKER_LLAMA_RELEASES and STOKER_LLAMA_BUILD are both off, so no faster build is fetched.")
     elif build:
-        print("This is a stopgap. `stoker serve` gets a faster build in the background; `stoker engine install`, now.")
+        print("This is a slow stopgap. While `stoker serve` runs, it gets a faster build, and logs its progress.")
+        print("`stoker engine install` gets that build now, or waits for it.")

@@ -35,9 +35,8 @@ def run(name: str | None, given: Path | None, model: str | None, minutes: float)
     if not tunable:
         raise UserError("There is nothing to tune: the config has no chat model on a llama.cpp that Stoker launches.")
     if name and name not in tunable:
-        raise UserError(
-            f"{name!r} is not a chat model on a llama.cpp that Stoker launches. Tune {' or '.join(tunable)}."
-        )
+        choices = ", ".join(tunable)
+        raise UserError(f"{name!r} is not a chat model on a llama.cpp that Stoker launches. These are: {choices}.")
     asyncio.run(_tune_all([name] if name else tunable, config, minutes))
 
 

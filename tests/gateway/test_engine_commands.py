@@ -69,7 +69,7 @@ def test_tune_stops_when_its_time_is_up_and_leaves_no_engine(env, tmp_path):
 
 def test_tune_names_the_backends_that_it_can_tune(env, tmp_path, engine):
     backends = {"mine": {"engine": "llama.cpp", "model": "org/repo"}, "theirs": local(engine)}
-    assert "Tune mine." in Gateway(tmp_path, {"backends": backends}).command("tune", "theirs", env=env).stderr
+    assert "These are: mine." in Gateway(tmp_path, {"backends": backends}).command("tune", "theirs", env=env).stderr
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
