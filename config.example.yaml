@@ -41,7 +41,7 @@ backends:
 
   sonnet:
     engine: cloud
-    model: anthropic/claude-sonnet-4-5
+    model: anthropic/claude-sonnet-5-5
     api_key: ${ANTHROPIC_API_KEY}
     prior_acceptance: 0.9        # the share of its answers that you expect to accept; default 0.8
     # price: {input: 3, output: 15}   # USD per million tokens, if yours differ from the table

@@ -58,6 +58,8 @@ class Capabilities:
     max_output: int | None = None
     tools: bool | None = None
     images: bool | None = None
+    thinks: bool = False
+    """It is known to bill for thinking that a stream does not show in full."""
     needs_strict_roles: bool = False
     """Its chat template refuses, drops or moves a late system message, or demands alternating roles."""
     slots: int | None = None

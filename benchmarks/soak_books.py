@@ -18,6 +18,7 @@ class _Attempt(msgspec.Struct):
     backend: str
     cost_usd: float
     cost_basis: str
+    budget_usd: float | None
 
 
 class _Record(msgspec.Struct):
@@ -41,7 +42,8 @@ def audit(ledger: Path, seen: Seen, bill: dict[int, float], metrics_usd: float) 
     records_usd = math.fsum(record.cost_usd for record in records)
     sums = f"records ${records_usd:.6f}, totals ${totals_usd:.6f}, metrics ${metrics_usd:.6f}"
     yield math.isclose(records_usd, totals_usd) and math.isclose(records_usd, metrics_usd), f"All spend: {sums}"
-    paid_usd = math.fsum(each.cost_usd for record in records for each in record.attempts if each.backend == "paid")
+    paid = [each for record in records for each in record.attempts if each.backend == "paid"]
+    paid_usd = math.fsum(each.budget_usd or each.cost_usd for each in paid)
     sums = f"attempts ${paid_usd:.6f}, budget ${spent_usd:.6f}, {holds} reservations left"
     yield paid_usd > 0 and math.isclose(paid_usd, spent_usd) and not holds, f"Paid spend: {sums}"
     yield from _bill(records, seen, bill)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import date
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from gateway.config.prices import price_of
 from gateway.failures import Failure
 from gateway.ledger.budgets import Budget
 from routing.inputs import EngineTraits, Profile
+from routing.names import matches_name
 
 DEFAULT_ROUTE = "auto"
 DEFAULT_BUDGET = BudgetConfig(usd=10, per="day")
@@ -48,28 +49,39 @@ class Policy:
             for name, backend in config.backends.items()
         }
         self.cache_rules = {name: _cache_rules(config.backends[name], each) for name, each in self.profiles.items()}
-        routes: dict[str, Route] = {**config.routes} or {
-            DEFAULT_ROUTE: Route(backends=tuple(config.backends), aliases=("*",))
-        }
+        routes: dict[str, Route] = {**config.routes} or {DEFAULT_ROUTE: Route(backends=tuple(config.backends))}
         self.routes = {name: self._destination(name, route) for name, route in routes.items()}
         self._names = self.routes | {
             name: self._destination(name, Route(backends=(name,))) for name in config.backends if name not in routes
         }
         aliases = [(alias, self.routes[name]) for name, route in routes.items() for alias in route.aliases]
-        aliases.sort(key=lambda pair: "*" in pair[0])  # an exact alias beats a pattern, wherever it stands
-        self._aliases = [(re.compile(re.escape(alias).replace(r"\*", ".*"), re.S), to) for alias, to in aliases]
+        # An exact alias beats a pattern, and a pattern with more letters one with fewer, wherever they stand.
+        self._aliases = sorted(aliases, key=lambda pair: ("*" in pair[0], -len(pair[0].replace("*", ""))))
 
         self.has_default_budget = config.budget is None and any(map(_mixes_local_and_paid, self.routes.values()))
         overall = DEFAULT_BUDGET if self.has_default_budget else config.budget
         self._overall = (Budget(None, overall.usd, overall.per),) if isinstance(overall, BudgetConfig) else ()
 
+    def notices(self, today: date) -> Iterator[str]:
+        """What a user should know of a valid config."""
+        paid = [profile for profile in self.profiles.values() if profile.is_billed]
+        if self.has_default_budget:
+            capped = f"Paid backends are capped at ${DEFAULT_BUDGET.usd:g} a day, as no `budget` is set."
+            yield f"{capped} Set your own, or `budget: none`."
+        elif paid and not all(map(self.budgets_for, self.config.keys or [None])):
+            yield "Nothing caps what is spent on paid backends. To cap it, set `budget: {usd: 10, per: day}`."
+        for profile in paid:
+            if (listed := listing(profile.model)) and listed.retired_on and listed.retired_on <= today.isoformat():
+                successor = f" Its successor is {listed.successor}." if listed.successor else ""
+                yield f"{profile.name}: {profile.model} passed its deprecation date on {listed.retired_on}.{successor}"
+
     def destinations(self, key: KeyConfig | None) -> list[Destination]:
-        return [to for to in self._names.values() if key is None or key.routes is None or to.name in key.routes]
+        return [to for to in self._names.values() if _may_use(key, to)]
 
     def resolve(self, model: str | None, key: KeyConfig | None) -> Destination:
         name = (model or "")[:MAX_MODEL_NAME_CHARS]
-        found = self._names.get(name) or next((to for alias, to in self._aliases if alias.fullmatch(name)), None)
-        if found and (key is None or key.routes is None or found.name in key.routes):
+        found = self._names.get(name) or self._by_alias(name) or self._by_model_name(name, key)
+        if found and _may_use(key, found):
             return found
         choices = ", ".join(destination.name for destination in self.destinations(key)) or "nothing"
         if found:
@@ -87,12 +99,27 @@ class Policy:
         keys = self.config.keys if key is None or key.admin else (key,)
         return list(dict.fromkeys(budget for each in (None, *keys) for budget in self.budgets_for(each)))
 
+    def _by_alias(self, name: str) -> Destination | None:
+        return next((to for alias, to in self._aliases if matches_name(alias, name)), None)
+
+    def _by_model_name(self, name: str, key: KeyConfig | None) -> Destination | None:
+        """The backend that has this model. Without `routes`, any other name leads to the one default route."""
+        backends = [self._names[each.name] for each in self.profiles.values() if each.is_named(name)]
+        allowed = [each for each in backends if _may_use(key, each)]
+        if self.config.routes:
+            return next(iter(allowed or backends), None)
+        return allowed[0] if len(allowed) == 1 else self.routes[DEFAULT_ROUTE]
+
     def _destination(self, name: str, route: Route) -> Destination:
         return Destination(name, route, tuple(self.profiles[backend] for backend in route.backends))
 
 
 CurrentPolicy = Callable[[], Policy]
 """Gives the policy that is in force, which a reload replaces."""
+
+
+def _may_use(key: KeyConfig | None, destination: Destination) -> bool:
+    return key is None or key.routes is None or destination.name in key.routes
 
 
 def _mixes_local_and_paid(destination: Destination) -> bool:

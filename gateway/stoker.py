@@ -6,6 +6,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import date
 
 from backends.fleet import Fleet
 from cache.monitor import Monitor
@@ -29,7 +30,7 @@ from gateway.pipeline.ranker import Ranker
 from gateway.pipeline.request import Caller
 from gateway.pipeline.serve import Pipeline
 from gateway.pipeline.snapshots import Snapshots
-from gateway.policy import DEFAULT_BUDGET, Destination, Policy
+from gateway.policy import Destination, Policy
 from gateway.views.explanation import Explanation
 from gateway.views.status import BackendView, BudgetView, LedgerView, Overview
 from routing.escalation import StickyEscalation
@@ -73,11 +74,8 @@ class Stoker:
             self.policy = policy
 
         await self.fleet.apply(config.backends, cache.persist_limit if cache.persist else None, config.memory, swap)
-        if policy.has_default_budget:
-            log.info(
-                "Paid backends are capped at $%g a day, as no `budget` is set. Set your own, or `budget: none`.",
-                DEFAULT_BUDGET.usd,
-            )
+        for notice in policy.notices(date.today()):
+            log.info("%s", notice)
 
     async def prune_ledger(self) -> None:
         """For as long as it serves."""

@@ -2,22 +2,45 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Literal
 
 from msgspec import Struct
 
-from routing.price import Rates
+from routing.price import Price, Rates
 
-PROMPT_MARGIN = 1.15
-"""The prompt's size is an estimate."""
 AMPLE_OUTPUT_TOKENS = 16_384
 """Agents ask for far more room than they use. To let others in, that may be lowered, but not below this."""
 FAIR_SHARE = 0.25
+IMAGE_TOKENS = 12_000
+TOOL_USE_TOKENS = 10_000
+"""What one use of a hosted tool is allowed to add to the prompt."""
+TOOLS_PREAMBLE_TOKENS = 1000
+"""Providers add instructions of their own to a list of tools."""
+AMPLE_UNSEEN_TOKENS = 250_000
+"""Files and stored history can fill a whole context, which may cost more than a day's budget. A budget that can pay for
+this much still admits such a call, alone."""
+
+
+class Exposure(Struct, frozen=True):
+    """What a request has, beside its text, that it may be billed for."""
+
+    images: int = 0
+    has_files: bool = False
+    has_stored_prompt: bool = False
+    """It refers to history or a prompt that the provider holds."""
+    tool_uses: int = 0
+    """The most that the provider's own tools will be used."""
+    cache_hours: int = 0
+    service_tier: str | None = None
+    modes: tuple[str, ...] = ()
 
 
 class ReservationRequest(Struct, frozen=True):
-    rates: Rates
-    prompt_tokens: int
+    most_prompt_usd: float
+    least_prompt_usd: float
+    """With less than this left for the prompt, the call is refused."""
+    output_token_usd: float
     most_output_tokens: int
     least_output_tokens: int
     """With less room than this, the answer would be cut off and the money wasted."""
@@ -28,23 +51,44 @@ class Allowance(Struct, frozen=True):
     output_tokens: int
 
 
+def reservation_for(
+    price: Price, exposure: Exposure, text_tokens: int, context: int | None, most_output: int, least_output: int
+) -> ReservationRequest:
+    """`text_tokens` is the most that the prompt's text can come to."""
+    seen = text_tokens + exposure.images * IMAGE_TOKENS + exposure.tool_uses * TOOL_USE_TOKENS
+    most = least = min(seen, context or seen)
+    if exposure.has_files or exposure.has_stored_prompt:
+        most = context or seen + AMPLE_UNSEEN_TOKENS
+        least = min(max(seen, AMPLE_UNSEEN_TOKENS), most)
+    multiplier = prod([price.multipliers.get(mode, 1.0) for mode in exposure.modes]) / 1e6
+
+    def rates(tokens: int) -> list[Rates]:
+        """A cheaper service tier may not be granted."""
+        return [price.rates(tokens), price.rates(tokens, exposure.service_tier)]
+
+    def prompt_usd(tokens: int) -> float:
+        rate = max(max(each.input, each.cache_write, each.write(exposure.cache_hours)) for each in rates(tokens))
+        return tokens * rate * multiplier + exposure.tool_uses * max(price.search_usd, default=0.0)
+
+    output_rate = max(each.output for each in rates(most)) + max(price.reasoning_surcharge, 0)
+    return ReservationRequest(prompt_usd(most), prompt_usd(least), output_rate * multiplier, most_output, least_output)
+
+
 def allow(wanted: ReservationRequest, left_usd: float, reserved_usd: float) -> Allowance | Literal["wait", "spent"]:
     """`left_usd` is what has not been spent yet, and `reserved_usd` the part of it that other calls have set aside."""
-    rates = wanted.rates
-    token_usd = rates.output / 1e6
-    likely_prompt_usd = wanted.prompt_tokens * rates.input / 1e6
-    worst_prompt_usd = wanted.prompt_tokens * PROMPT_MARGIN * max(rates.input, rates.cache_write) / 1e6
-    least = min(wanted.least_output_tokens, wanted.most_output_tokens)
-    if left_usd <= 0 or likely_prompt_usd + least * token_usd > left_usd:
+    token_usd, least = wanted.output_token_usd, min(wanted.least_output_tokens, wanted.most_output_tokens)
+    if left_usd <= 0 or wanted.least_prompt_usd + least * token_usd > left_usd:
         return "spent"
 
     def tokens_for(usd: float) -> int:
-        affordable = (usd - worst_prompt_usd) / token_usd if token_usd else wanted.most_output_tokens
-        return int(min(affordable, wanted.most_output_tokens))
+        return int(min(usd / token_usd, wanted.most_output_tokens)) if token_usd else wanted.most_output_tokens
 
     free_usd = left_usd - reserved_usd
-    tokens = max(tokens_for(free_usd * FAIR_SHARE), min(AMPLE_OUTPUT_TOKENS, wanted.most_output_tokens))
-    if (usd := worst_prompt_usd + tokens * token_usd) <= free_usd:
+    ample = min(AMPLE_OUTPUT_TOKENS, wanted.most_output_tokens)
+    tokens = max(tokens_for(free_usd * FAIR_SHARE - wanted.most_prompt_usd), ample)
+    if (usd := wanted.most_prompt_usd + tokens * token_usd) <= free_usd:
         return Allowance(usd, tokens)
     # Near the end of a budget calls go one at a time, each with all that is left.
-    return "wait" if reserved_usd > 0 else Allowance(left_usd, max(tokens_for(left_usd), least))
+    if reserved_usd > 0:
+        return "wait"
+    return Allowance(left_usd, max(tokens_for(left_usd - wanted.least_prompt_usd), least))

@@ -22,6 +22,10 @@ class When(PolicySection):
     """The request's `x-stoker-task` header."""
     key: str | tuple[str, ...] | None = None
     """The name of the caller's key."""
+    model: str | tuple[str, ...] | None = None
+    """The name that the client asked for. `*` matches anything."""
+    effort: str | tuple[str, ...] | None = None
+    """The reasoning effort that the client asked for, such as `high`."""
     tools: bool | None = None
     images: bool | None = None
     min_prompt_tokens: Tokens | None = None

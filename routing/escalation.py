@@ -70,9 +70,11 @@ class StickyEscalation:
         if state.backend and state.backend not in stuck_on:
             # After a move, the history still shows the old backend's loop. The new one gets its own rounds.
             has_had_its_chance = not (stuck_on or twice) or state.turns_on_backend >= LOOP_ROUNDS
-            if (has_had_its_chance and _loops(prompt)) or (is_repeat and state.last_request == "answered"):
+            if has_had_its_chance and _loops(prompt):
                 stuck_on += (state.backend,)
-        once = (state.avoid_once,) if state.avoid_once else ()
+        once: tuple[str, ...] = (state.avoid_once,) if state.avoid_once else ()
+        if is_repeat and state.last_request == "answered" and state.backend and state.backend not in once:
+            once += (state.backend,)  # a repeat barely predicts failure, so it moves no later turn
         # One conversation key may cover many unrelated questions. A fresh one has no part in what went wrong before it.
         goes_on = prompt.is_conversation or prompt.has_tools or is_repeat
         return Escalation(stuck_on + twice + once if goes_on else once, stuck_on, repeat_key)

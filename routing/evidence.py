@@ -1,4 +1,4 @@
-"""Rates learned from outcomes: kept by shape and task, falling back on the others, and fading with age."""
+"""Rates learned from outcomes: kept by task, or else by shape, falling back on the others, and fading with age."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class _Sum:
 
 @dataclass(slots=True)
 class _Part(_Sum):
-    """The outcomes of one shape and task."""
+    """The outcomes of one task, or of one shape among the requests that name none."""
 
     share: float = 0.0
     """How much each of them counts in the whole."""
@@ -82,7 +82,7 @@ class Evidence:
         if whole is None:
             return prior, 0.0
         age += whole.extra_age
-        part = self._parts.get((subject, shape, task)) or _Part()
+        part = self._parts.get(_part_key(subject, shape, task)) or _Part()
         (all_good, all_count), (good, count) = whole.at(age), part.at(age)
         others_good, others_count = all_good - part.share * good, all_count - part.share * count
         # The other tasks' outcomes move the prior, but only beyond what one task can weigh: its trouble is its own.
@@ -92,12 +92,12 @@ class Evidence:
         return min(max(rate, 0.01), 1.0), count + min(borrowed, PRIOR_WEIGHT)
 
     def streak(self, subject: Hashable, shape: str, task: str | None) -> float:
-        part = self._parts.get((subject, shape, task))
+        part = self._parts.get(_part_key(subject, shape, task))
         return part.streak if part else 0.0
 
     def add(self, subject: Hashable, shape: str, task: str | None, good: float, count: float, age: float) -> None:
         """Negative amounts take an outcome back."""
-        key = subject, shape, task
+        key = _part_key(subject, shape, task)
         whole = self._wholes.put(subject, self._wholes.get(subject) or _Whole())
         part = self._parts.put(key, self._parts.get(key) or _Part())
         if count > 0:
@@ -110,3 +110,8 @@ class Evidence:
         # Requests without a task are a sample of anything, so they count in full.
         part.share = 1.0 if task is None else TASK_WEIGHT / (TASK_WEIGHT + part.count)
         whole.add(part.share * part.good - old_good, part.share * part.count - old_count, age)
+
+
+def _part_key(subject: Hashable, shape: str, task: str | None) -> Hashable:
+    """A task is the same work whether it is sent one at a time or as a batch."""
+    return subject, None if task else shape, task

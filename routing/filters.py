@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from routing.config import RouteConfig, When
 from routing.decision import Exclusion, ExclusionKind, ExclusionReason
 from routing.inputs import BackendSnapshot, RequestFeatures
+from routing.names import matches_name
 
 ESTIMATE_MARGIN = 1.25
 """Token counts are estimates, so an engine that refuses what is too long is left to judge the close cases."""
@@ -61,6 +62,8 @@ def matches(when: When, features: RequestFeatures) -> bool:
         _is_among(features.shape, when.shape)
         and _is_among(features.task, when.task)
         and _is_among(features.key, when.key)
+        and _is_among(features.effort, when.effort)
+        and (when.model is None or any(matches_name(each, features.requested_model or "") for each in _all(when.model)))
         and when.tools in (None, features.tools)
         and when.images in (None, features.images)
         and (when.min_prompt_tokens is None or features.prompt_tokens >= when.min_prompt_tokens)
@@ -69,7 +72,11 @@ def matches(when: When, features: RequestFeatures) -> bool:
 
 
 def _is_among(value: str | None, wanted: str | tuple[str, ...] | None) -> bool:
-    return wanted is None or (value == wanted if isinstance(wanted, str) else value in wanted)
+    return wanted is None or value in _all(wanted)
+
+
+def _all(wanted: str | tuple[str, ...]) -> tuple[str, ...]:
+    return (wanted,) if isinstance(wanted, str) else wanted
 
 
 def _exclusion(

@@ -33,6 +33,9 @@ class RequestFeatures(Struct, frozen=True, omit_defaults=True, gc=False):
     """Of its prompt, what an earlier one began with too."""
     escalated_from: tuple[str, ...] = ()
     """Backends on which this conversation was stuck or rejected."""
+    requested_model: str | None = None
+    effort: str | None = None
+    """How hard the client asked the model to think."""
 
 
 class RetryProgress(Struct, frozen=True, gc=False):
@@ -66,6 +69,10 @@ class Profile(Struct, frozen=True):
     def identity(self) -> tuple[str, str]:
         """What evidence is filed under, so that a new model behind an old name starts afresh."""
         return self.name, self.model
+
+    def is_named(self, model: str | None) -> bool:
+        """Whether a client's `model` is this one's own name, with its provider before it or without."""
+        return model == self.model or (self.traits.is_cloud and model == self.model.partition("/")[2] != "")
 
     @property
     def is_billed(self) -> bool:

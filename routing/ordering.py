@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from math import inf
 
 from routing.acceptance import AcceptanceOdds
 from routing.decision import Candidate
+from routing.evidence import PRIOR_WEIGHT
 from routing.inputs import BackendSnapshot
 from routing.price import Usage
 
@@ -27,6 +28,18 @@ def by_expected_cost(candidates: list[Candidate]) -> tuple[list[Candidate], str]
     if ranked[0].expected_usd > min(candidate.expected_usd for candidate in ranked):
         return ranked, "local comes first: no evidence or setting of yours makes a paid backend better"
     return ranked, "it has the lowest expected cost for an accepted answer"
+
+
+def with_requested_first(ranked: list[Candidate], requested: Candidate) -> list[Candidate]:
+    """Of the backends that are not local, the one that the client asked for leads, unless evidence favours another."""
+
+    def may_stay_ahead(other: Candidate) -> bool:
+        is_proven = other.verdicts >= PRIOR_WEIGHT and other.p_accepted >= requested.p_accepted - CLEARLY
+        is_better = requested.verdicts > 0 and other.p_accepted > requested.p_accepted + CLEARLY
+        return other is not requested and (other.local or is_proven or is_better)
+
+    ahead = list(takewhile(may_stay_ahead, ranked))
+    return [*ahead, requested, *(other for other in ranked[len(ahead) :] if other is not requested)]
 
 
 def best_first_attempt(

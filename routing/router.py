@@ -12,7 +12,7 @@ from routing.decision import Candidate, Decision, Exclusion
 from routing.estimates import Estimates
 from routing.filters import filter_backends
 from routing.inputs import BackendSnapshot, RequestFeatures, RetryProgress
-from routing.ordering import best_first_attempt, by_expected_cost, escalated
+from routing.ordering import best_first_attempt, by_expected_cost, escalated, with_requested_first
 from routing.shape import Shape
 from routing.speed import Mean
 from routing.speed_probes import SpeedProbes
@@ -137,6 +137,10 @@ class Router:
         """What counts for more than the ranking, and the reason if it changed the first choice."""
         reason = None
         if route.strategy == "cost":
+            named = {each.profile.name for each in snapshots if each.profile.is_named(features.requested_model)}
+            if requested := next((each for each in ranked if each.backend in named and not each.local), None):
+                first, ranked = ranked[0], with_requested_first(ranked, requested)
+                reason = None if ranked[0] is first else "it is the model that was asked for"
             unloaded = {snapshot.profile.name for snapshot in snapshots if snapshot.load_seconds}
             loaded = [ranked[0], *(other for other in ranked[1:] if other.backend not in unloaded)]
             if probed := self._speed_probes.due(features, loaded):

@@ -39,6 +39,7 @@ vars(litellm)["REPEATED_STREAMING_CHUNK_LIMIT"] = sys.maxsize  # a model may rig
 logging.getLogger("LiteLLM").disabled = True  # its logs quote prompts
 
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, httpx.ConnectError, httpx.ConnectTimeout)
+_OPENING_CHUNKS = 4
 _OVERFLOW = "context_length_exceeded"
 _LITELLM_PREFIX = re.compile(r"^(?:[\w.]+(?:Error|Exception)(?::| -) )+")
 
@@ -133,8 +134,12 @@ class Bridge:
     async def _events(self, options: Json) -> AsyncGenerator[bytes, None]:
         stream: Any = await litellm.acompletion(**options, stream=True, stream_options={"include_usage": True})
         ending: list[Json] = []
+        has_told_usage = False
         try:
             async for chunk in stream:
+                if not has_told_usage and len(stream.chunks) <= _OPENING_CHUNKS and (usage := _usage_of(stream)):
+                    has_told_usage = True  # Claude opens with the prompt's counts, which a broken stream must keep
+                    yield _event({"usage_so_far": usage | {"completion_tokens": None}})
                 event = replies.chat_chunk(chunk.model_dump())
                 if any(choice["finish_reason"] for choice in event["choices"]):
                     ending.append(event)
@@ -143,8 +148,7 @@ class Bridge:
             # When a stream just stops, litellm makes up a finish reason and estimates the usage. These are what came.
             if not ending or not (stream.received_finish_reason or stream.intermittent_finish_reason):
                 raise BackendError(f"{self._provider} ended its stream before the answer was complete")
-            reports = (getattr(chunk, "usage", None) for chunk in stream.chunks)
-            yield _ending(ending, replies.usage(report.model_dump() for report in reports if report))
+            yield _ending(ending, _usage_of(stream))
         finally:
             await stream.aclose()
 
@@ -166,6 +170,11 @@ async def _whole(endpoint: Endpoint, options: Json, body: Json) -> Json:
         return replies.rerank(ranking.model_dump(warnings=False))
     reply: Any = await litellm.acompletion(**options)
     return (replies.completion if endpoint == "completions" else replies.chat)(reply.model_dump(warnings=False))
+
+
+def _usage_of(stream: Any) -> Json | None:
+    reports = (getattr(chunk, "usage", None) for chunk in stream.chunks)
+    return replies.usage(report.model_dump() for report in reports if report)
 
 
 def _event(chunk: Json) -> bytes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import struct
 from collections.abc import Iterable
+from functools import reduce
 
 from backends.cloud.litellm_requests import Json, pick
 
@@ -14,29 +15,29 @@ _FINISH_REASONS = (None, "stop", "length", "tool_calls", "content_filter")
 
 def usage(reports: Iterable[Json | None]) -> Json | None:
     """Merge a provider's cumulative reports. Where it made none, litellm puts zeros: those count as no usage."""
-    known = [report for report in reports if report]
-
-    def most(*path: str) -> int | None:
-        values: list[object] = list(known)
-        for key in path:
-            values = [value.get(key) for value in values if isinstance(value, dict)]
-        return max((value for value in values if isinstance(value, int)), default=None)
-
-    prompt_tokens, completion_tokens = most("prompt_tokens"), most("completion_tokens") or 0
-    if not prompt_tokens:
+    merged = reduce(_merged, filter(None, reports), Json())
+    if not merged.get("prompt_tokens"):
         return None
-    details = "prompt_tokens_details"
-    cache = {
-        "cached_tokens": most(details, "cached_tokens"),
-        "cache_write_tokens": most(details, "cache_write_tokens") or most(details, "cache_creation_tokens"),
-        "cache_write_1h_tokens": most(details, "cache_creation_token_details", "ephemeral_1h_input_tokens"),
-    }
-    return {
-        "prompt_tokens": prompt_tokens,
-        "completion_tokens": completion_tokens,
-        "total_tokens": prompt_tokens + completion_tokens,
-        details: pick(cache, tuple(cache)) or None,
-    }
+    counted = merged["prompt_tokens"] + merged.setdefault("completion_tokens", 0)
+    details = merged.get("prompt_tokens_details", {})
+    if written := details.pop("cache_creation_tokens", None) or details.get("cache_write_tokens"):
+        details["cache_write_tokens"] = written
+    if for_an_hour := details.pop("cache_creation_token_details", {}).get("ephemeral_1h_input_tokens"):
+        details["cache_write_1h_tokens"] = for_an_hour
+    return merged | {"total_tokens": max(merged.get("total_tokens", 0), counted)}
+
+
+def _merged(earlier: Json, later: Json) -> Json:
+    """Counts only grow. Nulls go, and all else that the provider said stays: the bill may depend on it."""
+    merged = dict(earlier)
+    for name, value in later.items():
+        if isinstance(value, dict):
+            merged[name] = _merged(earlier.get(name, {}), value)
+        elif type(value) is int and type(earlier.get(name)) is int:
+            merged[name] = max(value, earlier[name])
+        elif value is not None:
+            merged[name] = value
+    return merged
 
 
 def chat(reply: Json) -> Json:
@@ -80,7 +81,8 @@ def rerank(reply: Json) -> Json:
 
 def _envelope(reply: Json, kind: str, choices: list[Json]) -> Json:
     model = reply.get("model") or ""
-    return {"id": reply["id"], "object": kind, "created": reply["created"], "model": model, "choices": choices}
+    envelope = {"id": reply["id"], "object": kind, "created": reply["created"], "model": model, "choices": choices}
+    return envelope | pick(reply, ("service_tier",))
 
 
 def _with_usage(reply: Json) -> Json:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,7 +22,11 @@ _PRICE_KEYS = {
     "cache_read": "cache_read_input_token_cost",
     "cache_write": "cache_creation_input_token_cost",
     "cache_write_1h": "cache_creation_input_token_cost_above_1hr",
+    "cache_write_12h": "cache_creation_input_token_cost_above_12hr",
 }
+_SERVICE_TIERS = ("priority", "flex", "ultrafast", "balanced")
+_MODES = ("fast", "us")
+_UNKNOWN_CHARGES = ("scheduled_pricing", "citation_cost_per_token", "input_cost_per_request")
 _TIER_KEY = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
 _SERVICES: dict[str, Service] = {
     "chat": "chat",
@@ -45,6 +51,7 @@ class PriceTier:
     cache_read: float | None = None
     cache_write: float | None = None
     cache_write_1h: float | None = None
+    cache_write_12h: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,8 +63,22 @@ class Listing:
     cache_read: float | None = None
     cache_write: float | None = None
     cache_write_1h: float | None = None
+    cache_write_12h: float | None = None
     tiers: tuple[PriceTier, ...] = ()
     """In rising order."""
+    variants: Mapping[str, Mapping[int, Mapping[str, float]]] = field(default_factory=dict)
+    """By service tier, or `off_peak`, and then by `above_tokens`: the prices that the table gives for that case."""
+    off_peak_windows: tuple[tuple[tuple[int, ...], int, int], ...] = ()
+    """ISO weekdays in `off_peak_zone`, then a start and an end in minutes of the UTC day."""
+    off_peak_zone: str | None = None
+    multipliers: Mapping[str, float] = field(default_factory=dict)
+    search_usd: tuple[float, ...] = ()
+    reasoning: float | None = None
+    has_unknown_charges: bool = False
+    thinks: bool = False
+    retired_on: str | None = None
+    """An ISO date."""
+    successor: str | None = None
     context: int | None = None
     max_output: int | None = None
     tools: bool | None = None
@@ -67,9 +88,10 @@ class Listing:
     provider: str = ""
 
 
+@lru_cache(maxsize=1024)
 def listing(model: str) -> Listing | None:
     """Look up litellm's name for a model. One that has no token price, or a price of zero, is not listed."""
-    entry = _find(model, msgspec.json.decode(_table_path().read_bytes(), type=dict[str, msgspec.Raw]))
+    entry = _find(model, _table())
     if entry is None:
         return None
     ranges = sorted(entry.get("tiered_pricing", ()), key=lambda prices: prices.get("range", [0])[0])
@@ -78,11 +100,27 @@ def listing(model: str) -> Listing | None:
         return None
     base.setdefault("output", 0.0)
     tiers = {int(prices["range"][0]): _prices(prices) for prices in ranges[1:]}
-    for key in filter(None, map(_TIER_KEY.fullmatch, entry)):
-        tiers[int(key[1]) * 1000] = _prices(entry, f"_above_{key[1]}k_tokens")
+    suffixes = {int(key[1]) * 1000: f"_above_{key[1]}k_tokens" for key in filter(None, map(_TIER_KEY.fullmatch, entry))}
+    tiers |= {above: _prices(entry, suffix) for above, suffix in suffixes.items()}
+    variants = {
+        name: {above: _prices(entry, f"{suffix}_{name}") for above, suffix in {0: "", **suffixes}.items()}
+        for name in _SERVICE_TIERS
+    }
+    off_peak, modes = entry.get("off_peak_pricing", {}), entry.get("provider_specific_entry", {})
+    variants["off_peak"] = {0: _prices(off_peak)}
     return Listing(
         **base,
         tiers=tuple(PriceTier(above, **base | tiers[above]) for above in sorted(tiers)),
+        variants={name: prices for name, prices in variants.items() if "input" in prices[0]},
+        off_peak_windows=_windows(off_peak),
+        off_peak_zone=off_peak.get("weekday_timezone"),
+        multipliers={mode: modes[mode] for mode in _MODES if mode in modes},
+        search_usd=tuple(set(entry.get("search_context_cost_per_query", {}).values())),
+        reasoning=round(entry.get("output_cost_per_reasoning_token", 0) * 1e6, 9) or None,
+        has_unknown_charges=any(entry.get(name) for name in _UNKNOWN_CHARGES),
+        thinks=bool(entry.get("supports_reasoning")),
+        retired_on=entry.get("deprecation_date"),
+        successor=entry.get("successor_model"),
         context=entry.get("max_input_tokens"),
         max_output=entry.get("max_output_tokens"),
         tools=entry.get("supports_function_calling"),
@@ -93,16 +131,18 @@ def listing(model: str) -> Listing | None:
     )
 
 
+@cache
 def providers() -> set[str]:
     """Those that have models in the table. litellm knows a few more."""
-    names = msgspec.json.decode(_table_path().read_bytes(), type=dict[str, msgspec.Raw])
-    return {"anthropic", "openai", *(name.partition("/")[0] for name in names if "/" in name)}
+    return {"anthropic", "openai", *(name.partition("/")[0] for name in _table() if "/" in name)}
 
 
-def _table_path() -> Path:
+@cache
+def _table() -> dict[str, msgspec.Raw]:
     spec = find_spec("litellm")
     assert spec is not None and spec.origin is not None, "litellm is a dependency"
-    return Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
+    path = Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
+    return msgspec.json.decode(path.read_bytes(), type=dict[str, msgspec.Raw])
 
 
 def _find(model: str, table: dict[str, msgspec.Raw]) -> _Entry | None:
@@ -133,3 +173,17 @@ def _prices(entry: _Entry, suffix: str = "") -> dict[str, Any]:
     """A zero here means "no separate charge": such tokens are billed as ordinary input, never as free."""
     found = {name: entry.get(key + suffix) for name, key in _PRICE_KEYS.items()}
     return {name: round(per_token * 1e6, 9) for name, per_token in found.items() if per_token}
+
+
+def _windows(off_peak: _Entry) -> tuple[tuple[tuple[int, ...], int, int], ...]:
+    """The table writes one span as `14:00-00:00`, alone or in a list, for all days or in `windows` with `weekdays`."""
+    windows = []
+    for window in [off_peak, *off_peak.get("windows", ())]:
+        for start, end in re.findall(r"(\d+:\d+)-(\d+:\d+)", str(window.get("hours_utc"))):
+            windows.append((tuple(window.get("weekdays", range(1, 8))), _minutes(start), _minutes(end)))
+    return tuple(windows)
+
+
+def _minutes(time: str) -> int:
+    hours, minutes = time.split(":")
+    return int(hours) * 60 + int(minutes)

@@ -78,6 +78,7 @@ class Cloud:
             max_output=listed.max_output,
             tools=listed.tools if config.tools is None else config.tools,
             images=listed.images if config.images is None else config.images,
+            thinks=listed.thinks,
             slots=config.max_concurrent,
             native=api.endpoints if api else frozenset(),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import date
 from pathlib import Path
 
 from gateway.commands.settings import DEFAULT_PATH, load
@@ -20,6 +21,8 @@ def run(given: Path | None) -> None:
         print(f"  route {name}: {', '.join(destination.route.backends)}; strategy {destination.route.strategy}")
     for budget in policy.budgets_seen_by(None):
         print(f"  {budget}{', by default' if budget.key is None and policy.has_default_budget else ''}")
+    for notice in policy.notices(date.today()):
+        print(notice)
 
 
 def _price(price: Price) -> str:

@@ -30,7 +30,7 @@ def _print_summary(found: Report) -> None:
     troubles = f"{total.failed:,} failed, {total.escalations:,} escalations"
     print(f"{total.requests:,} requests ({troubles}) cost {dollars(total.cost_usd)}.")
     saving = f"{dollars(abs(total.saving_usd))} {'less' if total.saving_usd >= 0 else 'more'}"
-    print(f"That is {saving} than always using each route's most expensive backend.")
+    print(f"That is {saving} than the models that were asked for, or else each route's most expensive backend.")
     for unit, results in (("request", total), ("conversation", found.conversations)):
         if results.judged:
             print(

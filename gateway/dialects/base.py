@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
 
+import msgspec
 from msgspec import Struct
 
 from backends.config import Service
@@ -62,10 +63,20 @@ class ParsedRequest(Struct, frozen=True):
     @property
     def variant(self) -> int | None:
         """A hash of the options that make another answer to one prompt a different one. None if it is sampled."""
-        if self.choices > 1 or bytes(self.fields.get("temperature", b"0")).strip(b"0.") not in (b"", b"null"):
+        if self.choices > 1 or bytes(self.fields.get("temperature", b"1")).strip(b"0."):  # the APIs default to 1
             return None
         given = [bytes(self.fields.get(name, b"")) for name in ("seed", *self.dialect.form_fields)]
         return hash((self.settings, self.max_tokens, *given))
+
+    @property
+    def effort(self) -> str | None:
+        """The reasoning effort that was asked for."""
+        for name in self.dialect.effort_fields:
+            if name in self.fields:
+                value = msgspec.json.decode(self.fields[name])
+                if isinstance(effort := value.get("effort") if isinstance(value, dict) else value, str):
+                    return effort[:32].lower() if effort.isprintable() else None
+        return None
 
     def locate(self, segment: int) -> str:
         """Where a segment of the prompt stands in the body."""
@@ -117,6 +128,8 @@ class Dialect(ABC):
     """The field that holds them, where they stand apart from the history."""
     cache_setting_fields: ClassVar[tuple[str, ...]] = ()
     """A change to one of these may make a cache miss, though the prompt is the same."""
+    effort_fields: ClassVar[tuple[str, ...]] = ()
+    """Each holds the reasoning effort, as a string or under `effort`."""
     form_fields: ClassVar[tuple[str, ...]] = ()
     """These prescribe the form of the answer."""
     early_end_fields: ClassVar[tuple[str, ...]] = ()

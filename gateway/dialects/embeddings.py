@@ -13,12 +13,12 @@ from cache.prompt import Prompt
 from gateway.dialects import body as bodies
 from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
-from gateway.dialects.openai import ChatUsage, OpenAIDialect
+from gateway.dialects.openai import OpenAIDialect
 from gateway.dialects.reader import PlainReader
 from gateway.dialects.segments import SegmentMemo, segment
 from gateway.dialects.upstream_errors import failure_from
+from gateway.dialects.usage import counts_in
 from gateway.failures import Failure
-from routing.price import Usage
 
 
 class _Options(Struct):
@@ -29,7 +29,7 @@ class _Answer(Struct):
     id: str | None = None
     data: list[Raw] | None = None
     results: list[Raw] | None = None
-    usage: ChatUsage | None = None
+    usage: dict[str, Any] | None = None
     error: Any = None
 
 
@@ -75,7 +75,8 @@ class _VectorReader(PlainReader):
             if answer.error or (answer.data is None and answer.results is None):
                 raise failure_from(None, body)
             self.answer_id = answer.id
-            if answer.usage and (tokens := answer.usage.prompt_tokens or answer.usage.total_tokens):
-                self.usage = Usage(tokens, completion_tokens=0)
+            self.report = report = answer.usage or {}
+            input_tokens = report.get("prompt_tokens") or report.get("total_tokens")
+            self.usage = counts_in({"prompt_tokens": input_tokens, "completion_tokens": 0})
         self.began = self.finished = True
         return body

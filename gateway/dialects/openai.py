@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from gateway.dialects import sse
 from gateway.dialects.base import Dialect
 from gateway.dialects.body import Json
 from gateway.dialects.reader import Reader
 from gateway.failures import Failure, Kind, Overflow
-from routing.price import Usage
 
 Count = Annotated[int, Meta(ge=0, le=2**40)]
 
@@ -21,34 +20,6 @@ _CODES: dict[Kind, str] = {
     "unauthenticated": "invalid_api_key",
     "rate_limited": "rate_limit_exceeded",
 }
-
-
-class PromptDetails(Struct, gc=False):
-    cached_tokens: Count | None = None
-    cache_write_tokens: Count | None = None
-    cache_write_1h_tokens: Count | None = None
-
-
-class CompletionDetails(Struct, gc=False):
-    reasoning_tokens: Count | None = None
-
-
-class ChatUsage(Struct, gc=False):
-    prompt_tokens: Count | None = None
-    completion_tokens: Count | None = None
-    total_tokens: Count | None = None
-    prompt_tokens_details: PromptDetails | None = None
-    completion_tokens_details: CompletionDetails | None = None
-
-    def counts(self) -> Usage:
-        details = self.prompt_tokens_details or PromptDetails()
-        return Usage(
-            self.prompt_tokens or None,  # a prompt has tokens: a zero stands for a server that does not count
-            self.completion_tokens if self.prompt_tokens else self.completion_tokens or None,
-            details.cached_tokens,
-            details.cache_write_tokens,
-            details.cache_write_1h_tokens,
-        )
 
 
 def error_body(failure: Failure) -> Json:

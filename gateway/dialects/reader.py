@@ -27,6 +27,11 @@ class Reader(ABC):
         self.answer_id: str | None = None
         self.transcript = Transcript()
         self.usage = NO_USAGE
+        self.report: object = None
+        """The upstream's latest `usage` object, as it came. Only a billed call's is read for more than its counts."""
+        self.service_tier: object = None
+        self.hosted_calls: list[str] = []
+        """The kind of each call to a tool that the provider ran, where its `usage` does not count those."""
         self.prefill_seconds: float | None = None
         self.drafts: Drafts | None = None
         self.output_bytes = 0

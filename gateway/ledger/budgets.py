@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from functools import partial
-from typing import Literal
+from math import inf
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Select, Table, func, select
 
 from gateway.failures import Failure
 from gateway.ledger.database import Database, DatabaseError
@@ -29,12 +30,14 @@ POLL_SECONDS = 0.25
 """How soon a waiting request sees that another replica has settled."""
 MAX_WAIT_SECONDS = 600.0
 
+Period = Literal["day", "week", "month"]
+
 
 class Budget(Struct, frozen=True):
     key: str | None
     """None for the budget over all keys."""
     usd: float
-    per: Literal["day", "week", "month"]
+    per: Period
 
     def first_day(self, today: int) -> int:
         day = date(1970, 1, 1) + timedelta(days=today)
@@ -48,31 +51,27 @@ class Budget(Struct, frozen=True):
 class Reservation(Struct, frozen=True):
     id: str
     day: int
-    output_tokens: int
+    wanted: ReservationRequest
+    output_tokens: int = 0
+    usd: float = 0.0
 
 
-class _Spending(Struct, frozen=True):
-    """The last month, as (day, key, dollars)."""
-
-    spent: Sequence[tuple[int, str, float]] = ()
-    reserved: Sequence[tuple[int, str, float]] = ()
-
-    def left_usd(self, budget: Budget) -> float:
-        return budget.usd - _total(self.spent, budget)
+_Spending = dict[tuple[str | None, int], float]
+"""Dollars by key, or None for all keys, and by the first day of a period that is running."""
 
 
 class BudgetKeeper:
     def __init__(self, database: Database, journal: Journal) -> None:
         self._database = database
         self._journal = journal
-        self._spending = _Spending()
+        self._spending: _Spending = {}
         self._live: set[str] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._settled = asyncio.Event()
 
     def left_usd(self, budgets: Sequence[Budget]) -> float | None:
         """As of a few seconds ago at most: good for routing, but only `reserve` decides."""
-        return min((self._spending.left_usd(budget) for budget in budgets), default=None)
+        return min(map(self._left_usd, budgets), default=None)
 
     async def reserve(
         self, key: str, budgets: Sequence[Budget], wanted: Callable[[], ReservationRequest]
@@ -96,7 +95,9 @@ class BudgetKeeper:
         )
         if reservation:
             self._live.discard(reservation.id)
-            self._spending = _Spending([*self._spending.spent, (reservation.day, key, usd)], self._spending.reserved)
+            for first_day in _first_days(reservation.day):
+                for owner in (None, key):
+                    self._spending[owner, first_day] = self._spending.get((owner, first_day), 0.0) + usd
             self._settled.set()
 
     async def refresh(self) -> None:
@@ -115,34 +116,49 @@ class BudgetKeeper:
             with suppress(DatabaseError):
                 await self.refresh()
 
+    def _left_usd(self, budget: Budget) -> float:
+        return budget.usd - self._spending.get((budget.key, budget.first_day(_today())), 0.0)
+
     async def _try(self, key: str, budgets: Sequence[Budget], wanted: ReservationRequest) -> Reservation | None:
         self._settled.clear()
         if self._journal.is_failing:  # it keeps trying; requests need not each wait for that
             raise DatabaseError
         await self._journal.flush()
-        reservation = Reservation(secrets.token_hex(12), _today(), 0)
+        reservation = Reservation(secrets.token_hex(12), _today(), wanted)
         placing = asyncio.create_task(self._database.write(partial(_place, reservation, key, budgets, wanted)))
         try:
-            self._spending, granted = await asyncio.shield(placing)
+            spent, granted = await asyncio.shield(placing)
         except BaseException:  # cancelled or failed, the reservation may be written all the same
             placing.add_done_callback(lambda _: self.settle(key, reservation, 0.0))
             raise
+        self._spending |= spent
         if granted == "spent":
-            budget = min(budgets, key=self._spending.left_usd)
-            left = max(self._spending.left_usd(budget), 0)
-            raise Failure("budget_spent", f"{budget} has ${left:.4f} left, too little for this request")
+            budget = min(budgets, key=self._left_usd)
+            left = max(self._left_usd(budget), 0)
+            raise Failure("budget_spent", f"{budget} has ${left:.4f} left, less than this request could cost")
         if granted == "wait":
             return None
         self._live.add(reservation.id)
-        return Reservation(reservation.id, reservation.day, granted.output_tokens)
+        return Reservation(reservation.id, reservation.day, wanted, granted.output_tokens, granted.usd)
 
 
 def _place(
     reservation: Reservation, key: str, budgets: Sequence[Budget], wanted: ReservationRequest, connection: Connection
 ) -> tuple[_Spending, Allowance | Literal["wait", "spent"]]:
-    known = _read_spending(connection)
-    left_usd = min(known.left_usd(budget) for budget in budgets)
-    free_usd = min(known.left_usd(budget) - _total(known.reserved, budget) for budget in budgets)
+    known, left_usd, free_usd, is_live = _Spending(), inf, inf, reservations.c.expires_at > time.time()
+    for budget in budgets:
+        first_day = budget.first_day(reservation.day)
+        spent, expired, reserved = (
+            connection.scalar(query if budget.key is None else query.where(table.c.key == budget.key)) or 0.0
+            for table, query in (
+                (spending, _sum(spending, first_day)),
+                (reservations, _sum(reservations, first_day).where(~is_live)),
+                (reservations, _sum(reservations, first_day).where(is_live)),
+            )
+        )
+        known[budget.key, first_day] = spent + expired
+        left_usd = min(left_usd, budget.usd - spent - expired)
+        free_usd = min(free_usd, budget.usd - spent - expired - reserved)
     granted = allow(wanted, left_usd, reserved_usd=left_usd - free_usd)
     if isinstance(granted, Allowance):
         row = {
@@ -157,19 +173,25 @@ def _place(
 
 
 def _read_spending(connection: Connection) -> _Spending:
-    since, now = _today() - 31, time.time()
-    spent = [
-        (row.day, row.key, row.usd) for row in connection.execute(spending.select().where(spending.c.day >= since))
-    ]
-    reserved: list[tuple[int, str, float]] = []
-    for row in connection.execute(select(reservations).where(reservations.c.day >= since)):
-        (reserved if row.expires_at > now else spent).append((row.day, row.key, row.usd))
-    return _Spending(spent, reserved)
+    known, has_expired = _Spending(), reservations.c.expires_at <= time.time()
+    for first_day in _first_days(_today()):
+        for table, query in (
+            (spending, _sum(spending, first_day)),
+            (reservations, _sum(reservations, first_day).where(has_expired)),
+        ):
+            for usd, key in connection.execute(query.add_columns(table.c.key).group_by(table.c.key)):
+                for owner in (None, key):
+                    known[owner, first_day] = known.get((owner, first_day), 0.0) + usd
+    return known
 
 
-def _total(rows: Sequence[tuple[int, str, float]], budget: Budget) -> float:
-    first_day = budget.first_day(_today())
-    return sum(usd for day, key, usd in rows if day >= first_day and budget.key in (None, key))
+def _sum(table: Table, first_day: int) -> Select[Any]:
+    """Tomorrow counts, as another replica's clock may be a little ahead. A later day was booked by a wrong clock."""
+    return select(func.sum(table.c.usd)).where(table.c.day.between(first_day, _today() + 1))
+
+
+def _first_days(day: int) -> set[int]:
+    return {Budget(None, 0, per).first_day(day) for per in get_args(Period)}
 
 
 def _today() -> int:

@@ -36,6 +36,27 @@ class UsageRecord(Struct, frozen=True, gc=False):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     cache_write_1h_tokens: int | None = None
+    cache_write_12h_tokens: int | None = None
+
+
+class StepRecord(Struct, frozen=True, omit_defaults=True):
+    """One run of a model within a call."""
+
+    usage: UsageRecord
+    model: str | None = None
+    is_answer: bool = False
+
+
+class ExtrasRecord(Struct, frozen=True, omit_defaults=True):
+    """What the provider reported, beside token counts, that bears on the bill."""
+
+    service_tier: str | None = None
+    modes: tuple[str, ...] = ()
+    searches: int = 0
+    reasoning_tokens: int = 0
+    steps: tuple[StepRecord, ...] = ()
+    unknown: tuple[str, ...] = ()
+    cost_usd: float | None = None
 
 
 class DraftsRecord(Struct, frozen=True, gc=False):
@@ -64,6 +85,8 @@ class FeaturesRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     turn: int = 1
     reused_share: float = 0.0
     escalated_from: tuple[str, ...] = field(default=(), name="outgrown")
+    requested_model: str | None = None
+    effort: str | None = None
 
 
 class CandidateRecord(Struct, frozen=True, gc=False):
@@ -156,6 +179,11 @@ class AttemptRecord(Struct, eq=False):
     cost_usd: float = 0.0
     cost_basis: CostBasis = "reported"
     usage: UsageRecord = UsageRecord()
+    extras: ExtrasRecord | None = None
+    budget_usd: float | None = None
+    """What budgets counted for it, if that is more than `cost_usd`: it may have written more than was seen."""
+    budget_max_tokens: int | None = None
+    """The limit that a budget put on the answer, if it was lower than the request's own."""
     seconds: float = 0.0
     engine_seconds: float = 0.0
     """Its share of those, where requests ran together."""
@@ -197,6 +225,7 @@ class Record(Struct):
     conversation: str | None = None
     """The id of the conversation's first request, as Stoker follows it from prompt to prompt."""
     answer_id: str | None = None
+    requested_model: str | None = None
     route: str | None = None
     shape: str | None = None
     task: str | None = None
@@ -210,7 +239,7 @@ class Record(Struct):
     """All attempts and audits together."""
     cost_basis: CostBasis = "reported"
     most_expensive_usd: float = field(default=0.0, name="dearest_usd")
-    """What its answer would have cost on the route's most expensive backend."""
+    """What its answer would have cost on the model asked for, or else on the route's most expensive backend."""
     usage: UsageRecord = UsageRecord()
     cache: CacheRecord = field(default_factory=CacheRecord)
     seconds: float = 0.0

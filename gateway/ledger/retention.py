@@ -16,13 +16,14 @@ from gateway.ledger.totals import DAY_SECONDS
 STEP_RECORDS = 5000
 """The most that one transaction deletes, so that budgets never wait long behind it."""
 TASKS_A_DAY = 100
+BELIEVABLE_GAP_SECONDS = 7 * DAY_SECONDS
 FINE_SECONDS = 8 * DAY_SECONDS
 """Charts of the last week need short periods, however briefly records are kept."""
 
 
 def prune(connection: Connection, config: RetentionConfig) -> bool:
     """Take one step, and say whether there is more to do."""
-    now = time.time()
+    now = _believable_now(connection)
     newest_first = select(requests.c.at).order_by(requests.c.at.desc())
     cutoff = max(now - config.keep, connection.scalar(newest_first.offset(config.max_records).limit(1)) or 0)
     doomed = select(requests.c.id).where(requests.c.at <= cutoff).limit(STEP_RECORDS)
@@ -42,6 +43,15 @@ def prune(connection: Connection, config: RetentionConfig) -> bool:
     if (at := connection.scalar(unmerged)) is not None:
         _merge_day(connection, at - at % DAY_SECONDS)
     return at is not None
+
+
+def _believable_now(connection: Connection) -> float:
+    """A clock that jumps far ahead must delete nothing. It is believed after traffic on two of its days."""
+    now = latest = time.time()
+    for _ in range(2):
+        day_before = select(func.max(totals.c.at)).where(totals.c.at < latest // DAY_SECONDS * DAY_SECONDS)
+        latest = connection.scalar(day_before) or latest
+    return min(now, latest + BELIEVABLE_GAP_SECONDS)
 
 
 def _merge_day(connection: Connection, start: int) -> None:

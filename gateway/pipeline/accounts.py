@@ -7,36 +7,28 @@ import time
 from collections import defaultdict
 from collections.abc import Hashable
 
-from msgspec.structs import replace
-
-from cache.prompt import BYTES_PER_TOKEN
 from cache.recent import Recent
 from gateway.failures import Failure
-from gateway.ledger.budgets import BudgetKeeper, Reservation
+from gateway.ledger.budgets import BudgetKeeper
 from gateway.ledger.journal import Journal
 from gateway.ledger.observations import observed
 from gateway.ledger.record import (
     AttemptRecord,
     CapabilitiesRecord,
     DecisionRecord,
-    DraftsRecord,
     Record,
-    UsageRecord,
     copy_as,
 )
 from gateway.metrics.traffic import Metrics
+from gateway.pipeline.charges import baseline_usd, budget_usd, record_usage
 from gateway.pipeline.limits import OutputLimit, reserve
 from gateway.pipeline.origin import Origin
 from gateway.pipeline.ranker import AttemptPlan, Ranking
 from gateway.pipeline.transfer import Transfer
-from routing.decision import INABILITIES
-from routing.price import Usage
 from routing.router import Router
 from routing.speed import EngineClock, Timing
 
 log = logging.getLogger(__name__)
-
-MAX_ANSWER_ID_CHARS = 200
 
 
 class Accounts:
@@ -55,14 +47,18 @@ class Accounts:
     def engine_clock(self, plan: AttemptPlan) -> EngineClock:
         return self._clocks[plan.profile.name, plan.replica]
 
-    def charge(
-        self, plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | None, reservation: Reservation | None
-    ) -> None:
+    def charge(self, plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | None, limit: OutputLimit) -> None:
         """Record what the attempt used and cost, and turn its reservation into spending."""
         if transfer:
-            _record_usage(plan, attempt, transfer)
+            record_usage(plan, attempt, transfer, limit)
         if plan.profile.is_billed:
-            self._budget_keeper.settle(plan.request.caller.key_name or "", reservation, attempt.cost_usd)
+            key, usd = plan.request.caller.key_name or "", budget_usd(plan, attempt, transfer, limit)
+            attempt.budget_usd = usd if usd > attempt.cost_usd else None
+            self._budget_keeper.settle(key, limit.reservation, usd)
+        if limit.is_set_by_budget and transfer and transfer.reader.transcript.finish_reason == "length":
+            log.warning(
+                "Request %s was cut at the %s tokens that its budget allowed", plan.request.id, limit.max_tokens
+            )
 
     def close_attempt(
         self,
@@ -88,7 +84,7 @@ class Accounts:
             self._log_first_remote_attempt(plan, record)
         record.add(attempt)
         if origin.is_client and error is not None:  # the baseline for savings, unless a later attempt answers
-            record.most_expensive_usd = _on_the_most_expensive_usd(plan.ranking, attempt)
+            record.most_expensive_usd = baseline_usd(plan, attempt)
 
     def close_request(self, record: Record) -> None:
         """The request has ended."""
@@ -117,28 +113,7 @@ def record_ranking(record: Record, ranking: Ranking) -> None:
 
 def record_answer(record: Record, plan: AttemptPlan, attempt: AttemptRecord) -> None:
     record.answer_with(attempt)
-    record.most_expensive_usd = _on_the_most_expensive_usd(plan.ranking, attempt)
-
-
-def _record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer) -> None:
-    """What a provider may bill, but did not report, is estimated."""
-    reader = transfer.reader
-    attempt.answer_id = (reader.answer_id or "")[:MAX_ANSWER_ID_CHARS].replace("\0", "") or None
-    attempt.seconds, attempt.engine_seconds = transfer.seconds, transfer.engine_seconds
-    attempt.first_token_seconds = transfer.first_token_seconds
-    if not transfer.may_be_billed:
-        return
-    usage = reader.usage
-    if usage.prompt_tokens is None or usage.completion_tokens is None or not reader.finished:
-        attempt.cost_basis = "estimated"
-        usage = replace(
-            usage,
-            prompt_tokens=plan.candidate.prompt_tokens if usage.prompt_tokens is None else usage.prompt_tokens,
-            completion_tokens=max(usage.completion_tokens or 0, -(-reader.output_bytes // BYTES_PER_TOKEN)),
-        )
-    attempt.usage = copy_as(UsageRecord, usage)
-    attempt.drafts = copy_as(DraftsRecord, reader.drafts) if reader.drafts else None
-    attempt.cost_usd = plan.profile.price.cost_usd(usage, transfer.engine_seconds)
+    record.most_expensive_usd = baseline_usd(plan, attempt)
 
 
 def _timing(attempt: AttemptRecord, transfer: Transfer) -> Timing:
@@ -151,22 +126,3 @@ def _timing(attempt: AttemptRecord, transfer: Transfer) -> Timing:
         prefill_seconds=transfer.first_token_seconds if reader.prefill_seconds is None else reader.prefill_seconds,
         drafts=reader.drafts,
     )
-
-
-def _on_the_most_expensive_usd(ranking: Ranking, answer: AttemptRecord) -> float:
-    """On the most expensive backend that could have answered, with the cache that the conversation would have had."""
-    if not answer.cost_usd:
-        return 0.0
-    decision, usage = ranking.decision, answer.usage
-    unable = {each.backend for each in decision.excluded if each.kind in INABILITIES}
-    able = [snapshot for snapshot in ranking.snapshots if snapshot.profile.name not in unable]
-    costs = [answer.cost_usd]
-    for snapshot in able:
-        if snapshot.profile.price.tiers and snapshot.profile.name != answer.backend:
-            cached = min(max(snapshot.warm_tokens, usage.cached_tokens or 0), usage.prompt_tokens or 0)
-            there = Usage(usage.prompt_tokens, usage.completion_tokens, cached)
-            costs.append(snapshot.profile.price.cost_usd(there, 0))
-    if not any(snapshot.profile.price.tiers for snapshot in able):  # engines' time can only be compared by estimates
-        loaded = {snapshot.profile.name for snapshot in able if not snapshot.load_seconds} - {answer.backend}
-        costs += [each.cost_usd for each in decision.candidates if each.measured and each.backend in loaded]
-    return max(costs)

@@ -11,7 +11,7 @@ from gateway.dialects.segments import SegmentMemo
 from gateway.ledger.record import FeaturesRecord, Record, copy_as
 from gateway.pipeline.fingerprint import Fingerprinter
 from gateway.pipeline.request import Caller, RequestContext, label
-from gateway.policy import CurrentPolicy
+from gateway.policy import MAX_MODEL_NAME_CHARS, CurrentPolicy
 from routing.escalation import StickyEscalation
 from routing.inputs import RequestFeatures
 from routing.shape import Shapes
@@ -35,6 +35,7 @@ class Analyzer:
             parsed, fingerprint = self._fingerprinter.analyze(
                 parsed, policy.config.cache, caller.key_name, session, request_id
             )
+            effort = parsed.effort
         prompt, turn = parsed.prompt, fingerprint.match.turn
         repeat_key = None if (variant := parsed.variant) is None else (turn.chain[-1], variant, destination.name)
         escalation = self._escalation.assess((caller.key_name, session or turn.conversation), turn.prompt, repeat_key)
@@ -55,6 +56,8 @@ class Analyzer:
             turn=turn.number,
             reused_share=round(prompt.ends[fingerprint.match.shared] / max(prompt.size, 1), 3),
             escalated_from=escalation.backends,
+            requested_model=_recordable(parsed.model),
+            effort=effort,
         )
         return RequestContext(request_id, policy, caller, parsed, fingerprint, destination, features, escalation)
 
@@ -80,5 +83,10 @@ def describe(request: RequestContext, record: Record) -> None:
     """Put into the record what the analysis found."""
     features, turn = request.features, request.match.turn
     record.route, record.shape, record.task = features.route, features.shape, features.task
+    record.requested_model = features.requested_model
     record.session, record.conversation = turn.session, turn.conversation
     record.features = copy_as(FeaturesRecord, features)
+
+
+def _recordable(model: str | None) -> str | None:
+    return model[:MAX_MODEL_NAME_CHARS] if model and model.isprintable() else None

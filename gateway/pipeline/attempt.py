@@ -48,7 +48,7 @@ class Attempt:
         try:
             transfer = await self._send(limit, sink)
         finally:  # before the checks, or one that asks a model would wait for this very reservation
-            self._accounts.charge(plan, self._record, self._transfer, limit.reservation)
+            self._accounts.charge(plan, self._record, self._transfer, limit)
         if origin.review and _can_be_judged(plan, transfer, limit):
             self._review = origin.review(plan, transfer.reader)
             await self._review.run(may_wait=not transfer.is_released)
@@ -75,8 +75,9 @@ class Attempt:
         with reading("request body"):  # translation reads parts that parsing passed over
             sent = (build or parsed.dialect.upstream_request)(parsed, target)
         self._record.left_out = tuple(name[:MAX_LEFT_OUT_CHARS] for name in sent.left_out[:MAX_LEFT_OUT])
+        self._record.budget_max_tokens = limit.max_tokens if limit.is_set_by_budget else None
         if sink:
-            sink.expect(self._record.left_out)
+            sink.expect(self._record)
         self._transfer = Transfer(plan, sent, self._accounts.engine_clock(plan), self._has_begun)
         await self._transfer.run(sink if parsed.stream else None)
         return self._transfer

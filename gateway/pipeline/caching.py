@@ -13,7 +13,7 @@ from cache.monitor import Monitor, ReportedCounts
 from cache.prompt import BYTES_PER_TOKEN
 from cache.recent import Recent
 from gateway.dialects.hints import Hints, marks_at
-from gateway.ledger.record import AttemptRecord, CacheRecord
+from gateway.ledger.record import AttemptRecord, CacheRecord, copy_as
 from gateway.pipeline.ranker import AttemptPlan
 from gateway.pipeline.request import RequestContext
 from gateway.pipeline.transfer import Transfer
@@ -104,7 +104,8 @@ class Caching:
         """Against no cache at all. Writes count against it."""
         usage, price = attempt.usage, plan.profile.price
         if price.tiers:
-            return price.cost_usd(Usage(usage.prompt_tokens, usage.completion_tokens), 0) - attempt.cost_usd
+            uncached = Usage(usage.prompt_tokens, usage.completion_tokens)
+            return price.cost_usd(uncached, 0) - price.cost_usd(copy_as(Usage, usage), 0)
         return price.cost_usd(Usage(), self._prefill_seconds(plan, usage.cached_tokens or 0))
 
     def _priced(self, miss: Miss, plan: AttemptPlan, attempt: AttemptRecord) -> CacheRecord:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from collections.abc import Sequence
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cache.prompt import Segment
+from gateway.dialects.exposure import exposure_of
 from gateway.ledger.budgets import BudgetKeeper, Reservation
 from gateway.pipeline.ranker import AttemptPlan
-from routing.allowance import ReservationRequest
+from routing.allowance import TOOLS_PREAMBLE_TOKENS, ReservationRequest, reservation_for
 from routing.estimates import Estimates
 
 UNKNOWN_MAX_OUTPUT_TOKENS = 32_768
@@ -20,11 +25,12 @@ class OutputLimit(Struct, frozen=True):
     is_set_by_client_or_budget: bool = False
     """And not by the backend's room. So an answer that it cuts is no fault of the model."""
     reservation: Reservation | None = None
+    is_set_by_budget: bool = False
 
 
 async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Estimates) -> OutputLimit:
     """Set the attempt's money aside, waiting for it if need be."""
-    request, parsed, prompt_tokens = plan.request, plan.request.parsed, plan.candidate.prompt_tokens
+    request, parsed = plan.request, plan.request.parsed
     room = _room_tokens(plan)
     lowered = room if room and parsed.max_tokens and room < parsed.max_tokens else None
     is_clients_limit = parsed.max_tokens is not None and lowered is None
@@ -35,16 +41,34 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
     most = lowered or parsed.max_tokens
     if most is None:
         most = plan.backend.capabilities.max_output or room or UNKNOWN_MAX_OUTPUT_TOKENS
+    # No tokenizer makes more than one token of a byte. Several embeddings are not bound by one context.
+    context = plan.backend.capabilities.context if request.features.service == "chat" else None
+    exposure = exposure_of(parsed.fields)
+    text_tokens = parsed.prompt.size + TOOLS_PREAMBLE_TOKENS * request.features.tools
+    if (counted := _counted_before(plan)) and not exposure.has_stored_prompt:
+        tokens, added = counted
+        text_tokens = tokens + sum([each.size for each in added])
+        if not any(each.has_media for each in added):
+            exposure = replace(exposure, images=0, has_files=False)
 
     def wanted() -> ReservationRequest:
         least = estimates.output_tokens(plan.profile, request.features, assumed=LEAST_UNMEASURED_TOKENS)
-        return ReservationRequest(plan.profile.price.rates(prompt_tokens), prompt_tokens, most * parsed.choices, least)
+        return reservation_for(plan.profile.price, exposure, text_tokens, context, most * parsed.choices, least)
 
     reservation = await budget_keeper.reserve(request.caller.key_name or "", budgets, wanted)
     affordable = max(reservation.output_tokens // parsed.choices, 1)
     if affordable < most:
-        return OutputLimit(min(affordable, room or affordable), True, reservation)
+        return OutputLimit(min(affordable, room or affordable), True, reservation, is_set_by_budget=True)
     return OutputLimit(lowered, is_clients_limit, reservation)
+
+
+def _counted_before(plan: AttemptPlan) -> tuple[int, Sequence[Segment]] | None:
+    """If this prompt extends one that this backend has counted: that count with its answer's, and what is new."""
+    match, earlier = plan.request.match, plan.request.match.earlier_turn
+    if not (earlier and earlier.tokens and earlier.cache_id == plan.prediction.cache_id):
+        return None
+    is_extended = match.continues and match.shared == len(earlier.prompt.segments)
+    return (earlier.tokens + earlier.answer_tokens, match.turn.prompt.segments[match.shared :]) if is_extended else None
 
 
 def _room_tokens(plan: AttemptPlan) -> int | None:

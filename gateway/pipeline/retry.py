@@ -79,13 +79,14 @@ class RetryState:
         if cooling := excluded_for("health"):
             soonest = min(each.unavailable_seconds for each in cooling)
             return Failure("rate_limited", message, retry_after_seconds=soonest)
-        # An overflow is told before a spent budget: an agent that compacts its history can go on locally.
+        if excluded_for("budget"):  # the message names an overflow too, but the budget is what has changed
+            return Failure("budget_spent", message)
         if overflows := [each for each in self._failures if isinstance(each, Overflow)]:
             return overflows[-1]
         if too_small := [each for each in excluded_for("context") if 0 < (each.context or 0) < each.prompt_tokens]:
             largest = max(too_small, key=lambda snapshot: snapshot.context or 0)
             return Overflow(largest.prompt_tokens, largest.context)
-        return Failure("budget_spent" if excluded_for("budget") else "invalid_request", message)
+        return Failure("invalid_request", message)
 
     def _adopt_workaround(self, backend: str, failure: Failure) -> bool:
         """Note another way to ask the same backend, if the failure suggests one that has not been tried."""

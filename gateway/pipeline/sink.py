@@ -6,7 +6,7 @@ from typing import Protocol
 
 from gateway.dialects.reader import Reader
 from gateway.failures import Failure
-from gateway.ledger.record import Record
+from gateway.ledger.record import AttemptRecord, Record
 
 
 class Sink(Protocol):
@@ -16,8 +16,8 @@ class Sink(Protocol):
     def has_content(self) -> bool:
         """Part of an answer has gone out, so no other backend can take over."""
 
-    def expect(self, left_out: tuple[str, ...]) -> None:
-        """An attempt is being sent, without these parts of the request."""
+    def expect(self, attempt: AttemptRecord) -> None:
+        """An attempt is being sent. Its record says how the request was changed for it."""
 
     async def write(self, events: bytes, reader: Reader, backend: str) -> None: ...
 

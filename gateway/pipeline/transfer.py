@@ -22,7 +22,6 @@ from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure, Kind, NeedsWorkaround
 from gateway.pipeline.ranker import AttemptPlan
 from gateway.pipeline.sink import Sink
-from routing.allowance import PROMPT_MARGIN
 from routing.decision import StreamHold
 from routing.speed import EngineClock
 
@@ -31,6 +30,8 @@ MAX_HELD_BYTES = 32 * 2**20
 LINGER_SECONDS = 0.05
 """After a stream's last event, the wait for its connection to end cleanly, so that it can be used again."""
 
+PROMPT_MARGIN = 1.15
+"""The prompt's size is an estimate."""
 _OPENING_PIECES = 16
 _CALL_OPENINGS = ("<", "{", "[")
 _KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "unavailable", TimedOut: "timeout"}
@@ -48,6 +49,8 @@ class Transfer:
         self.seconds = self.engine_seconds = 0.0
         self.first_token_seconds: float | None = None
         self.may_be_billed = False
+        self.was_abandoned = False
+        """Stoker hung up, for the client's leaving or a timeout, so the model may have gone on."""
         self.is_released = False
         """It has been allowed to go out as it comes, so it stands whatever the checks say."""
         self.unsent = b""
@@ -77,7 +80,11 @@ class Transfer:
                 await self._relay(response, stream_to)
             else:
                 self.unsent = self.reader.whole(await read_all(response))
+        except asyncio.CancelledError:
+            self.was_abandoned = True
+            raise
         except BackendError as error:
+            self.was_abandoned = isinstance(error, TimedOut)
             self.may_be_billed &= not isinstance(error, NotSent)
             raise failure_of(error) from None
         finally:

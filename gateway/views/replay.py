@@ -15,6 +15,7 @@ from gateway.ledger.budgets import Budget
 from gateway.ledger.observations import observed
 from gateway.ledger.record import CapabilitiesRecord, Record, copy_as
 from gateway.ledger.totals import DAY_SECONDS
+from gateway.pipeline.charges import bill_for
 from gateway.policy import Destination, Policy
 from routing.decision import Candidate, ExclusionReason
 from routing.inputs import BackendSnapshot, Profile, RequestFeatures, RetryProgress, Service
@@ -152,7 +153,8 @@ class Replayer:
         profile = snapshot.profile
         for made in record.attempts:
             if (made.backend, made.model) == profile.identity and made.outcome != "cancelled":
-                cost_usd = profile.price.cost_usd(copy_as(Usage, made.usage), made.engine_seconds)
+                by_time_usd = profile.price.cost_usd(Usage(), made.engine_seconds)
+                cost_usd = bill_for(profile, made, record.at).usd if profile.price.tiers else by_time_usd
                 if made is record.answer or made.outcome == "rejected":
                     cost_usd += sum(audit.cost_usd for audit in made.model_calls if audit.backend in judges)
                     return cost_usd, float(made.outcome == "ok"), accepted * (made is record.answer)

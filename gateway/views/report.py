@@ -36,7 +36,7 @@ class Figures(Results):
     cost_usd: float
     cost_per_passed_usd: float | None
     saving_usd: float
-    """Against always using the route's most expensive backend."""
+    """Against the model that was asked for, where that has a price, and else the route's most expensive backend."""
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int

@@ -12,7 +12,7 @@ from gateway.access import Headers
 from gateway.dialects.base import Dialect
 from gateway.dialects.reader import Reader
 from gateway.failures import Failure
-from gateway.ledger.record import Record
+from gateway.ledger.record import AttemptRecord, Record
 from gateway.web.body import read_body
 from gateway.web.errors import retry_advice
 
@@ -21,6 +21,7 @@ QUIET_SECONDS = 10.0
 STALL_SECONDS = 120.0
 """A client that reads nothing for this long has gone."""
 
+_LEFT_OUT, _LOWERED = "x-stoker-left-out", "x-stoker-budget-max-tokens"
 _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
@@ -62,9 +63,9 @@ class AsgiClient:
                 pending.cancel()
         self._watcher = self._timer = self._keep_alive = None  # they refer back here, and would keep the body alive
 
-    def expect(self, left_out: tuple[str, ...]) -> None:
-        self._headers.pop("x-stoker-left-out", None)
-        self._headers |= _about_left_out(left_out)
+    def expect(self, attempt: AttemptRecord) -> None:
+        self._headers = {name: value for name, value in self._headers.items() if name not in (_LEFT_OUT, _LOWERED)}
+        self._headers |= _about_changes(attempt)
 
     async def write(self, events: bytes, reader: Reader, backend: str) -> None:
         self._reader, self._headers["x-stoker-backend"] = reader, backend
@@ -125,12 +126,13 @@ class AsgiClient:
 
 
 def _about_request(record: Record) -> dict[str, str]:
-    headers = {"x-stoker-request-id": record.id, **_about_left_out(record.left_out)}
+    headers = {"x-stoker-request-id": record.id, **(_about_changes(record.answer) if record.answer else {})}
     return headers | {"x-stoker-shape": record.shape} if record.shape else headers
 
 
-def _about_left_out(left_out: tuple[str, ...]) -> dict[str, str]:
-    return {"x-stoker-left-out": ", ".join(map(quote, left_out))} if left_out else {}
+def _about_changes(attempt: AttemptRecord) -> dict[str, str]:
+    headers = {_LEFT_OUT: ", ".join(map(quote, attempt.left_out))} if attempt.left_out else {}
+    return headers | {_LOWERED: str(attempt.budget_max_tokens)} if attempt.budget_max_tokens else headers
 
 
 def _about_answer(record: Record) -> dict[str, str]:

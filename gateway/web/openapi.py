@@ -31,6 +31,7 @@ _RESPONSE_HEADERS = {
     "x-stoker-request-id": "The id of its record, and for feedback.",
     "x-stoker-shape": "The kind of work that it was taken for.",
     "x-stoker-backend": "The backend that answered.",
+    "x-stoker-budget-max-tokens": "The limit that a budget put on the answer, if it had to lower one.",
     "x-stoker-left-out": "Parts of the request that the backend could not take.",
     "x-stoker-verdict": "`rejected`, if every answer was and this is the best of them.",
     "x-stoker-rejected-by": "The check that rejected it.",

@@ -27,8 +27,8 @@ def turn(escalation, prompt=CHAT, repeat_key=None, answered_by="small"):
     return assessed.backends
 
 
-def test_a_turn_that_is_asked_for_again_moves_the_conversation_for_good(escalation):
-    assert [turn(escalation, repeat_key=key) for key in (1, 1, 2)] == [(), ("small",), ("small",)]
+def test_a_turn_that_is_asked_for_again_moves_that_turn_only(escalation):
+    assert [turn(escalation, repeat_key=key) for key in (1, 1, 2)] == [(), ("small",), ()]
 
 
 def test_repeats_that_do_not_wait_for_the_answer_are_sampling(escalation):

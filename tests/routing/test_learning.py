@@ -29,6 +29,13 @@ def test_checking_and_escalating_matches_the_strongest_model_for_under_half_its_
     assert score.accepted_usd < 0.45 * strongest.accepted_usd
 
 
+def test_a_tasks_verdicts_count_in_whatever_shape_its_traffic_takes():
+    evidence = Evidence()
+    evidence.add("laptop", "chat", "sums", good=96, count=100, age=0)
+    as_graded, as_batch = (evidence.rate("laptop", shape, "sums", 0.8, 0) for shape in ("chat", "batch"))
+    assert as_batch == as_graded == (pytest.approx(0.93, abs=0.01), 100)
+
+
 def test_feedback_alone_gives_each_task_the_cheapest_backend_that_can_do_it():
     simulation, easy = Simulation(PAIR, FEEDBACK, 0), question("easy", laptop=True, big=True)
     hard = question("hard", laptop=False, big=True)

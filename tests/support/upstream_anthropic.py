@@ -7,6 +7,7 @@ import uuid
 
 from tests.support.upstream_base import Event, Turn, Upstream, halves, words
 
+_KNOWN_AT_THE_END = ("output_tokens", "server_tool_use", "iterations")
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -123,6 +124,7 @@ def _message(request, turn):
             "cache_read_input_tokens": cached,
             "cache_creation_input_tokens": written,
             "output_tokens": tokens.completion,
+            **turn.billed,
         }
         if written:
             short, long = (0, written) if b'"1h"' in request.body else (written, 0)
@@ -145,8 +147,10 @@ def _event(name, **fields):
 
 def _events(message):
     usage = message.get("usage")
-    first_usage = {"usage": usage | {"output_tokens": 1}} if usage else {}
-    last_usage = {"usage": {"output_tokens": usage["output_tokens"]}} if usage else {}
+    at_the_end = {name: value for name, value in (usage or {}).items() if name in _KNOWN_AT_THE_END}
+    at_the_start = {name: value for name, value in (usage or {}).items() if name not in at_the_end}
+    first_usage = {"usage": at_the_start | {"output_tokens": 1}} if usage else {}
+    last_usage = {"usage": at_the_end} if usage else {}
     yield _event("message_start", message=message | {"content": [], "stop_reason": None} | first_usage)
     yield _event("ping")
     for index, block in enumerate(message["content"]):

@@ -58,6 +58,8 @@ class Turn:
     gate: threading.Event | None = None
     """Nothing is answered until this is set."""
     extra: Mapping[str, object] = field(default_factory=dict)
+    billed: Mapping[str, object] = field(default_factory=dict)
+    """More fields for the answer's `usage`."""
 
     def __post_init__(self):
         assert self.fault is None or self.fault in FAULTS, f"no such fault: {self.fault}"

@@ -66,7 +66,7 @@ class OpenAIUpstream(Upstream):
 
     def _whole(self, request, turn, kind, choice):
         extras = _present(usage=_usage(request, turn), timings=self.timings)
-        return _envelope(request, kind) | _choices(choice) | extras
+        return _envelope(request, kind) | turn.extra | _choices(choice) | extras
 
     def _events(self, request, turn, kind, opening, deltas, ending):
         envelope = _envelope(request, kind) | turn.extra
@@ -109,7 +109,7 @@ def _usage(request, turn):
         completion_tokens=tokens.completion,
         total_tokens=tokens.prompt + tokens.completion,
         prompt_tokens_details=_present(cached_tokens=tokens.cached, cache_write_tokens=tokens.written) or None,
-    )
+    ) | dict(turn.billed)
 
 
 def _input_usage(request, turn):

@@ -27,6 +27,7 @@ def responses(request, turn):
             "output_tokens": tokens.completion,
             "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": tokens.prompt + tokens.completion,
+            **turn.billed,
         },
         **turn.extra,
     }

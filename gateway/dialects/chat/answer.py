@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from gateway.dialects import sse
 from gateway.dialects.body import edited
-from gateway.dialects.openai import ChatUsage, Count
+from gateway.dialects.openai import Count
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
+from gateway.dialects.usage import counts_in
 from gateway.failures import Failure
 from routing.speed import Drafts
 
@@ -67,7 +68,10 @@ class Chunk(Struct, gc=False):
     id: str | None = None
     object: str | None = None
     choices: list[Choice] | None = None
-    usage: ChatUsage | None = None
+    usage: dict[str, Any] | None = None
+    usage_so_far: dict[str, Any] | None = None
+    """From Stoker's bridge to litellm, in case the stream breaks off. No client is sent it."""
+    service_tier: Any = None
     error: Any = None
     timings: Timings | None = None
     sglext: SGLangExtras | None = None
@@ -123,8 +127,9 @@ class ChatReader(Reader):
                 # llama.cpp repeats the words it was asked to continue, unless it streams.
                 choice.message.content = choice.message.content.removeprefix(self._prefill)
             self._note(choice)
-        if chunk.usage:
-            counts = chunk.usage.counts()
+        self.service_tier = chunk.service_tier or self.service_tier
+        if report := chunk.usage or chunk.usage_so_far:
+            self.report, counts = report, counts_in(report)
             known = self.usage.cached_tokens if counts.cached_tokens is None else counts.cached_tokens
             self.usage = msgspec.structs.replace(counts, cached_tokens=known)
         if chunk.sglext and (tiers := chunk.sglext.cached_tokens_details) and self.usage.cached_tokens is None:

@@ -63,6 +63,7 @@ class Chat(OpenAIDialect):
         "tool_choice", "reasoning_effort", "reasoning", "thinking", "output_config", "chat_template_kwargs",
         "cache_salt",
     )  # fmt: skip
+    effort_fields = ("reasoning_effort", "reasoning")
     form_fields = ("tool_choice", "response_format")
     early_end_fields: ClassVar[tuple[str, ...]] = ("stop",)
 

@@ -45,6 +45,7 @@ class Messages(Dialect):
     example: ClassVar[Json] = {"model": "auto", "max_tokens": 256, "messages": [{"role": "user", "content": "Hello!"}]}
     instructions = "system"
     cache_setting_fields = ("tool_choice", "thinking", "output_config")
+    effort_fields = ("output_config",)
     form_fields = ("tool_choice", "output_config", "output_format")
     early_end_fields = ("stop_sequences",)
 

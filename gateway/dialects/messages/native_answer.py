@@ -12,8 +12,8 @@ from gateway.dialects.body import Json
 from gateway.dialects.messages.request import THINKING
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
+from gateway.dialects.usage import counts_in
 from gateway.failures import Failure
-from routing.price import Usage
 
 MESSAGE_STOP = sse.event({"type": "message_stop"}, "message_stop")
 
@@ -59,7 +59,7 @@ _EVENT = msgspec.json.Decoder(_Event)
 class MessagesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
-        self._counts: dict[str, int] = {}
+        self._report: Json = {}
         self._call_of_block: dict[int, int] = {}
 
     def _whole(self, body: bytes) -> bytes:
@@ -125,15 +125,8 @@ class MessagesReader(Reader):
         """Reports are cumulative: a later count replaces an earlier one."""
         if not isinstance(usage, dict):
             return
-        counts = self._counts
-        counts |= _sound_counts(usage)
-        if isinstance(by_lifetime := usage.get("cache_creation"), dict):
-            counts |= _sound_counts(by_lifetime)
-        counts.pop(ignored, None)
-        read, written = counts.get("cache_read_input_tokens"), counts.get("cache_creation_input_tokens")
-        prompt = counts["input_tokens"] + (read or 0) + (written or 0) if "input_tokens" in counts else None
-        for_an_hour = counts.get("ephemeral_1h_input_tokens")
-        self.usage = Usage(prompt or None, counts.get("output_tokens"), read, written, for_an_hour)
+        self._report |= {name: value for name, value in usage.items() if value is not None and name != ignored}
+        self.report, self.usage = self._report, counts_in(self._report)
 
 
 def _read(data: bytes) -> _Event:
@@ -141,7 +134,3 @@ def _read(data: bytes) -> _Event:
     if event.error or event.type == "error":
         raise failure_from(None, data)
     return event
-
-
-def _sound_counts(usage: Json) -> dict[str, int]:
-    return {name: count for name, count in usage.items() if type(count) is int and 0 <= count <= 2**40}

@@ -33,6 +33,7 @@ class Responses(OpenAIDialect):
     summary = "OpenAI's responses"
     example: ClassVar[Json] = {"model": "auto", "input": "Hello!"}
     cache_setting_fields = ("tool_choice", "reasoning")
+    effort_fields = ("reasoning",)
     form_fields = ("tool_choice", "text")
     history = "input"
     instructions = "instructions"

@@ -12,6 +12,7 @@ from gateway.dialects.chat.answer import ChatReader, Choice, Chunk, Delta
 from gateway.dialects.responses.items import ID_MARK
 from gateway.dialects.responses.output import CustomCall, FunctionCall, Output, OutputMessage, Reasoning, Refusal
 from gateway.dialects.responses.tools import Toolbox
+from gateway.dialects.usage import extras_in
 from gateway.failures import Failure
 
 Prose = TypeVar("Prose", OutputMessage, Refusal, Reasoning)
@@ -70,8 +71,8 @@ class TranslatingReader(ChatReader):
 
     def _read(self, data: bytes) -> Chunk:
         chunk = super()._read(data)
-        if chunk.usage and (details := chunk.usage.completion_tokens_details):
-            self._reasoning_tokens = details.reasoning_tokens or 0
+        if chunk.usage:
+            self._reasoning_tokens = extras_in(chunk.usage).reasoning_tokens
         return chunk
 
     def _note(self, choice: Choice) -> None:

@@ -13,11 +13,11 @@ from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, edited
 from gateway.dialects.chat.answer import as_text
 from gateway.dialects.hints import add_hints
-from gateway.dialects.openai import ChatUsage, Count, PromptDetails
 from gateway.dialects.reader import Reader
 from gateway.dialects.responses.items import CALLS, raw_items, read_item
 from gateway.dialects.responses.tools import function_name
 from gateway.dialects.upstream_errors import failure_from
+from gateway.dialects.usage import counts_in
 from gateway.failures import Failure
 
 _MAY_BE_OURS = re.compile(rb"stoker[:0-9a-f]")
@@ -53,12 +53,6 @@ def _acceptable(raw: Raw, drop_thinking: bool) -> Raw | None:
     return Raw(edited(bytes(raw), id=None)) if item.id and item.type in ("message", *CALLS) else raw
 
 
-class _Usage(Struct, gc=False):
-    input_tokens: Count | None = None
-    output_tokens: Count | None = None
-    input_tokens_details: PromptDetails | None = None
-
-
 class _Part(Struct, gc=False):
     type: str = ""
     text: str | None = None
@@ -71,6 +65,16 @@ class _Item(Struct, gc=False):
     namespace: str | None = None
     name: str | None = None
     arguments: Any = None
+    action: Any = None
+
+
+def _is_charged_for(item: _Item) -> bool:
+    """A search's visits to the pages that it found are free."""
+    is_visit = isinstance(item.action, dict) and item.action.get("type") in ("open_page", "find", "find_in_page")
+    return item.type in _CHARGED_CALLS and not is_visit
+
+
+_CHARGED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
 
 
 class _Incomplete(Struct, gc=False):
@@ -83,7 +87,8 @@ class _Response(Struct, gc=False):
     error: Any = None
     incomplete_details: _Incomplete | None = None
     output: list[_Item] | None = None
-    usage: _Usage | None = None
+    usage: Any = None
+    service_tier: Any = None
 
 
 class _Event(Struct, gc=False):
@@ -133,9 +138,8 @@ class ResponsesReader(Reader):
 
     def _conclude(self, response: _Response) -> None:
         self.answer_id = response.id
-        if usage := response.usage:
-            details = usage.input_tokens_details
-            self.usage = ChatUsage(usage.input_tokens, usage.output_tokens, prompt_tokens_details=details).counts()
+        self.report, self.service_tier, self.usage = response.usage, response.service_tier, counts_in(response.usage)
+        self.hosted_calls = [item.type for item in response.output or self._done if _is_charged_for(item)]
         if response.error:
             raise failure_from(None, msgspec.json.encode({"error": response.error}))
         if response.status not in ("completed", "incomplete"):

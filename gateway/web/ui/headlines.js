@@ -38,7 +38,7 @@ const HEADLINES = [
     title: "Saving",
     figure: (total) => money(total.saving_usd),
     notes: (total) => [
-      `Against ${usd(total.saving_usd + total.cost_usd)} for the same tokens on each route’s most expensive backend`,
+      `Against ${usd(total.saving_usd + total.cost_usd)} for the same tokens on the model asked for, or else the most expensive`,
     ],
     format: usd,
     stacked: true,

@@ -1,0 +1,48 @@
+"""What in a request's body can make it cost more than its text, for a budget to set aside.
+
+The body is searched as bytes, so that one set of patterns serves every dialect. Inside a string their quotes would be
+escaped, so text that only mentions a field does not match.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from gateway.dialects.body import Fields
+from routing.allowance import Exposure
+
+_TYPES = re.compile(
+    rb'"type"\s*:\s*"(?:(?P<image>image|image_url|input_image|computer_screenshot)"'
+    rb'|(?P<file>file|input_file|document|input_audio|video_url|container_upload|item_reference)"'
+    rb"|(?P<hosted_tool>web_search|web_fetch|file_search|code_execution|code_interpreter|advisor_|mcp))"
+)
+_STORED_PROMPTS = ("previous_response_id", "conversation")
+_MOST_USES = re.compile(rb'"max_uses"\s*:\s*(\d{1,6})')
+_LIFETIME = re.compile(rb'"ttl"\s*:\s*"(1h|12h)"')
+_NAME = re.compile(rb'"(\w{1,32})"')
+USUAL_TOOL_USES = 10
+"""Where the request sets no limit on a hosted tool."""
+
+
+def exposure_of(fields: Fields) -> Exposure:
+    given = {name: value for name, raw in fields.items() if (value := bytes(raw)) != b"null"}
+    body = b",".join(given.values())
+    kinds = Counter(match.lastgroup for match in _TYPES.finditer(body))
+    hosted_tools = kinds["hosted_tool"] if _TYPES.search(given.get("tools", b"")) else 0
+    limits = [int(limit) for limit in _MOST_USES.findall(given.get("tools", b""))]
+    has_hosted_tools = hosted_tools or "web_search_options" in given or "mcp_servers" in given
+    lifetimes = set(_LIFETIME.findall(body))
+
+    def named(field: str) -> list[str]:
+        return [name.decode() for name in _NAME.findall(given.get(field, b"")[:40])]
+
+    return Exposure(
+        images=kinds["image"],
+        has_files=bool(kinds["file"]),
+        has_stored_prompt=any(name in given for name in _STORED_PROMPTS) or given.get("prompt", b"")[:1] == b"{",
+        tool_uses=(sum(limits) or USUAL_TOOL_USES) if has_hosted_tools else 0,
+        cache_hours=12 if b"12h" in lifetimes else 1 if lifetimes else 0,
+        service_tier=next(iter(named("service_tier")), None),
+        modes=(*named("speed"), *named("inference_geo")),
+    )

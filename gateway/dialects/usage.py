@@ -1,0 +1,114 @@
+"""What an upstream says that a call used, in every provider's spelling. Every reader goes through here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from routing.bill import Extras, Step
+from routing.price import Usage
+
+_MOST = 2**40
+_NO_EXTRAS = Extras()
+_STANDARD = (None, "", "auto", "default", "standard", "on_demand", "global", "not_available")
+"""Names for the ordinary service tier, speed and region."""
+_FREE_TOOLS = ("web_search_requests", "web_fetch_requests", "tool_search_requests")
+"""No charge of their own, but for searches, which are counted apart."""
+_TICKS_PER_USD = 1e10  # xAI's unit
+
+
+def counts_in(report: object) -> Usage:
+    """From a `usage` object. A count that is missing or unsound is None."""
+    if not isinstance(report, dict):
+        return Usage()
+    details = _part(report, "prompt_tokens_details", "input_tokens_details")
+    read_apart, written_apart = _count(report, "cache_read_input_tokens"), _count(report, "cache_creation_input_tokens")
+    prompt = _count(report, "prompt_tokens")
+    if prompt is None and (prompt := _count(report, "input_tokens")) is not None:
+        prompt += (read_apart or 0) + (written_apart or 0)  # Anthropic's leaves these out, and OpenAI has none
+    completion = _count(report, "completion_tokens", "output_tokens")
+    if prompt and completion is not None:  # some count thinking only in the total
+        completion = max(completion, (_count(report, "total_tokens") or 0) - prompt)
+    read = _first(
+        _count(details, "cached_tokens"), read_apart, _count(report, "prompt_cache_hit_tokens", "cached_tokens")
+    )
+    by_lifetime = _part(report, "cache_creation") or _part(
+        details, "cache_write_tokens_details", "cache_creation_token_details"
+    )
+    return Usage(
+        prompt or None,  # a prompt has tokens: a zero stands for a server that does not count
+        completion if prompt else completion or None,
+        read,
+        _first(_count(details, "cache_write_tokens", "cache_creation_tokens"), written_apart),
+        _first(_count(by_lifetime, "ephemeral_1h_input_tokens"), _count(details, "cache_write_1h_tokens")),
+        _count(by_lifetime or _part(report, "cache_write_tokens_details"), "ttl_12h_tokens"),
+    )
+
+
+def extras_in(report: object, service_tier: object = None, hosted_calls: Sequence[str] = ()) -> Extras:
+    """OpenAI's APIs have the last two beside `usage`, in the answer itself."""
+    if not isinstance(report, dict):
+        return _NO_EXTRAS
+    tools, tier = _part(report, "server_tool_use"), report.get("service_tier") or service_tier
+    prompt = _part(report, "prompt_tokens_details", "input_tokens_details")
+    completion = _part(report, "completion_tokens_details", "output_tokens_details")
+    unknown = [name for name in tools if name not in _FREE_TOOLS and _count(tools, name)]
+    unknown += [name for name in ("audio_tokens",) if _count(prompt, name) or _count(completion, name)]
+    unknown += [name for name in ("num_sources_used", "num_search_queries", "citation_tokens") if _count(report, name)]
+    unknown += sorted(set(hosted_calls) - {"web_search_call"})
+    searches = _count(tools, "web_search_requests") or _count(prompt, "web_search_requests")
+    modes = report.get("speed"), report.get("inference_geo")
+    iterations = report.get("iterations")
+    return Extras(
+        service_tier=_name(tier),
+        modes=tuple(filter(None, map(_name, modes))),
+        searches=searches or hosted_calls.count("web_search_call"),
+        reasoning_tokens=_count(completion, "reasoning_tokens") or 0,
+        steps=tuple(map(_step, iterations)) if isinstance(iterations, list) else (),
+        unknown=tuple(filter(None, map(_name, unknown[:8]))),
+        cost_usd=_cost_usd(report),
+    )
+
+
+def _step(iteration: object) -> Step:
+    model = iteration.get("model") if isinstance(iteration, dict) else None
+    is_answer = isinstance(iteration, dict) and iteration.get("type") in ("message", "fallback_message")
+    return Step(counts_in(iteration), _name(model), is_answer)
+
+
+def _cost_usd(report: dict[str, Any]) -> float | None:
+    """OpenRouter's, Perplexity's or xAI's own total."""
+    if (ticks := report.get("cost_in_usd_ticks")) is not None:
+        return _dollars(ticks / _TICKS_PER_USD) if type(ticks) is int and ticks < 2**63 else None
+    cost = _dollars(_part(report, "cost").get("total_cost", report.get("cost")))
+    if cost is not None and report.get("is_byok"):  # with the user's own key, that is only OpenRouter's fee
+        upstream = _dollars(_part(report, "cost_details").get("upstream_inference_cost"))
+        return None if upstream is None else cost + upstream
+    return cost
+
+
+def _count(report: dict[str, Any], *names: str) -> int | None:
+    for name in names:
+        if type(count := report.get(name)) is int and 0 <= count <= _MOST:
+            return count
+    return None
+
+
+def _part(report: dict[str, Any], *names: str) -> dict[str, Any]:
+    for name in names:
+        if isinstance(part := report.get(name), dict):
+            return part
+    return {}
+
+
+def _first(*counts: int | None) -> int | None:
+    return next((count for count in counts if count is not None), None)
+
+
+def _dollars(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value <= _MOST else None
+
+
+def _name(value: object) -> str | None:
+    """It will be stored and shown."""
+    return value[:128] if isinstance(value, str) and value not in _STANDARD and value.isprintable() else None

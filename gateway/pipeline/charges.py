@@ -1,0 +1,125 @@
+"""What an attempt used and cost, what a budget must count for it, and what it would have cost elsewhere."""
+
+from __future__ import annotations
+
+import time
+
+from msgspec.structs import replace
+
+from cache.prompt import BYTES_PER_TOKEN
+from gateway.config.prices import listed_price
+from gateway.dialects.usage import extras_in
+from gateway.ledger.record import AttemptRecord, DraftsRecord, ExtrasRecord, UsageRecord, copy_as
+from gateway.pipeline.limits import OutputLimit
+from gateway.pipeline.ranker import AttemptPlan
+from gateway.pipeline.transfer import Transfer
+from routing.bill import Bill, Extras, bill
+from routing.decision import INABILITIES
+from routing.inputs import Profile
+from routing.price import Price, Usage
+
+MAX_ANSWER_ID_CHARS = 200
+THINKING_TOKENS_PER_SECOND = 100
+"""For the time that an interrupted call ran with nothing to show."""
+
+
+def record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer, limit: OutputLimit) -> None:
+    """What a provider may bill, but did not report, is estimated."""
+    reader, profile = transfer.reader, plan.profile
+    attempt.answer_id = (reader.answer_id or "")[:MAX_ANSWER_ID_CHARS].replace("\0", "") or None
+    attempt.seconds, attempt.engine_seconds = transfer.seconds, transfer.engine_seconds
+    attempt.first_token_seconds = transfer.first_token_seconds
+    if not transfer.may_be_billed:
+        return
+    usage = reader.usage
+    is_exact = usage.prompt_tokens is not None and usage.completion_tokens is not None and reader.finished
+    if not is_exact:
+        written = -(-reader.output_bytes // BYTES_PER_TOKEN) + _unseen_tokens(plan, transfer, limit)
+        usage = replace(
+            usage,
+            prompt_tokens=plan.candidate.prompt_tokens if usage.prompt_tokens is None else usage.prompt_tokens,
+            completion_tokens=max(usage.completion_tokens or 0, written),
+        )
+    attempt.usage = copy_as(UsageRecord, usage)
+    attempt.drafts = copy_as(DraftsRecord, reader.drafts) if reader.drafts else None
+    if profile.price.tiers:
+        extras = extras_in(reader.report, reader.service_tier, reader.hosted_calls)
+        extras = extras if reader.finished else replace(extras, cost_usd=None)
+        attempt.extras = None if extras == Extras() else copy_as(ExtrasRecord, extras)
+        attempt.cost_usd, is_priced = bill_for(profile, attempt, time.time() - transfer.seconds)
+        is_exact = is_priced and (is_exact or extras.cost_usd is not None)
+    else:
+        attempt.cost_usd = profile.price.cost_usd(usage, transfer.engine_seconds)
+    attempt.cost_basis = "reported" if is_exact else "estimated"
+
+
+def bill_for(profile: Profile, attempt: AttemptRecord, at: float) -> Bill:
+    """What a recorded attempt comes to at a backend's token prices."""
+
+    def price_of(model: str) -> Price | None:
+        provider, _, name = profile.model.rpartition("/")
+        return profile.price if model == name else listed_price(f"{provider}/{model}") or listed_price(model)
+
+    return bill(profile.price, copy_as(Usage, attempt.usage), copy_as(Extras, attempt.extras or Extras()), at, price_of)
+
+
+def budget_usd(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | None, limit: OutputLimit) -> float:
+    """The attempt's cost, or where the provider may have billed more than was seen, the most that it can have."""
+    if not (transfer and transfer.may_be_billed and limit.reservation) or transfer.reader.finished:
+        return attempt.cost_usd
+    reservation, reader = limit.reservation, transfer.reader
+    may_have_thought = _may_have_thought(plan, transfer)
+    unseen_tokens = max(reservation.output_tokens - (attempt.usage.completion_tokens or 0), 0) * may_have_thought
+    unseen_usd = unseen_tokens * reservation.wanted.output_token_usd
+    if reader.usage.prompt_tokens is None and (may_have_thought or plan.request.features.images):
+        return max(reservation.usd, attempt.cost_usd)
+    return attempt.cost_usd + unseen_usd
+
+
+def baseline_usd(plan: AttemptPlan, answer: AttemptRecord) -> float:
+    """What savings are measured against: the same tokens, with the cache that the conversation would have had.
+
+    That is on the model that the client asked for, if it has a price, and else on the most expensive backend that could
+    have answered.
+    """
+    if not answer.cost_usd:
+        return 0.0
+    decision, usage, asked = plan.ranking.decision, answer.usage, plan.request.features.requested_model
+
+    def elsewhere_usd(price: Price, warm_tokens: int) -> float:
+        cached = min(max(warm_tokens, usage.cached_tokens or 0), usage.prompt_tokens or 0)
+        return price.cost_usd(Usage(usage.prompt_tokens, usage.completion_tokens, cached), 0)
+
+    if plan.profile.is_named(asked):
+        return answer.cost_usd
+    for snapshot in plan.ranking.snapshots:
+        if snapshot.profile.is_named(asked) and snapshot.profile.price.tiers:
+            return elsewhere_usd(snapshot.profile.price, snapshot.warm_tokens)
+    if asked and asked != plan.request.destination.name and (price := listed_price(asked)):
+        return elsewhere_usd(price, plan.prediction.warm_tokens)
+
+    unable = {each.backend for each in decision.excluded if each.kind in INABILITIES}
+    able = [snapshot for snapshot in plan.ranking.snapshots if snapshot.profile.name not in unable]
+    costs = [answer.cost_usd]
+    for snapshot in able:
+        if snapshot.profile.price.tiers and snapshot.profile.name != answer.backend:
+            costs.append(elsewhere_usd(snapshot.profile.price, snapshot.warm_tokens))
+    if not any(snapshot.profile.price.tiers for snapshot in able):  # engines' time can only be compared by estimates
+        loaded = {snapshot.profile.name for snapshot in able if not snapshot.load_seconds} - {answer.backend}
+        costs += [each.cost_usd for each in decision.candidates if each.measured and each.backend in loaded]
+    return max(costs)
+
+
+def _may_have_thought(plan: AttemptPlan, transfer: Transfer) -> bool:
+    """Whether an unfinished call may have written what was never seen: thinking, or an answer that is not streamed."""
+    if not transfer.reader.began:
+        return transfer.was_abandoned and plan.request.features.service == "chat"
+    return plan.backend.capabilities.thinks
+
+
+def _unseen_tokens(plan: AttemptPlan, transfer: Transfer, limit: OutputLimit) -> int:
+    if transfer.reader.finished or not (plan.profile.is_billed and _may_have_thought(plan, transfer)):
+        return 0
+    tokens = round((transfer.first_token_seconds or transfer.seconds) * THINKING_TOKENS_PER_SECOND)
+    most = limit.max_tokens or plan.request.parsed.max_tokens or plan.backend.capabilities.max_output
+    return min(tokens, most or tokens)

@@ -1,0 +1,106 @@
+"""A budget holds, whatever is in a prompt, whatever clients abandon, and whatever the clock does."""
+
+import base64
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import msgspec
+import pytest
+from msgspec import Raw
+
+from gateway.config.reader import read_config
+from gateway.dialects.exposure import exposure_of
+from gateway.ledger.database import Database
+from gateway.ledger.retention import prune
+from gateway.ledger.tables import requests
+from routing.allowance import Exposure
+from tests.support.gateways import HELLO, InThread, paid, until
+from tests.support.upstreams import Tokens, Turn
+
+PDF = {"type": "file", "file": {"file_data": "data:application/pdf;base64," + base64.b64encode(b"%PDF").decode()}}
+YEAR_SECONDS = 365 * 86400
+
+
+def a_day(usd):
+    return {"usd": usd, "per": "day"}
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "prompt_tokens"),
+    [
+        ("chat/completions", {"messages": [{"role": "user", "content": [PDF]}], "max_tokens": 100}, 100_000),
+        ("chat/completions", {"messages": [{"role": "user", "content": "7 " * 40_000}], "max_tokens": 100}, 80_000),
+        ("responses", {"input": "Go on.", "previous_response_id": "resp_1", "max_output_tokens": 100}, 150_000),
+    ],
+    ids=["a file", "dense text", "stored history"],
+)
+def test_calls_at_once_that_cost_more_than_they_look_stay_in_the_budget(start, openai_api, api, body, prompt_tokens):
+    openai_api.default = Turn(usage=Tokens(prompt_tokens, 100), delay=0.02)
+    gateway = start(backends={"big": paid(openai_api, context=200_000)}, budget=a_day(3))
+
+    with ThreadPoolExecutor(30) as pool:
+        statuses = list(pool.map(lambda _: gateway.request(f"/v1/{api}", body | {"model": "auto"}).status, range(30)))
+
+    assert set(statuses) == {200, 402}
+    assert 2 < len(openai_api.requests) * (prompt_tokens * 3 + 100 * 15) / 1e6 <= 3
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_calls_that_are_left_while_the_model_thinks_use_up_the_budget(start, openai_api, stream):
+    openai_api.default = Turn(delay=30)
+    gateway = start(backends={"big": paid(openai_api)}, budget=a_day(0.2))
+
+    for sent in range(1, 4):
+        with gateway.begin({"messages": HELLO, "max_tokens": 4000, "stream": stream}):
+            until(lambda sent=sent: len(openai_api.requests) == sent)
+            time.sleep(0.1)
+        until(lambda sent=sent: gateway.status()["budgets"][0]["spent_usd"] >= sent * 4000 * 15e-6)
+    openai_api.default = Turn()
+    last = gateway.chat(max_tokens=4000)
+
+    allowed = openai_api.requests[-1].json["max_tokens"]
+    assert (3 * 4000 + allowed) * 15e-6 <= 0.2
+    assert last.headers["x-stoker-budget-max-tokens"] == str(allowed)
+    left = gateway.request("/stoker/requests").json[-1]
+    assert (left["cost_basis"], left["usage"]["completion_tokens"] >= 10) == ("estimated", True)
+
+
+def test_a_conversations_counted_past_is_not_set_aside_again_by_the_byte(start, openai_api):
+    first = [{"role": "user", "content": "word " * 40_000}]
+    openai_api.default = Turn(usage=Tokens(50_000, 2))
+    gateway = start(backends={"big": paid(openai_api)}, budget=a_day(0.8))
+
+    later = [*first, {"role": "assistant", "content": "Hello."}, *HELLO]
+
+    assert [gateway.chat(messages, max_tokens=10).status for messages in (first, later)] == [200, 200]
+
+
+@pytest.mark.parametrize(
+    ("body", "exposure"),
+    [
+        ({"messages": [{"content": '{"type": "file", "ttl": "1h"}'}], "conversation": None}, Exposure()),
+        ({"messages": [{"content": [{"type": "image"}, {"type": "document"}]}]}, Exposure(images=1, has_files=True)),
+        ({"tools": [{"type": "web_search_20250305", "max_uses": 3}]}, Exposure(tool_uses=3)),
+        ({"web_search_options": {}, "service_tier": "priority"}, Exposure(tool_uses=10, service_tier="priority")),
+        ({"cache_control": {"ttl": "1h"}, "speed": "fast"}, Exposure(cache_hours=1, modes=("fast",))),
+        ({"prompt_cache_options": {"ttl": "12h"}}, Exposure(cache_hours=12)),
+    ],
+)
+def test_what_can_cost_more_than_text_is_found(body, exposure):
+    assert exposure_of({name: Raw(msgspec.json.encode(value)) for name, value in body.items()}) == exposure
+
+
+def test_a_start_with_the_clock_a_year_ahead_deletes_nothing_and_blocks_no_later_day(tmp_path, openai_api, monkeypatch):
+    openai_api.default = Turn(usage=Tokens(10, 1000))
+    config = {"backends": {"big": paid(openai_api, price={"input": 0, "output": 1000})}, "budget": a_day(1.0)}
+    clock = time.time
+
+    for records, seconds in enumerate([0, YEAR_SECONDS, 3 * 86400], start=1):
+        monkeypatch.setattr(time, "time", lambda seconds=seconds: clock() + seconds)
+        with InThread(tmp_path, config) as gateway:
+            assert gateway.chat(max_tokens=1000).status == 200
+        settings = read_config(gateway.path, {})
+        with closing(Database(settings)) as database, database.transaction(exclusive=True) as connection:
+            prune(connection, settings.retention)
+            assert len(connection.execute(requests.select()).all()) == records
