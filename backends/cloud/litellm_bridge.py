@@ -137,10 +137,10 @@ class Bridge:
         has_told_usage = False
         try:
             async for chunk in stream:
+                event = replies.chat_chunk(chunk.model_dump())
                 if not has_told_usage and len(stream.chunks) <= _OPENING_CHUNKS and (usage := _usage_of(stream)):
                     has_told_usage = True  # Claude opens with the prompt's counts, which a broken stream must keep
-                    yield _event({"usage_so_far": usage | {"completion_tokens": None}})
-                event = replies.chat_chunk(chunk.model_dump())
+                    yield _event(event | {"choices": [], "usage_so_far": usage | {"completion_tokens": None}})
                 if any(choice["finish_reason"] for choice in event["choices"]):
                     ending.append(event)
                 elif any(choice["delta"] for choice in event["choices"]):

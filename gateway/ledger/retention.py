@@ -16,7 +16,7 @@ from gateway.ledger.totals import DAY_SECONDS
 STEP_RECORDS = 5000
 """The most that one transaction deletes, so that budgets never wait long behind it."""
 TASKS_A_DAY = 100
-BELIEVABLE_GAP_SECONDS = 7 * DAY_SECONDS
+BELIEVABLE_GAP_SECONDS = 14 * DAY_SECONDS
 FINE_SECONDS = 8 * DAY_SECONDS
 """Charts of the last week need short periods, however briefly records are kept."""
 

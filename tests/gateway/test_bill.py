@@ -28,7 +28,8 @@ every_path = pytest.mark.parametrize(("api", "stream"), [(api, stream) for api i
 
 
 def listed(upstream, model, **settings):
-    return {"engine": "cloud", "model": model, "url": upstream.url, "api_key": "sk-up", **settings}
+    url = upstream.url if model.startswith("anthropic/") else f"{upstream.url.removesuffix('/v1')}/v1"
+    return {"engine": "cloud", "model": model, "url": url, "api_key": "sk-up", **settings}
 
 
 def charged(gateway, backend, api, stream):
@@ -171,7 +172,7 @@ def test_any_listed_models_bill_is_the_tables():
         assert bill(listed_price(name), usage, Extras(tier), 0, listed_price).usd == pytest.approx(usd), (name, tier)
 
 
-@pytest.mark.parametrize("provider", ["openai", "anthropic", "openrouter", "deepinfra"])
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "openrouter", "xai"])
 def test_the_ledger_equals_the_bill_for_drawn_models_on_any_path(start, openai_api, anthropic_api, provider):
     rng, upstream = random.Random(provider), anthropic_api if provider == "anthropic" else openai_api
     names = [name for name in chat_models(provider) if "search" not in name and "audio" not in name]
