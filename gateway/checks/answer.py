@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -29,12 +29,13 @@ class Answer(Struct, frozen=True):
 class ExpectedForm(Struct, frozen=True):
     """What the request said of the form of its answer."""
 
-    tools: dict[str, Any] = {}
+    tools: dict[str, bytes | None] = {}
     """The JSON Schema of each function's arguments, or None for a tool that has none that Stoker can know."""
     tool_choice: Literal["auto", "none", "required"] = "auto"
     forced_tool: str | None = None
     wants_json: bool = False
-    schema: Any = None
+    schema: bytes | None = None
+    """Schemas stay as JSON, since only a worker reads them."""
     may_be_empty: bool = False
     """It continues a prefill, or has stop sequences."""
 
@@ -50,7 +51,7 @@ class _Tool(Struct):
 
 
 class _Schema(Struct):
-    schema: Any = None
+    schema: Raw = Raw(b"null")
 
 
 class _Format(Struct):
@@ -85,9 +86,10 @@ def expected_form(parsed: ParsedRequest, answer: Answer, is_cloud: bool) -> Expe
     chat, left_out = parsed.dialect.as_chat(parsed, with_history=False)
     form = msgspec.json.decode(msgspec.json.encode({name: chat[name] for name in _FORM if name in chat}), type=_Form)
     called = {each.name for each in answer.calls}
-    tools: dict[str, Any] = dict.fromkeys(called) if left_out and is_cloud else {}  # it has tools that we cannot list
+    has_unlisted_tools = left_out and is_cloud
+    tools: dict[str, bytes | None] = dict.fromkeys(called) if has_unlisted_tools else {}
     for function in filter(None, (tool.function or tool.custom for tool in form.tools or ())):
-        tools[function.name] = msgspec.json.decode(function.parameters) if function.name in called else None
+        tools[function.name] = _unless_null(function.parameters) if function.name in called else None
     choice, output = form.tool_choice, form.response_format or _Format()
     forced = choice.function.name if isinstance(choice, _Tool) and choice.function else None
     return ExpectedForm(
@@ -95,7 +97,7 @@ def expected_form(parsed: ParsedRequest, answer: Answer, is_cloud: bool) -> Expe
         "required" if forced or choice == "required" else "none" if choice == "none" else "auto",
         forced,
         wants_json=output.type in ("json_object", "json_schema"),
-        schema=output.json_schema.schema if output.json_schema else None,
+        schema=_unless_null(output.json_schema.schema) if output.json_schema else None,
         may_be_empty=may_be_empty,
     )
 
@@ -109,6 +111,10 @@ def chat_response(transcript: Transcript, answer_id: str | None, model: str) -> 
         ]
     choice = {"index": 0, "message": message, "finish_reason": transcript.finish_reason}
     return {"id": answer_id, "object": "chat.completion", "model": model, "choices": [choice]}
+
+
+def _unless_null(value: Raw) -> bytes | None:
+    return None if value == Raw(b"null") else bytes(value)
 
 
 def _may_hide_a_call(text: str) -> bool:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-import msgspec
+from gateway.checks.base import PASSED, Check, CheckContext, CheckResult, rejected, undecided
+from gateway.checks.schemas import Fit, fit_of
 
-from gateway.checks.base import PASSED, Check, CheckContext, CheckResult, rejected
-from gateway.checks.schemas import fits
+_RESULTS: dict[Fit, CheckResult] = {
+    "fits": PASSED,
+    "malformed": rejected("it is not JSON"),
+    "breaks": rejected("it breaks the schema"),
+    "unknown": undecided(),
+}
 
 
 class JsonForm(Check):
@@ -15,9 +20,5 @@ class JsonForm(Check):
         answer, expected = context.answer, context.expected
         if not expected.wants_json or answer.calls or answer.has_other_content:
             return PASSED
-        try:
-            value = msgspec.json.decode(answer.text)
-        except (msgspec.DecodeError, RecursionError):
-            return rejected("it is not JSON")
-        schema = {"type": "object"} if expected.schema is None else expected.schema
-        return PASSED if fits(value, schema) else rejected("it breaks the schema")
+        schema = expected.schema or b'{"type": "object"}'
+        return _RESULTS[await context.run_in_worker(fit_of, [(answer.text, schema)])]

@@ -7,7 +7,7 @@ import re
 from pydantic import field_validator
 
 from gateway.checks.base import PASSED, SKIPPED, Check, CheckContext, CheckResult, CheckSettings, rejected
-from gateway.checks.schemas import matches
+from gateway.checks.searches import matches
 
 
 class RegexSettings(CheckSettings):
@@ -33,4 +33,5 @@ class Regex(Check):
     async def run(self, context: CheckContext) -> CheckResult:
         if context.answer.calls:
             return SKIPPED
-        return PASSED if matches(self.settings.regex or "", context.answer.text) else rejected("it does not match")
+        is_match = await context.run_in_worker(matches, self.settings.regex or "", context.answer.text)
+        return PASSED if is_match else rejected("it does not match")

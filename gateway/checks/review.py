@@ -11,6 +11,7 @@ import msgspec
 
 from backends.interface import BackendError
 from gateway.checks.base import Check, CheckContext, CheckResult, undecided
+from gateway.checks.workers import WorkerDied
 from gateway.failures import Failure
 from gateway.ledger.record import AttemptRecord, Judgement
 
@@ -74,6 +75,8 @@ class Review:
                 return await check.run(self._context)
         except TimeoutError:
             return undecided("it took too long")
+        except WorkerDied:
+            return undecided("its worker process failed")
         except BackendError as error:
             return undecided(str(error))
         except Failure as failure:  # its message may quote the prompt

@@ -1,75 +1,69 @@
-"""Validating against a client's JSON Schema, which may be broken, remote, or built to take for ever."""
+"""Validating JSON against a client's schema, which may be broken, remote, or endless. This runs in a worker."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
-from fractions import Fraction
+import sys
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-MAX_STEPS = 50_000
-PATTERN_SECONDS = 0.05
+Fit = Literal["fits", "malformed", "breaks", "unknown"]
+"""`malformed`: it is not JSON of the type asked for. `unknown`: the schema cannot be applied."""
 
-_steps: ContextVar[Iterator[int]] = ContextVar("steps")
-
-
-def fits(value: Any, schema: Any) -> bool:
-    """True as well when the schema cannot be applied: the answer is not to blame for that. Nothing is fetched."""
-    if not isinstance(schema, dict) or b'"patternProperties"' in msgspec.json.encode(schema):
-        return True  # the library matches those with no time limit
-    import jsonschema  # slow to import, and many users never need it
-    import referencing
-
-    _steps.set(iter(range(MAX_STEPS)))
-    try:
-        bounded = _bounded(jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator))
-        return bool(bounded(_plain(schema), registry=referencing.Registry()).is_valid(value))
-    except Exception:  # noqa: BLE001 - a malformed schema can make the library raise anything
-        return True
+_NAMED_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+_VALUES = ("const", "enum")
+_ANNOTATIONS = ("title", "description", "examples", "format", "deprecated")
 
 
-@cache
-def _bounded(base: Any) -> Any:
-    """A draft's validator, which raises when its steps run out."""
-    import jsonschema
-
-    def counted(keyword: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *arguments: (next(_steps.get()), keyword(*arguments))[1]
-
-    def pattern(_: Any, expression: str, instance: Any, __: Any) -> Iterator[jsonschema.ValidationError]:
-        if isinstance(instance, str) and not matches(expression, instance):
-            yield jsonschema.ValidationError("no match")
-
-    def multiple_of(_: Any, step: float, instance: Any, __: Any) -> Iterator[jsonschema.ValidationError]:
-        """As written, in decimal: in binary, 19.99 is no multiple of 0.01."""
-        if type(instance) in (int, float) and Fraction(str(instance)) % Fraction(str(step)):
-            yield jsonschema.ValidationError("no multiple")
-
-    keywords = {**base.VALIDATORS, "pattern": pattern, "multipleOf": multiple_of}
-    keywords = {name: counted(keyword) for name, keyword in keywords.items()}
-    return jsonschema.validators.extend(base, keywords)  # type: ignore[no-untyped-call]
+def fit_of(documents: Sequence[tuple[str, bytes]], json_type: Any = Any) -> Fit:
+    """Of all of an answer's texts, each with its schema. A fault in one outranks doubt about another."""
+    validator_for = cache(_validator_for)
+    fit: Fit = "fits"
+    for text, schema in documents:
+        try:
+            value = msgspec.json.decode(text, type=json_type)
+        except (msgspec.DecodeError, RecursionError):
+            return "malformed"
+        try:
+            if not validator_for(schema)(value):
+                return "breaks"
+        except (ValueError, RecursionError):
+            fit = "unknown"
+    return fit
 
 
-def matches(expression: str, text: str) -> bool:
-    """Raises TimeoutError, where the standard library's engine would hang."""
-    import regex
+def _validator_for(schema: bytes) -> Callable[[Any], bool]:
+    import jsonschema_rs  # the gateway's own process never needs it
 
-    return regex.search(expression, text, timeout=PATTERN_SECONDS) is not None
+    return jsonschema_rs.validator_for(
+        _plain(msgspec.json.decode(schema, type=dict[str, Any] | bool)),
+        offline=True,
+        validate_formats=False,
+        # At its own limit, the library would call a pattern unmatched. The worker's time limit gives no verdict.
+        pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=sys.maxsize),
+    ).is_valid
 
 
 def _plain(schema: Any) -> Any:
-    """Without OpenAPI's spellings, which tools made from an API's description have, and without `$schema`."""
+    """Without OpenAPI's spellings, which tools made from an API's description have, or notes that may be ill-typed."""
     if not isinstance(schema, dict):
         return [_plain(item) for item in schema] if isinstance(schema, list) else schema
-    plain = {name: _plain(item) for name, item in schema.items()}
-    if isinstance(plain.get("$schema"), str):
-        del plain["$schema"]  # at each one, the library would go back to a validator without our limits
-    for flag in ("exclusiveMinimum", "exclusiveMaximum"):
-        if isinstance(plain.get(flag), bool):
-            del plain[flag]  # it would be taken for a bound of 0 or 1
-    if plain.get("nullable") is True and isinstance(plain.get("type"), str):
+    plain = {}
+    for keyword, value in schema.items():
+        if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
+            plain[keyword] = {name: _plain(each) for name, each in value.items()}
+        elif not _is_ignored(keyword, value):
+            plain[keyword] = value if keyword in _VALUES else _plain(value)
+    if plain.get("nullable") is True and isinstance(plain.get("type"), str) and plain["type"] != "null":
         plain["type"] = [plain["type"], "null"]
     return plain
+
+
+def _is_ignored(keyword: str, value: Any) -> bool:
+    if keyword in ("exclusiveMinimum", "exclusiveMaximum", "required"):
+        return isinstance(value, bool)
+    if keyword == "$schema":
+        return "json-schema.org/draft" not in str(value)  # any other would have to be fetched
+    return keyword in _ANNOTATIONS and not isinstance(value, dict)

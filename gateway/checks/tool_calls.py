@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
-import msgspec
-
 from gateway.checks.answer import Answer, ExpectedForm
-from gateway.checks.base import PASSED, Check, CheckContext, CheckResult, rejected
-from gateway.checks.schemas import fits
+from gateway.checks.base import PASSED, Check, CheckContext, CheckResult, rejected, undecided
+from gateway.checks.schemas import Fit, fit_of
+from gateway.checks.searches import has_call_as_text
 
-_CALL_MARKUP = re.compile(
-    r"<\|?tool_calls?\|?>|\[TOOL_CALLS\]|<\|python_tag\|>|<function(?:=| name=)|<invoke name=|<\uff5ctool"
-)
-_BARE_CALL = re.compile(r'\s*(?:```(?:json)?\s*)?\[?\s*\{\s*"(?:name|arguments|function|type)"')
-_NAMED = re.compile(r'"(?:name|function)"\s*:\s*"([^"]*)"')
-_CODE = re.compile(r"```.*?```|`[^`\n]*`", re.DOTALL)
+_RESULTS: dict[Fit, CheckResult] = {
+    "fits": PASSED,
+    "malformed": rejected("a call's arguments are not a JSON object"),
+    "breaks": rejected("a call's arguments break the tool's schema"),
+    "unknown": undecided(),
+}
 
 
 class ToolCalls(Check):
@@ -23,39 +20,26 @@ class ToolCalls(Check):
     judges_tool_calls = True
 
     async def run(self, context: CheckContext) -> CheckResult:
-        fault = fault_in_calls(context.answer, context.expected)
-        return rejected(fault) if fault else PASSED
+        answer, expected = context.answer, context.expected
+        if fault := _fault_in_choice(answer, expected):
+            return rejected(fault)
+        if answer.calls:
+            documents = [(call.arguments.strip() or "{}", expected.tools[call.name] or b"{}") for call in answer.calls]
+            return _RESULTS[await context.run_in_worker(fit_of, documents, dict)]
+        may_hide_a_call = expected.tools and not expected.wants_json
+        if may_hide_a_call and await context.run_in_worker(has_call_as_text, answer.text, set(expected.tools)):
+            return rejected("it has a tool call as text")
+        return PASSED
 
 
-def fault_in_calls(answer: Answer, expected: ExpectedForm) -> str | None:
-    if not answer.calls:
-        if expected.tool_choice == "required" and not answer.has_other_content:
-            return "it calls no tool, though one was required"
-        return (
-            "it has a tool call as text"
-            if expected.tools and not expected.wants_json and _has_call_as_text(answer.text, expected)
-            else None
-        )
-    if expected.tool_choice == "none":
+def _fault_in_choice(answer: Answer, expected: ExpectedForm) -> str | None:
+    if not answer.calls and expected.tool_choice == "required" and not answer.has_other_content:
+        return "it calls no tool, though one was required"
+    if answer.calls and expected.tool_choice == "none":
         return "it calls a tool, though none was allowed"
     for call in answer.calls:
         if call.name not in expected.tools:
             return "it calls a tool that was not offered"
         if expected.forced_tool not in (None, call.name):
             return "it calls another tool than the one required"
-        try:
-            arguments = msgspec.json.decode(call.arguments.strip() or "{}", type=dict)
-        except (msgspec.DecodeError, RecursionError):
-            return "a call's arguments are not a JSON object"
-        if not fits(arguments, expected.tools[call.name]):
-            return "a call's arguments break the tool's schema"
     return None
-
-
-def _has_call_as_text(text: str, expected: ExpectedForm) -> bool:
-    """Markup inside code is an explanation, and so is any that names none of the tools."""
-    if _BARE_CALL.match(text) and re.search('"(?:arguments|parameters)"', text):
-        return not expected.tools.keys().isdisjoint(_NAMED.findall(text))
-    prose = _CODE.sub("", text)
-    markup = _CALL_MARKUP.search(prose)
-    return markup is not None and any(name in prose[markup.end() :] for name in expected.tools)

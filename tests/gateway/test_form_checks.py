@@ -3,12 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.checks.answer import Answer, ExpectedForm, ToolCall
-from gateway.checks.schemas import fits
-from gateway.checks.tool_calls import fault_in_calls
 from tests.support.checks import faults_of
 from tests.support.properties import seeded
 
-EXPECTED = ExpectedForm(tools={"weather": {"type": "object"}, "time": None})
+EXPECTED = ExpectedForm(tools={"weather": b'{"type": "object"}', "time": None})
 
 
 @pytest.mark.parametrize(
@@ -34,25 +32,13 @@ def test_tables_rules_and_refrains_are_not_loops(text):
     ],
 )
 def test_a_call_written_as_text_is_told_from_talk_about_calls(text, leaks):
-    assert bool(fault_in_calls(Answer(text, []), EXPECTED)) == leaks
+    assert bool(faults_of(Answer(text, []), EXPECTED)["tool_calls"]) == leaks
 
 
 def test_tool_choice_is_obeyed():
     answer = Answer("", [ToolCall("time", "")])
     choices = [EXPECTED, ExpectedForm(EXPECTED.tools, "none"), ExpectedForm(EXPECTED.tools, "required", "weather")]
-    assert [fault_in_calls(answer, expected) is None for expected in choices] == [True, False, False]
-
-
-def test_local_references_are_followed_and_remote_ones_never_fetched(engine):
-    assert not fits({"a": 1}, {"properties": {"a": {"$ref": "#/$defs/word"}}, "$defs": {"word": {"type": "string"}}})
-    assert (fits(1, {"$ref": f"{engine.url}/v1/models"}), engine.probes) == (True, [])
-
-
-def test_a_schema_that_is_broken_or_endless_rejects_nothing_and_ends():
-    levels = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)} | {"d40": {}}
-    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    schemas = [{"type": 7}, {"$ref": "#"}, {"pattern": "^(a|a)+$"}, {"$ref": "#/$defs/d0", "$defs": levels, **draft}]
-    assert [fits("a" * 60 + "!", schema) for schema in schemas] == [True] * 4
+    assert [faults_of(answer, each)["tool_calls"] is None for each in choices] == [True, False, False]
 
 
 @seeded

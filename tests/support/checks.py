@@ -1,4 +1,4 @@
-"""The checks of form, without a gateway."""
+"""The checks of form, without a gateway or its workers."""
 
 import asyncio
 from types import SimpleNamespace
@@ -9,8 +9,11 @@ from gateway.checks.settings import build_check
 def faults_of(answer, expected):
     """Why each of them rejects the answer, or None."""
 
+    async def run_here(function, *arguments):
+        return function(*arguments)
+
     async def run():
-        context = SimpleNamespace(answer=answer, expected=expected)
+        context = SimpleNamespace(answer=answer, expected=expected, run_in_worker=run_here)
         return {name: (await build_check(name).run(context)).why for name in ("complete", "json", "tool_calls")}
 
     return asyncio.run(run())
