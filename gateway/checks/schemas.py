@@ -41,9 +41,23 @@ def _validator_for(schema: bytes) -> Callable[[Any], bool]:
         _plain(msgspec.json.decode(schema, type=dict[str, Any] | bool)),
         offline=True,
         validate_formats=False,
-        # At its own limit, the library would call a pattern unmatched. The worker's time limit gives no verdict.
+        keywords={"pattern": _Pattern},
+        # At its own limit, the library would take a name as not matching `patternProperties`.
         pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=sys.maxsize),
     ).is_valid
+
+
+class _Pattern:
+    """As Python reads it. The library's own would reject "Zoë" for `^\\w+$`, which tools made with pydantic accept."""
+
+    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
+        import regex  # few schemas need it
+
+        self._pattern = regex.compile(value)
+
+    def validate(self, instance: Any) -> None:
+        if isinstance(instance, str) and not self._pattern.search(instance):
+            raise ValueError("no match")
 
 
 def _plain(schema: Any) -> Any:

@@ -93,7 +93,7 @@ def test_a_schema_that_cannot_be_applied_says_nothing(schema):
         ({"type": "string", "description": None, "examples": "a", "required": True}, "a", 1),
         ({"properties": {"title": False, "enum": {"type": "string", "nullable": True}}}, {"enum": None}, {"title": 1}),
         ({"const": {"title": "a"}}, {"title": "a"}, {}),
-        ({"pattern": "^(?!x)"}, "a", "x"),
+        ({"pattern": r"^(?!x)\w+$"}, "Zoë", "x"),
     ],
 )
 def test_schemas_are_read_as_their_authors_meant_them(schema, good, bad):
