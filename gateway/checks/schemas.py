@@ -64,7 +64,7 @@ def _plain(schema: Any) -> Any:
     """Without OpenAPI's spellings, which tools made from an API's description have, or notes that may be ill-typed."""
     if not isinstance(schema, dict):
         return [_plain(item) for item in schema] if isinstance(schema, list) else schema
-    plain = {}
+    plain: dict[str, Any] = {}
     for keyword, value in schema.items():
         if keyword in _NAMED_SCHEMAS and isinstance(value, dict):
             plain[keyword] = {name: _plain(each) for name, each in value.items()}

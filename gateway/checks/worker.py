@@ -20,9 +20,9 @@ def main() -> None:
     for limit, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, MAX_MEMORY_BYTES)):
         with suppress(ValueError, OSError):  # it is lower already, or this system has no such limit
             resource.setrlimit(limit, (most, most))
-    while sys.stdin.buffer.peek(1):
+    while True:
+        function, arguments = pickle.load(sys.stdin.buffer)  # raises once the gateway has gone
         signal.alarm(ORPHAN_SECONDS)
-        function, arguments = pickle.load(sys.stdin.buffer)
         result = pickle.dumps(function(*arguments))
         signal.alarm(0)
         sys.stdout.buffer.write(LENGTH.pack(len(result)) + result)
