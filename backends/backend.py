@@ -5,10 +5,22 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
+from backends.backlog import Backlog
 from backends.config import BackendConfig
 from backends.engines.arguments import service_of
 from backends.health import Health
-from backends.interface import Capabilities, Outgoing, QueueFull, RateLimited, ReplicaStatus, Response, State, Status
+from backends.interface import (
+    NO_KEY,
+    Capabilities,
+    Flow,
+    Outgoing,
+    QueueFull,
+    RateLimited,
+    ReplicaStatus,
+    Response,
+    State,
+    Status,
+)
 from backends.slots import Slots
 from backends.upstream import Upstream
 
@@ -20,9 +32,9 @@ class QueuedBackend:
         self.name = name
         self.upstream = upstream
         replicas = range(len(upstream.config.url) or 1)
-        self._slots = [Slots(SLOTS_WHEN_UNKNOWN) for _ in replicas]
+        self._backlog = Backlog()
+        self._slots = [Slots(SLOTS_WHEN_UNKNOWN, self._backlog) for _ in replicas]
         self._health = [Health() for _ in replicas]
-        self._awaiting_load = 0
         self._last_failure: str | None = None
         self._loads_seen = upstream.loads
         self._combine()
@@ -40,13 +52,16 @@ class QueuedBackend:
     def state(self) -> State:
         return self.upstream.state
 
-    def status(self) -> Status:
+    def status(self, flow: Flow | None = None) -> Status:
         self._catch_up()
         upstream, now = self.upstream, time.monotonic()
         replicas = [
             ReplicaStatus(
                 slots.in_flight,
-                max(health.unavailable_seconds(now), upstream.unavailable_seconds(replica, now)),
+                max(
+                    health.unavailable_seconds(now, flow.key) if flow else health.longest_unavailable_seconds(now),
+                    upstream.unavailable_seconds(replica, now),
+                ),
                 health.is_rate_limited(now),
                 upstream.epoch(replica),
             )
@@ -56,7 +71,7 @@ class QueuedBackend:
         return Status(
             upstream.state,
             tuple(replicas),
-            self._waiting(),
+            self._backlog.ahead_of(flow) if flow else self._backlog.total,
             upstream.load_seconds(now),
             upstream.loads,
             upstream.restarts,
@@ -66,26 +81,26 @@ class QueuedBackend:
             upstream.memory_use(),
         )
 
-    async def ready(self) -> None:
-        await self._hold()
+    async def ready(self, flow: Flow = NO_KEY) -> None:
+        await self._hold(flow)
         self.upstream.release()
 
     async def send(self, request: Outgoing) -> Response:
-        upstream, slots = self.upstream, self._slots[request.replica]
-        await self._hold()
+        upstream, slots, flow = self.upstream, self._slots[request.replica], request.flow
+        await self._hold(flow)
         if upstream.must_restart_for(request):
             upstream.release()
-            await self._hold()
+            await self._hold(flow)
         try:
-            if not slots.has_room(request.context_tokens) and self._waiting() >= self.config.max_queue:
+            if not slots.has_room(request.context_tokens) and self._backlog.is_full(flow, self.config.max_queue):
                 raise self._queue_full()
-            await slots.acquire(request.context_tokens)
+            await slots.acquire(flow, request.context_tokens)
         except BaseException:
             upstream.release()
             raise
 
         def finish() -> None:
-            slots.release(request.context_tokens)
+            slots.release(flow, request.context_tokens)
             upstream.release()
 
         health, now = self._health[request.replica], time.monotonic()
@@ -100,23 +115,28 @@ class QueuedBackend:
         self._health[replica].succeeded()
         self._last_failure = None
 
-    def failed(self, replica: int, reason: str, retry_after_seconds: float | None = None) -> None:
-        self._health[replica].failed(time.monotonic(), retry_after_seconds)
+    def failed(
+        self,
+        replica: int,
+        reason: str,
+        retry_after_seconds: float | None = None,
+        key: str | None = None,
+        *,
+        is_outage: bool = False,
+    ) -> None:
+        self._health[replica].failed(time.monotonic(), retry_after_seconds, key, is_outage=is_outage)
         self._last_failure = reason
 
-    async def _hold(self) -> None:
+    async def _hold(self, flow: Flow) -> None:
         is_loading = self.upstream.state != "ready" and self.config.is_launched
-        if is_loading and self._awaiting_load >= self.config.max_queue + (self.capabilities.slots or 1):
+        if is_loading and self._backlog.is_full(flow, self.config.max_queue + (self.capabilities.slots or 1)):
             raise self._queue_full()
-        self._awaiting_load += 1
+        self._backlog.enter(flow)
         try:
             await self.upstream.hold()
         finally:
-            self._awaiting_load -= 1
+            self._backlog.leave(flow)
         self._catch_up()
-
-    def _waiting(self) -> int:
-        return self._awaiting_load + sum(slots.waiting for slots in self._slots)
 
     def _queue_full(self) -> QueueFull:
         return QueueFull(f"too many requests are waiting for {self.name}: try again shortly, or raise its `max_queue`")

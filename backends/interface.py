@@ -75,6 +75,16 @@ class Capabilities:
     """What this engine lacks, and how to turn it on."""
 
 
+class Flow(Struct, frozen=True, gc=False):
+    """The requests that queue together: one key's interactive ones, or its batches."""
+
+    key: str | None = None
+    is_batch: bool = False
+
+
+NO_KEY = Flow()
+
+
 class ReplicaStatus(Struct, frozen=True):
     in_flight: int = 0
     unavailable_seconds: float = 0.0
@@ -123,6 +133,7 @@ class Outgoing(Struct, frozen=True):
     on_sent: Callable[[], None] | None = None
     """Called when its wait for the engine and a slot is over."""
     needs_new_connection: bool = False
+    flow: Flow = NO_KEY
 
 
 class Response(Protocol):
@@ -157,10 +168,13 @@ class Backend(Protocol):
     @property
     def state(self) -> State: ...
 
-    def status(self) -> Status:
-        """Looking neither loads a model nor keeps one loaded."""
+    def status(self, flow: Flow | None = None) -> Status:
+        """Looking neither loads a model nor keeps one loaded.
 
-    async def ready(self) -> None:
+        With a flow, `waiting` and cool-downs are those that its next request would meet.
+        """
+
+    async def ready(self, flow: Flow = NO_KEY) -> None:
         """Wait until the engine runs and `capabilities` holds what it says of itself."""
 
     async def send(self, request: Outgoing) -> Response:
@@ -168,5 +182,13 @@ class Backend(Protocol):
 
     def succeeded(self, replica: int) -> None: ...
 
-    def failed(self, replica: int, reason: str, retry_after_seconds: float | None = None) -> None:
-        """Count a failure that was the upstream's fault. Repeated ones, or a `Retry-After`, cool the replica down."""
+    def failed(
+        self,
+        replica: int,
+        reason: str,
+        retry_after_seconds: float | None = None,
+        key: str | None = None,
+        *,
+        is_outage: bool = False,
+    ) -> None:
+        """Count a failure of the upstream's. Repeated ones cool the replica for that key, and an outage for all."""

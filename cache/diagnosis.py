@@ -101,7 +101,7 @@ def _of_an_intact_prefix(
         match.turn.prompt,
         match.earlier_turn,
         prediction.cache_id.rules,
-        predictor.counter,
+        predictor.counter(match.turn),
     )
     length = max(prediction.held, match.shared if earlier_turn and earlier_turn.cache_id else 0)
     entry = predictor.indexes[prediction.cache_id.replica].get(match.turn.chain[length]) if length else None

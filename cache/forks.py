@@ -14,7 +14,7 @@ from cache.history import Turn
 from cache.index import CacheId, PrefixIndex
 from cache.layout import HASHED_LENGTHS, PreambleLayout
 from cache.recent import Recent
-from cache.tokens import LEAST_INFORMATIVE_TOKENS, TokenCounter
+from cache.tokens import LEAST_INFORMATIVE_TOKENS
 
 MINOR_SHARE = 0.1
 """Of a prompt. llama.cpp takes an empty slot rather than reuse less."""
@@ -39,15 +39,14 @@ class Fork(Struct, frozen=True, gc=False):
 
 
 class Forks:
-    def __init__(self, counter: TokenCounter) -> None:
-        self._counter = counter
+    def __init__(self) -> None:
         self._tools_come_first: bool | None = None
         self._is_order_proven = False
         self._skips_minor_hits = False
         self._known_forks: Recent[int, KnownFork] = Recent(4096)
         """By prefix: the nearest that lies at or just after its end."""
 
-    def find(self, turn: Turn, index: PrefixIndex, cache_id: CacheId, now: float) -> list[Fork]:
+    def find(self, turn: Turn, preamble_tokens: float, index: PrefixIndex, cache_id: CacheId, now: float) -> list[Fork]:
         """In the likelier layout, and in the other while that is still possible."""
         first = cache_id.rules.tools_come_first if self._tools_come_first is None else self._tools_come_first
         is_in_doubt = turn.prompt.has_tools and turn.prompt.preamble > 1 and not self._is_order_proven
@@ -55,7 +54,7 @@ class Forks:
             PreambleLayout.of(turn, order, cache_id.rules.rebuilds_tools)
             for order in (first, not first)[: 1 + is_in_doubt]
         ]
-        return [self._fork(turn, layout, index, cache_id, now) for layout in layouts]
+        return [self._fork(layout, preamble_tokens, index, cache_id, now) for layout in layouts]
 
     def hit_tokens(self, forks: list[Fork], prompt_tokens: int) -> float:
         tokens = forks[0].tokens
@@ -76,7 +75,7 @@ class Forks:
                     break
                 self._known_forks.put(prefix, KnownFork(best.weight, cached))
 
-    def _fork(self, turn: Turn, layout: PreambleLayout, index: PrefixIndex, cache_id: CacheId, now: float) -> Fork:
+    def _fork(self, layout: PreambleLayout, tokens: float, index: PrefixIndex, cache_id: CacheId, now: float) -> Fork:
         def is_new(size: int) -> bool:
             return size > len(layout.text) or not index.holds_part(layout.prefix(size), cache_id, now)
 
@@ -85,6 +84,6 @@ class Forks:
             return Fork(layout)
         shared = HASHED_LENGTHS[first_new - 1]
         weight = layout.weight(min(round(shared * 1.025), len(layout.text)))  # halfway to the next hashed length
-        per_weight = self._counter.prefix(turn.prompt, turn.prompt.preamble) / max(layout.weight(len(layout.text)), 1)
+        per_weight = tokens / max(layout.weight(len(layout.text)), 1)
         known_fork = next(filter(None, map(self._known_forks.get, layout.prefixes(0, shared))), START)
         return Fork(layout, shared, weight, max(known_fork.tokens + per_weight * (weight - known_fork.weight), 1))

@@ -53,28 +53,33 @@ class Reliability:
 
 class CachePredictor:
     def __init__(self) -> None:
-        self.counter = TokenCounter()
+        self._counters: defaultdict[int, TokenCounter] = defaultdict(TokenCounter)
         self.indexes: defaultdict[int, PrefixIndex] = defaultdict(PrefixIndex)
-        self._forks = Forks(self.counter)
+        self._forks = Forks()
         self._reliability = Reliability()
         self._ignores_reordering: dict[tuple[str, str], bool] = {}
         """By reordering and role: whether the engine or its template sorts it away."""
+
+    def counter(self, turn: Turn) -> TokenCounter:
+        """Each API key has its own, since a token's size depends on the kind of text as much as on the model."""
+        return self._counters[turn.chain[0]]
 
     def predict(
         self, match: PrefixMatch, cache_id: CacheId, now: float, own_marks: dict[int, float], repair: bool
     ) -> CachePrediction:
         """`own_marks` are the client's breakpoints, if they reach this backend."""
         rules, turn, index = cache_id.rules, match.turn, self.indexes[cache_id.replica]
+        counter = self.counter(turn)
         places_marks = repair and rules.keeps == "breakpoints" and not own_marks
         held, marks = self._held(match, cache_id, now, own_marks, places_marks)
         nominal = self._prefix_tokens(turn, held, index)
-        estimated = self.counter.prefix(turn.prompt, held) if held else 0
-        prompt_tokens = round(nominal + self.counter.prefix(turn.prompt, len(turn.prompt.segments)) - estimated)
+        estimated = counter.prefix(turn.prompt, held) if held else 0
+        prompt_tokens = round(nominal + counter.prefix(turn.prompt, len(turn.prompt.segments)) - estimated)
 
         forks = []
         if rules.keeps == "every_prefix":
             if held < turn.prompt.preamble:
-                forks = self._forks.find(turn, index, cache_id, now)
+                forks = self._forks.find(turn, counter.prefix(turn.prompt, turn.prompt.preamble), index, cache_id, now)
             nominal = (
                 self._forks.hit_tokens(forks, prompt_tokens)
                 if forks
@@ -100,7 +105,7 @@ class CachePredictor:
         if cached is not None:
             self._learn_from_hit(match, prediction, cached, sent_at)
         if tokens:
-            self.counter.learn(match.turn.prompt, tokens)
+            self.counter(match.turn).learn(match.turn.prompt, tokens)
         tokens = tokens or prediction.prompt_tokens
         if tokens >= prediction.cache_id.rules.minimum_tokens:
             self._add_to_index(match.turn, prediction, tokens, sent_at)
@@ -109,7 +114,7 @@ class CachePredictor:
         self, match: PrefixMatch, cache_id: CacheId, now: float, own_marks: dict[int, float], places_marks: bool
     ) -> tuple[int, dict[int, float]]:
         turn, rules, index = match.turn, cache_id.rules, self.indexes[cache_id.replica]
-        prompt, count = turn.prompt, len(turn.prompt.segments)
+        prompt, count, counter = turn.prompt, len(turn.prompt.segments), self.counter(turn)
         if rules.keeps == "every_prefix":
             return index.longest(turn.chain, cache_id, now), {}
 
@@ -125,7 +130,7 @@ class CachePredictor:
         held = next(filter(is_readable, range(count, 0, -1)), 0)
         lengths = worth_marking(match, held) if places_marks else {count, match.shared} - {0}
         # A mark on too little is ignored at no charge, so the estimate gets the benefit of the doubt.
-        long_enough = (each for each in lengths if 1.5 * self.counter.prefix(prompt, each) >= rules.minimum_tokens)
+        long_enough = (each for each in lengths if 1.5 * counter.prefix(prompt, each) >= rules.minimum_tokens)
         return held, dict.fromkeys(sorted(long_enough), rules.lifetime_seconds or 0.0)
 
     def _prefix_tokens(self, turn: Turn, length: int, index: PrefixIndex) -> float:
@@ -133,7 +138,9 @@ class CachePredictor:
         entry = index.get(turn.chain[length]) if length else None
         if entry is None:
             return 0.0
-        return entry.tokens if entry.segments == length else entry.scale * self.counter.prefix(turn.prompt, length)
+        if entry.segments == length:
+            return entry.tokens
+        return entry.scale * self.counter(turn).prefix(turn.prompt, length)
 
     def _tokens_past_last_segment(self, match: PrefixMatch, cache_id: CacheId, now: float, held: int) -> float:
         """A hit goes past the last whole segment: into a changed one, or through the answer that was generated."""
@@ -150,8 +157,9 @@ class CachePredictor:
         entry = index.get(earlier_turn.chain[held + 1])
         if not (entry and index.holds(earlier_turn.chain[held + 1], cache_id, now)):
             return 0
-        counted_already = self.counter.count(0, 0, 0) if held else 0  # the template's opening
-        return entry.scale * (self.counter.count(match.difference.shared_bytes, 0, 1) - counted_already)
+        counter = self.counter(match.turn)
+        counted_already = counter.count(0, 0, 0) if held else 0  # the template's opening
+        return entry.scale * (counter.count(match.difference.shared_bytes, 0, 1) - counted_already)
 
     def _tokens_if_sorted(self, match: PrefixMatch, cache_id: CacheId, now: float) -> float:
         """What it would share with the earlier turn, but for the segment that is only reordered."""
@@ -172,7 +180,7 @@ class CachePredictor:
     def _warm_tokens(self, match: PrefixMatch, rules: Rules, prompt_tokens: int, marks: dict[int, float]) -> int:
         if not (match.continues and match.shared and (marks or rules.keeps != "breakpoints")):
             return 0
-        warm = self.counter.prefix(match.turn.prompt, match.shared)
+        warm = self.counter(match.turn).prefix(match.turn.prompt, match.shared)
         return round(min(warm, prompt_tokens) * self._reliability.share) if warm >= rules.minimum_tokens else 0
 
     def _kept_tokens(
@@ -182,7 +190,7 @@ class CachePredictor:
         if not rules.charges_writes:
             return 0
         keeps_all = rules.keeps == "every_prefix" and (will_go_on(match) or not repair)
-        kept = self.counter.prefix(match.turn.prompt, max(marks)) if marks else prompt_tokens * keeps_all
+        kept = self.counter(match.turn).prefix(match.turn.prompt, max(marks)) if marks else prompt_tokens * keeps_all
         return round(min(kept, prompt_tokens)) if kept >= rules.minimum_tokens else 0
 
     def _learn_from_hit(self, match: PrefixMatch, prediction: CachePrediction, cached: int, sent_at: float) -> None:
@@ -203,8 +211,8 @@ class CachePredictor:
 
     def _add_to_index(self, turn: Turn, prediction: CachePrediction, tokens: int, sent_at: float) -> None:
         cache_id, prompt, index = prediction.cache_id, turn.prompt, self.indexes[prediction.cache_id.replica]
-        count = len(prompt.segments)
-        scale = tokens / max(self.counter.prefix(prompt, count), 1)
+        count, counter = len(prompt.segments), self.counter(turn)
+        scale = tokens / max(counter.prefix(prompt, count), 1)
         # A count that the text cannot explain still tells how long this prompt is, but no shorter one.
         scale = scale if 0.8 < scale < 1.25 or is_plausible(prompt, tokens) else min(scale, 1.0)
 
@@ -219,10 +227,7 @@ class CachePredictor:
         if prediction.held and (read := index.get(turn.chain[prediction.held])):  # a read renews it
             index.put([turn.chain[prediction.held]], replace(read, at=sent_at))
         for length, lifetime_seconds in prediction.marks.items():
-            if (
-                length != prediction.held
-                and scale * self.counter.prefix(prompt, length) >= cache_id.rules.minimum_tokens
-            ):
+            if length != prediction.held and scale * counter.prefix(prompt, length) >= cache_id.rules.minimum_tokens:
                 index.put([turn.chain[length]], entry(lifetime_seconds))
 
 

@@ -11,18 +11,27 @@ from routing.names import matches_name
 
 ESTIMATE_MARGIN = 1.25
 """Token counts are estimates, so an engine that refuses what is too long is left to judge the close cases."""
+REFUSAL_MARGIN = 1.5
+"""The same, when the request would otherwise be refused."""
 
 
 def filter_backends(
     route: RouteConfig, features: RequestFeatures, snapshots: Sequence[BackendSnapshot]
 ) -> tuple[list[BackendSnapshot], list[Exclusion]]:
     """Split backends into those that are left, in the order the user listed them, and the reasons against the rest."""
+    left, excluded = _filter(route, features, snapshots, ESTIMATE_MARGIN)
+    return (left, excluded) if left else _filter(route, features, snapshots, REFUSAL_MARGIN)
+
+
+def _filter(
+    route: RouteConfig, features: RequestFeatures, snapshots: Sequence[BackendSnapshot], margin: float
+) -> tuple[list[BackendSnapshot], list[Exclusion]]:
     use = next((rule.use for rule in route.rules if rule.use and matches(rule.when, features)), None)
     local_only = must_stay_local(route, features)
 
     left, excluded = [], []
     for snapshot in snapshots:
-        if exclusion := _exclusion(snapshot, features, use, local_only):
+        if exclusion := _exclusion(snapshot, features, use, local_only, margin):
             excluded.append(Exclusion(snapshot.profile.name, *exclusion))
         else:
             left.append(snapshot)
@@ -80,7 +89,7 @@ def _all(wanted: str | tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _exclusion(
-    snapshot: BackendSnapshot, features: RequestFeatures, use: tuple[str, ...] | None, local_only: bool
+    snapshot: BackendSnapshot, features: RequestFeatures, use: tuple[str, ...] | None, local_only: bool, margin: float
 ) -> ExclusionReason | None:
     profile = snapshot.profile
     if use and profile.name not in use:
@@ -96,8 +105,8 @@ def _exclusion(
     if features.images and snapshot.images is False:
         return ExclusionReason("images", "it cannot see images")
     if snapshot.context and features.service == "chat":
-        margin = 1 if profile.traits.cuts_long_prompts else ESTIMATE_MARGIN
-        if snapshot.prompt_tokens > snapshot.context * margin:
+        most_tokens = snapshot.context * (1 if profile.traits.cuts_long_prompts else margin)
+        if snapshot.prompt_tokens > most_tokens:
             return ExclusionReason(
                 "context", f"about {snapshot.prompt_tokens} tokens exceed its context of {snapshot.context}"
             )

@@ -76,7 +76,9 @@ class Accounts:
             log.warning("Request %s failed on %s: %s", record.id, attempt.backend, attempt.error)
             if error.is_backends_fault:
                 # Only the kind is kept: status pages show it to everyone, and an upstream's words may quote the prompt.
-                plan.backend.failed(plan.replica, error.kind.replace("_", " "), error.retry_after_seconds)
+                reason, key = error.kind.replace("_", " "), plan.request.caller.key_name
+                is_outage = error.kind == "unavailable"
+                plan.backend.failed(plan.replica, reason, error.retry_after_seconds, key, is_outage=is_outage)
         if transfer and transfer.sent_at and origin.is_client:
             if transfer.reader.finished:
                 timing = _timing(attempt, transfer)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections import defaultdict
 
 from backends.fleet import Fleet
-from backends.interface import Capabilities, Status
+from backends.interface import Capabilities, Flow, Status
 from cache.index import CacheId
 from cache.monitor import Monitor
 from cache.prediction import CachePrediction
@@ -31,16 +32,18 @@ class Snapshots:
     ) -> tuple[BackendSnapshot, CachePrediction]:
         """Changes nothing. The prediction is for the replica that the request would go to."""
         parsed, backend = request.parsed, self._fleet.backends[profile.name]
-        capabilities, status = backend.capabilities, backend.status()
+        capabilities, status = backend.capabilities, backend.status(flow_of(request))
         exclusion = retry.exclusion_of(profile.name)
         if not exclusion and (obstacle := parsed.dialect.obstacle(parsed, capabilities)):
             exclusion = ExclusionReason("api", obstacle)
         prediction = self._on_best_replica(profile, request, capabilities, status, _usable(profile.name, status, retry))
         replica = status.replicas[prediction.cache_id.replica]
         budgets = request.policy.budgets_for(request.caller.key) if profile.is_billed else ()
+        prompt_tokens = min(prediction.prompt_tokens, _most_prompt_tokens(profile, request, capabilities))
+        cached_tokens = min(prediction.cached_tokens, prompt_tokens)
         snapshot = BackendSnapshot(
             profile=profile,
-            prompt_tokens=prediction.prompt_tokens,
+            prompt_tokens=prompt_tokens,
             serves=capabilities.serves,
             context=capabilities.context,
             tools=capabilities.tools,
@@ -51,9 +54,9 @@ class Snapshots:
             rate_limited=replica.rate_limited,
             budget_left_usd=self._budget_keeper.left_usd(budgets) if budgets else None,
             exclusion=exclusion,
-            cached_tokens=prediction.cached_tokens,
-            write_tokens=prediction.write_tokens,
-            warm_tokens=prediction.warm_tokens,
+            cached_tokens=cached_tokens,
+            write_tokens=min(prediction.write_tokens, prompt_tokens - cached_tokens),
+            warm_tokens=min(prediction.warm_tokens, prompt_tokens),
             room_seconds=status.room_seconds,
             eviction_seconds=status.eviction_seconds,
             planned_tokens_per_second=_planned_speed(request, status),
@@ -86,6 +89,17 @@ class Snapshots:
         prompt = turn.prompt
         placement = Placement(prompt.preamble, prompt.opening, turn.chain[prompt.opening], config.is_replicated)
         return predictions[self._shares[profile.name].choose(replicas, placement)]
+
+
+def flow_of(request: RequestContext) -> Flow:
+    return Flow(request.caller.key_name, request.features.shape == "batch")
+
+
+def _most_prompt_tokens(profile: Profile, request: RequestContext, capabilities: Capabilities) -> int:
+    """Earlier prompts, all digits perhaps, raise estimates. That alone must not rule out an engine that can judge."""
+    if not capabilities.context or profile.traits.cuts_long_prompts or request.features.service != "chat":
+        return sys.maxsize
+    return max(capabilities.context, request.features.prompt_tokens)
 
 
 def _queue_depth(capabilities: Capabilities, status: Status) -> float:

@@ -22,6 +22,7 @@ from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure, Kind, NeedsWorkaround
 from gateway.pipeline.ranker import AttemptPlan
 from gateway.pipeline.sink import Sink
+from gateway.pipeline.snapshots import flow_of
 from routing.decision import StreamHold
 from routing.speed import EngineClock
 
@@ -70,6 +71,7 @@ class Transfer:
             context_tokens=_context_tokens(plan),
             on_sent=self._on_sent,
             needs_new_connection="new_connection" in plan.workarounds,
+            flow=flow_of(plan.request),
         )
         try:
             response = await plan.backend.send(outgoing)

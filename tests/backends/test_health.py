@@ -32,3 +32,27 @@ def test_retry_after_is_honoured_at_once_but_not_without_limit():
     assert (health.unavailable_seconds(2), health.is_rate_limited(2), health.is_rate_limited(7)) == (5, True, False)
     health.failed(0, 1e9)
     assert health.unavailable_seconds(0) == 300
+
+
+def test_one_keys_failures_cool_a_replica_for_that_key_alone():
+    health = Health()
+    for _ in range(50):
+        health.failed(0, None, "a")
+    assert (health.unavailable_seconds(0, "a"), health.unavailable_seconds(0, "b")) == (2, 0)
+
+
+def test_an_outage_cools_a_replica_for_every_key():
+    health = Health()
+    for _ in range(3):
+        health.failed(0, None, "a", is_outage=True)
+    assert health.unavailable_seconds(0, "b") == 2
+
+
+def test_three_keys_that_fail_cool_a_replica_for_all_but_one_cannot_prolong_that():
+    health = Health()
+    for key in "abc":
+        health.failed(0, None, key)
+    assert health.unavailable_seconds(0, "d") == 2
+    for _ in range(3):
+        health.failed(2, None, "a")
+    assert health.unavailable_seconds(2, "d") == 0
