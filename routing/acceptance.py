@@ -1,14 +1,20 @@
-"""How likely a backend's answer is to pass the checks, and to be right if it does."""
+"""How likely a backend's answer is to pass the checks, and to be right if it does.
+
+A request is judged by the evidence that all share, and on top of that by its own key's.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Hashable
 from math import sqrt
 from random import Random
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from routing.evidence import PRIOR_WEIGHT, Evidence
+from cache.recent import Recent
+from routing.evidence import MAX_RATES, PRIOR_WEIGHT, Evidence, part_key
 from routing.inputs import Profile, RequestFeatures
 from routing.shape import Shape
 
@@ -26,6 +32,8 @@ SECOND_CHANCE = 1 / 512
 MAX_DOUBLINGS = 8
 IDLE_HALF_LIFE_VERDICTS = 3000
 IDLE_HALF_LIFE_SECONDS = 30 * 86400
+MAX_SHARED_WEIGHT = 3 * PRIOR_WEIGHT
+"""The most of a key's own outcomes that the shared rate is worth. Its prompts may be unlike those that were graded."""
 LEAK_PRIOR_WEIGHT = 3.0
 LEAK_HALF_LIFE = 500
 
@@ -41,6 +49,8 @@ class Observation(Struct, frozen=True, gc=False):
     check_set_id: str
     """Stands for the user's own checks that the answers had to pass. Empty if there were none."""
     is_retry: bool
+    key: str | None = None
+    """The only key whose traffic it steers. None if it is shared by all."""
 
     @property
     def is_verdict(self) -> bool:
@@ -60,12 +70,31 @@ class AcceptanceOdds(Struct, frozen=True, gc=False):
         return self.passes * self.right_if_passes
 
 
+class _Streak(NamedTuple):
+    at: float
+    """When its latest verdict came."""
+    length: float
+    """Acceptances since the last rejection."""
+
+
+class _Scope:
+    """What has been learned for everyone, or for one key. Each has its own clock and its own room."""
+
+    def __init__(self) -> None:
+        self.evidence = Evidence()
+        self.verdicts = 0.0
+        self.leaks: dict[str, tuple[float, float]] = {}
+        """For each check set, over all backends: the wrong answers it let through, and those it stopped meanwhile."""
+        self.streaks: Recent[Hashable, _Streak] = Recent(MAX_RATES)
+
+    def age(self, now: float) -> float:
+        return self.verdicts / IDLE_HALF_LIFE_VERDICTS + now / IDLE_HALF_LIFE_SECONDS
+
+
 class Acceptance:
     def __init__(self) -> None:
-        self._evidence = Evidence()
-        self._verdicts = 0.0
-        self._leaks: dict[str, tuple[float, float]] = {}
-        """For each check set, over all backends: the wrong answers it let through, and those it stopped meanwhile."""
+        self._shared = _Scope()
+        self._by_key: defaultdict[str, _Scope] = defaultdict(_Scope)
 
     def odds(
         self,
@@ -77,22 +106,17 @@ class Acceptance:
         rng: Random | None = None,
     ) -> AcceptanceOdds:
         """With `rng`, the rates are sampled around their estimates, so that a little-known backend is tried too."""
-        age = self._age(now)
+        scopes, shape, task = self._scopes(features.confined_to), features.shape, features.task
 
         def learned(about: str, prior: float, retry_discount: float) -> tuple[float, float]:
-            rate, count = self._evidence.rate(
-                (about, profile.identity, check_set_id, False), features.shape, features.task, prior, age
-            )
+            rate, count = _rate(scopes, (about, profile.identity, check_set_id, False), shape, task, prior, now)
             if not is_retry:
                 return rate, count
-            return self._evidence.rate(
-                (about, profile.identity, check_set_id, True), features.shape, features.task, rate * retry_discount, age
-            )
+            return _rate(scopes, (about, profile.identity, check_set_id, True), shape, task, rate * retry_discount, now)
 
         if check_set_id:
             passes, checked = learned("passing", profile.prior_acceptance, RETRY_DISCOUNT)
-            let_through, stopped = self._leaks.get(check_set_id, (0.0, 0.0))
-            wrong = let_through / (stopped + LEAK_PRIOR_WEIGHT) * (1 - passes) / passes
+            wrong = _leak_ratio(scopes, check_set_id) * (1 - passes) / passes
             right, judged = learned("being_right", 1 - min(wrong, 0.9), 1.0)
             passes = _sampled(passes, checked, rng)
             return AcceptanceOdds(passes, _sampled(right, judged, rng), passes, checked)
@@ -100,28 +124,57 @@ class Acceptance:
         right, judged = learned("being_right", profile.prior_acceptance, RETRY_DISCOUNT)
         right = _sampled(right, judged, rng)
         if rng and profile.local:
-            streak = self._evidence.streak(
-                ("being_right", profile.identity, check_set_id, is_retry), features.shape, features.task
-            )
-            if rng.random() < SECOND_CHANCE * 2 ** min(streak, MAX_DOUBLINGS):
+            part = part_key((profile.identity, is_retry), shape, task)
+            latest = max(scope.streaks.get(part) or _Streak(0, 0) for scope in scopes)
+            if rng.random() < SECOND_CHANCE * 2 ** min(latest.length, MAX_DOUBLINGS):
                 right = 1.0
         return AcceptanceOdds(passes, right, min(passes + 2 * _standard_error(passes, checked), 1.0), judged)
 
     def learn(self, observation: Observation, good: float, count: float, now: float) -> None:
-        age = self._age(now)
-        if observation.check_set_id and observation.about == "being_right":
-            subject = "passing", observation.backend, observation.check_set_id, observation.is_retry
-            passes, _ = self._evidence.rate(subject, observation.shape, observation.task, 0.8, age)
-            let_through, stopped = self._leaks.get(observation.check_set_id, (0.0, 0.0))
-            kept = 0.5 ** (max(count, 0) / LEAK_HALF_LIFE)
-            let_through, stopped = let_through * kept + count - good, stopped * kept + count * (1 - passes) / passes
-            self._leaks[observation.check_set_id] = max(let_through, 0.0), max(stopped, 0.0)
+        scope = self._shared if observation.key is None else self._by_key[observation.key]
+        if observation.about == "being_right":
+            if observation.check_set_id:
+                self._learn_leak(scope, observation, good, count, now)
+            else:
+                _learn_streak(scope, observation, good, count, now)
         subject = observation.about, observation.backend, observation.check_set_id, observation.is_retry
-        self._evidence.add(subject, observation.shape, observation.task, good, count, age)
-        self._verdicts += max(count, 0) * observation.is_verdict
+        scope.evidence.add(subject, observation.shape, observation.task, good, count, scope.age(now))
+        scope.verdicts += max(count, 0) * observation.is_verdict
 
-    def _age(self, now: float) -> float:
-        return self._verdicts / IDLE_HALF_LIFE_VERDICTS + now / IDLE_HALF_LIFE_SECONDS
+    def _scopes(self, key: str | None) -> list[_Scope]:
+        return [self._shared, self._by_key[key]] if key is not None and key in self._by_key else [self._shared]
+
+    def _learn_leak(self, scope: _Scope, observation: Observation, good: float, count: float, now: float) -> None:
+        subject = "passing", observation.backend, observation.check_set_id, observation.is_retry
+        passes, _ = _rate(self._scopes(observation.key), subject, observation.shape, observation.task, 0.8, now)
+        let_through, stopped = scope.leaks.get(observation.check_set_id, (0.0, 0.0))
+        kept = 0.5 ** (max(count, 0) / LEAK_HALF_LIFE)
+        let_through, stopped = let_through * kept + count - good, stopped * kept + count * (1 - passes) / passes
+        scope.leaks[observation.check_set_id] = max(let_through, 0.0), max(stopped, 0.0)
+
+
+def _learn_streak(scope: _Scope, observation: Observation, good: float, count: float, now: float) -> None:
+    part = part_key((observation.backend, observation.is_retry), observation.shape, observation.task)
+    before = scope.streaks.get(part) or _Streak(0, 0)
+    scope.streaks.put(part, _Streak(now, max(before.length + good, 0) if good >= count else 0.0))
+
+
+def _rate(
+    scopes: list[_Scope], subject: Hashable, shape: str, task: str | None, prior: float, now: float
+) -> tuple[float, float]:
+    """The shared rate is the prior of a key's own, and is worth the outcomes behind it, up to a limit."""
+    rate, total = prior, 0.0
+    for scope in scopes:
+        weight = min(PRIOR_WEIGHT + total, MAX_SHARED_WEIGHT)
+        rate, count = scope.evidence.rate(subject, shape, task, rate, scope.age(now), weight)
+        total += count
+    return rate, total
+
+
+def _leak_ratio(scopes: list[_Scope], check_set_id: str) -> float:
+    """The wrong answers that these checks let through, for each that they stop."""
+    leaks = [scope.leaks.get(check_set_id, (0.0, 0.0)) for scope in scopes]
+    return sum(let_through for let_through, _ in leaks) / (sum(stopped for _, stopped in leaks) + LEAK_PRIOR_WEIGHT)
 
 
 def _standard_error(rate: float, count: float) -> float:

@@ -43,8 +43,6 @@ class _Part(_Sum):
 
     share: float = 0.0
     """How much each of them counts in the whole."""
-    streak: float = 0.0
-    """Good outcomes since the last bad one."""
 
 
 @dataclass(slots=True)
@@ -76,28 +74,32 @@ class Evidence:
         self._wholes: Recent[Hashable, _Whole] = Recent(MAX_RATES)
         self._parts: Recent[Hashable, _Part] = Recent(MAX_RATES)
 
-    def rate(self, subject: Hashable, shape: str, task: str | None, prior: float, age: float) -> tuple[float, float]:
+    def rate(
+        self,
+        subject: Hashable,
+        shape: str,
+        task: str | None,
+        prior: float,
+        age: float,
+        prior_weight: float = PRIOR_WEIGHT,
+    ) -> tuple[float, float]:
         """The rate, and the number of outcomes behind it."""
         whole = self._wholes.get(subject)
         if whole is None:
             return prior, 0.0
         age += whole.extra_age
-        part = self._parts.get(_part_key(subject, shape, task)) or _Part()
+        part = self._parts.get(part_key(subject, shape, task)) or _Part()
         (all_good, all_count), (good, count) = whole.at(age), part.at(age)
         others_good, others_count = all_good - part.share * good, all_count - part.share * count
         # The other tasks' outcomes move the prior, but only beyond what one task can weigh: its trouble is its own.
         if borrowed := max(others_count - TASK_WEIGHT, 0):
-            prior += (others_good / others_count - prior) * borrowed / (borrowed + PRIOR_WEIGHT)
-        rate = (good + prior * PRIOR_WEIGHT) / (count + PRIOR_WEIGHT)
+            prior += (others_good / others_count - prior) * borrowed / (borrowed + prior_weight)
+        rate = (good + prior * prior_weight) / (count + prior_weight)
         return min(max(rate, 0.01), 1.0), count + min(borrowed, PRIOR_WEIGHT)
-
-    def streak(self, subject: Hashable, shape: str, task: str | None) -> float:
-        part = self._parts.get(_part_key(subject, shape, task))
-        return part.streak if part else 0.0
 
     def add(self, subject: Hashable, shape: str, task: str | None, good: float, count: float, age: float) -> None:
         """Negative amounts take an outcome back."""
-        key = _part_key(subject, shape, task)
+        key = part_key(subject, shape, task)
         whole = self._wholes.put(subject, self._wholes.get(subject) or _Whole())
         part = self._parts.put(key, self._parts.get(key) or _Part())
         if count > 0:
@@ -106,12 +108,11 @@ class Evidence:
         age += whole.extra_age
         old_good, old_count = (part.share * each for each in part.at(age))
         part.add(good, count, age, kept=0.5 ** (max(count, 0) / HALF_LIFE))
-        part.streak = max(part.streak + good, 0) if good >= count else 0.0
         # Requests without a task are a sample of anything, so they count in full.
         part.share = 1.0 if task is None else TASK_WEIGHT / (TASK_WEIGHT + part.count)
         whole.add(part.share * part.good - old_good, part.share * part.count - old_count, age)
 
 
-def _part_key(subject: Hashable, shape: str, task: str | None) -> Hashable:
+def part_key(subject: Hashable, shape: str, task: str | None) -> Hashable:
     """A task is the same work whether it is sent one at a time or as a batch."""
     return subject, None if task else shape, task

@@ -36,6 +36,12 @@ class RequestFeatures(Struct, frozen=True, omit_defaults=True, gc=False):
     requested_model: str | None = None
     effort: str | None = None
     """How hard the client asked the model to think."""
+    is_confined: bool = False
+    """Its key is not `admin`, so what is learned from it steers only that key's traffic."""
+
+    @property
+    def confined_to(self) -> str | None:
+        return self.key if self.is_confined else None
 
 
 class RetryProgress(Struct, frozen=True, gc=False):

@@ -32,8 +32,10 @@ class Router:
         self.estimates = Estimates()
         self._acceptance = Acceptance()
         self._speed_probes = SpeedProbes()
-        self._most_expensive_usd: defaultdict[tuple[str, Shape], Mean] = defaultdict(Mean)
-        self._explorations_left = 0
+        self._most_expensive_usd: defaultdict[tuple[str | None, str, Shape], Mean] = defaultdict(Mean)
+        """By key too, so that one key's long prompts do not raise the price of another's wrong answers."""
+        self._explorations_left: dict[str | None, int] = {}
+        """For a key after its own verdicts, and under None for everyone after shared ones."""
 
     def decide(
         self,
@@ -52,7 +54,7 @@ class Router:
             snapshot.profile.name: self.estimates.candidate(route, features, snapshot) for snapshot in snapshots
         }
         most_expensive = max(estimated.values(), key=lambda candidate: candidate.turn_usd)
-        usual = self._most_expensive_usd[features.route, features.shape]
+        usual = self._most_expensive_usd[features.confined_to, features.route, features.shape]
         # `rejection_usd` is the price of a wrong answer. `worth_usd` is what a right one is worth, which caps a retry.
         if route.rejection_cost is not None:
             rejection_usd = worth_usd = route.rejection_cost
@@ -62,7 +64,7 @@ class Router:
             worth_usd = max(rejection_usd, REJECTION_CALLS * most_expensive.turn_usd)
 
         # Only a first turn explores. Later ones would be moved back and forth by chance, and lose their cache.
-        rng = rng if self._explorations_left and features.turn == 1 else None
+        rng = rng if self._exploring_for(features) and features.turn == 1 else None
         attempts_left = route.max_attempts - progress.attempts
         worthwhile = []
         for snapshot in eligible:
@@ -91,14 +93,20 @@ class Router:
     def commit(self, features: RequestFeatures, decision: Decision) -> None:
         """A request's first decision is being acted on."""
         if decision.candidates:
-            self._most_expensive_usd[features.route, features.shape].add(decision.most_expensive_usd)
+            self._most_expensive_usd[features.confined_to, features.route, features.shape].add(
+                decision.most_expensive_usd
+            )
             self._speed_probes.note(features, decision.candidates)
-            self._explorations_left = max(self._explorations_left - 1, 0)
+            for key in self._exploring_for(features):
+                self._explorations_left[key] -= 1
 
     def learn(self, observation: Observation, good: float, count: float, now: float, is_recent: bool = True) -> None:
         self._acceptance.learn(observation, good, count, now)
         if observation.is_verdict and is_recent:
-            self._explorations_left = EXPLORING_REQUESTS
+            self._explorations_left[observation.key] = EXPLORING_REQUESTS
+
+    def _exploring_for(self, features: RequestFeatures) -> set[str | None]:
+        return {key for key in (None, features.confined_to) if self._explorations_left.get(key)}
 
     def _rank(
         self,

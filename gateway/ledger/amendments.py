@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, RowMapping, select
 
 from gateway.failures import Failure
@@ -38,7 +39,7 @@ class Amended(Struct, frozen=True):
 def judge(
     connection: Connection, feedback_request: FeedbackRequest, caller: str | None, confined_to: str | None, writer: str
 ) -> Amended:
-    """A repeat replaces the verdict. One on a conversation leaves its requests' own feedback standing."""
+    """A repeat replaces the verdict, unless that outranks it."""
     name = feedback_request.session if feedback_request.id is None else feedback_request.id
     if name is None or None not in (feedback_request.id, feedback_request.session):
         raise Failure("invalid_request", "Give either `id` or `session`.")
@@ -51,20 +52,16 @@ def judge(
     if found is None:
         raise Failure("not_found", "There is no such request or conversation, or its answer has not ended yet.")
 
+    feedback = Feedback(feedback_request.accepted, is_confined=confined_to is not None)
     if feedback_request.id:
-        return amend(
-            connection,
-            [found["record"]],
-            lambda record: record.take_feedback(Feedback(feedback_request.accepted)),
-            writer,
-        )
+        return amend(connection, [found["record"]], lambda record: record.take_feedback(feedback), writer)
     column = _CONVERSATION_COLUMNS[name == found[requests.c.conversation_id]]
     whole = select(requests).where(column == found[column], requests.c.key == found["key"])
     steps = connection.execute(whole.order_by(requests.c.at.desc()).limit(MAX_CONVERSATION_REQUESTS)).all()
     asked = sum(step.answer_id is not None for step in steps)
     # It weighs as one verdict, however long: failed runs go on longest.
-    feedback = Feedback(feedback_request.accepted, weight=1 / max(asked, 1), is_for_conversation=True)
-    return amend(connection, [step.record for step in steps], lambda record: record.take_feedback(feedback), writer)
+    share = replace(feedback, weight=1 / max(asked, 1), is_for_conversation=True)
+    return amend(connection, [step.record for step in steps], lambda record: record.take_feedback(share), writer)
 
 
 def amend_one(connection: Connection, request_id: str, change: Callable[[Record], None], writer: str) -> Amended:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, select
+from sqlalchemy import JSON, Connection, Select, Text, func, select, type_coerce
 
 from gateway.ledger.record import AttemptRecord, Record, copy_as
 from gateway.ledger.tables import observations
@@ -18,7 +18,9 @@ ObservationCounts = dict[Observation, tuple[float, float]]
 """For each kind of observation, the good outcomes and all outcomes."""
 
 REMEMBERED = 10_000
-"""Entries of each kind that are read at a start. Older ones have faded to nothing."""
+"""Of each kind, the latest entries that are kept for everyone, and for each key. Older ones have faded to nothing."""
+REMEMBERED_IN_ALL = 50_000
+"""So that a start stays quick. The shared entries come first, and the keys have equal parts of the rest."""
 
 
 class _Stored(Struct, array_like=True):
@@ -30,6 +32,7 @@ class _Stored(Struct, array_like=True):
     task: str | None
     check_set_id: str
     is_retry: bool
+    key: str | None = None
 
 
 class LogEntry(Struct):
@@ -70,17 +73,30 @@ def store(connection: Connection, counts: ObservationCounts, writer: str, at: fl
 
 
 def since(connection: Connection, number: int) -> list[LogEntry]:
-    """Verdicts are rare beside built-in checks' results, so each kind has its own allowance."""
-    entries, column = [], observations.c
-    for is_verdict in (True, False):
-        newer = select(column.number, column.at, column.writer, column.observation, column.good, column["count"])
-        newer = newer.where(column.number > number, column.is_verdict == is_verdict)
-        for position, at, writer, stored, good, count in connection.execute(
-            newer.order_by(column.number.desc()).limit(REMEMBERED)
-        ):
-            observation = copy_as(Observation, msgspec.json.decode(stored, type=_Stored))
-            entries.append(LogEntry(position, at, writer, observation, good, count))
-    return sorted(entries, key=lambda entry: entry.number)
+    column = observations.c
+    newer = select(column.number, column.at, column.writer, column.observation, column.good, column["count"])
+    rows = connection.execute(newer.where(column.number.in_(_remembered(number))).order_by(column.number))
+    return [
+        LogEntry(position, at, writer, copy_as(Observation, msgspec.json.decode(stored, type=_Stored)), good, count)
+        for position, at, writer, stored, good, count in rows
+    ]
+
+
+def forget_faded(connection: Connection) -> None:
+    faded = select(observations.c.number).except_(select(_remembered(0).subquery()))
+    connection.execute(observations.delete().where(observations.c.number.in_(faded)))
+
+
+def _remembered(after: int) -> Select[Any]:
+    """The entries' numbers. Built-in checks' results never crowd out verdicts, nor one key's entries another's."""
+    column = observations.c
+    stored = type_coerce(column.observation.cast(Text().with_variant(JSON(), "postgresql")), JSON)
+    key = stored[_Stored.__struct_fields__.index("key")].as_string()
+    place = func.row_number().over(partition_by=(key, column.is_verdict), order_by=column.number.desc())
+    ranked = select(column.number, key.is_not(None).label("has_key"), place.label("place"))
+    of = ranked.where(column.number > after).subquery().c
+    kept = select(of.number).where(of.place <= REMEMBERED)
+    return kept.order_by(of.has_key, of.place, of.number.desc()).limit(REMEMBERED_IN_ALL)
 
 
 def _outcomes(record: Record, attempt: AttemptRecord) -> Iterator[tuple[Observation, bool, float]]:
@@ -96,9 +112,12 @@ def _outcomes(record: Record, attempt: AttemptRecord) -> Iterator[tuple[Observat
         judgement.check_set_id,
         attempt.follows_rejection,
     )
+    # A key chooses its prompts, and so what checks find. Only an admin's word on its answers counts for others.
+    checks_key = record.key if record.is_confined else None
+    verdicts_key = (record.key if feedback.is_confined else None) if feedback else checks_key
     # Feedback outranks a check: an answer that was accepted after all should have passed.
     passed = judgement.passed or (judgement.passed is False and bool(right) and weight == 1)
     if judgement.passed is not None:
-        yield Observation("passing", *about), passed, 1.0
+        yield Observation("passing", *about, checks_key), passed, 1.0
     if right is not None and (passed or judgement.passed is None):
-        yield Observation("being_right", *about), right, weight
+        yield Observation("being_right", *about, verdicts_key), right, weight

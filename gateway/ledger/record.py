@@ -87,6 +87,7 @@ class FeaturesRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     escalated_from: tuple[str, ...] = field(default=(), name="outgrown")
     requested_model: str | None = None
     effort: str | None = None
+    is_confined: bool = False
 
 
 class CandidateRecord(Struct, frozen=True, gc=False):
@@ -202,6 +203,8 @@ class Feedback(Struct, frozen=True):
     accepted: bool
     weight: float = 1.0
     is_for_conversation: bool = False
+    is_confined: bool = False
+    """It came from a key that is not `admin`, and steers only that key's traffic."""
 
 
 class CapabilitiesRecord(Struct, frozen=True, array_like=True):
@@ -257,6 +260,11 @@ class Record(Struct):
         return self.endpoint == REFRESH
 
     @property
+    def is_confined(self) -> bool:
+        """Its key was not `admin`."""
+        return self.features is not None and self.features.is_confined
+
+    @property
     def answer(self) -> AttemptRecord | None:
         return None if self.answered_by is None else self.attempts[self.answered_by]
 
@@ -275,7 +283,12 @@ class Record(Struct):
         self._update_verdict()
 
     def take_feedback(self, feedback: Feedback) -> None:
-        if not (feedback.is_for_conversation and self.feedback and not self.feedback.is_for_conversation):
+        """An admin's outranks the key's own, and then one on this request outranks one on its conversation."""
+
+        def rank(given: Feedback) -> tuple[bool, bool]:
+            return self.is_confined and not given.is_confined, not given.is_for_conversation
+
+        if self.feedback is None or rank(feedback) >= rank(self.feedback):
             self.feedback = feedback
             self._update_verdict()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from cache.monitor import Monitor
+from gateway.access import confined_to
 from gateway.dialects.base import Dialect
 from gateway.dialects.body import reading
 from gateway.dialects.segments import SegmentMemo
@@ -58,6 +59,7 @@ class Analyzer:
             escalated_from=escalation.backends,
             requested_model=_recordable(parsed.model),
             effort=effort,
+            is_confined=confined_to(caller.key) is not None,
         )
         return RequestContext(request_id, policy, caller, parsed, fingerprint, destination, features, escalation)
 
