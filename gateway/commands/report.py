@@ -31,18 +31,30 @@ def _print_summary(found: Report) -> None:
     print(f"{total.requests:,} requests ({troubles}) cost {dollars(total.cost_usd)}.")
     saving = f"{dollars(abs(total.saving_usd))} {'less' if total.saving_usd >= 0 else 'more'}"
     print(f"That is {saving} than the models that were asked for, or else each route's most expensive backend.")
-    for unit, results in (("request", total), ("conversation", found.conversations)):
-        if results.judged:
-            print(
-                f"An accepted {unit} cost {dollars(results.cost_per_accepted_usd)}: {_acceptance(results)} accepted,"
-                f" of the {percent(results.verdict_coverage)} that have a verdict."
-            )
-    if not total.judged:
-        print("No request has a verdict: send feedback, or add a check, to see what an accepted answer costs.")
+    _print_acceptance(total, found.conversations)
     print(
         f"Caches hit {percent(total.hit_rate)} of prompt tokens and saved {dollars(total.cache_saved_usd)};"
         f" misses lost {dollars(total.cache_lost_usd)}.\n"
     )
+
+
+def _print_acceptance(total: Figures, conversations: Results) -> None:
+    if total.acceptance_coverage is None:
+        print("No request has a verdict: send feedback, or add a check, to see what an accepted answer costs.")
+        return
+    print(
+        f"An accepted request cost {dollars(total.cost_per_accepted_usd)}: {_acceptance(total)} accepted,"
+        f" weighted by each backend's traffic. {percent(total.verdict_coverage)} have a verdict."
+    )
+    if total.acceptance_coverage < 1:
+        print(
+            f"The verdicts say nothing of {percent(1 - total.acceptance_coverage)} of the answers: judge some of those."
+        )
+    if conversations.judged:
+        print(
+            f"An accepted conversation cost {dollars(conversations.cost_per_accepted_usd)}:"
+            f" {_acceptance(conversations)} accepted, of the {percent(conversations.verdict_coverage)} with a verdict."
+        )
 
 
 def _print_details(found: Report) -> None:

@@ -36,12 +36,13 @@ def spend_history(connection: Connection, now: float, days: float, key: str | No
     step = next(step for step in STEPS_SECONDS if step * MAX_STEPS >= days * DAY_SECONDS)
     # Written into the SQL: PostgreSQL would not see one expression in two bound copies of it.
     start = totals.c.at - totals.c.at % literal(step, literal_execute=True)
-    sums: defaultdict[tuple[int, bool], Tally] = defaultdict(Tally)
-    sums.update(grouped(connection, [start, totals.c.local], since, key))
-    periods = [
-        Period(at, sums[at, True].cost_usd, figures(sums[at, True].plus(sums[at, False])))
-        for at in range(int(since // step * step), int(now) + 1, step)
-    ]
+    backends: defaultdict[int, list[Tally]] = defaultdict(list)
+    local_usd: defaultdict[int, float] = defaultdict(float)
+    for (at, is_local, _), tally in grouped(connection, [start, totals.c.local, totals.c.backend], since, key):
+        backends[at].append(tally)
+        local_usd[at] += is_local * tally.cost_usd
+    starts = range(int(since // step * step), int(now) + 1, step)
+    periods = [Period(at, local_usd[at], figures(backends[at])) for at in starts]
     return SpendHistory(step, periods)
 
 

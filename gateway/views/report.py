@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from math import sqrt
+from collections import defaultdict
+from functools import reduce
 from typing import Any
 
 from msgspec import Struct
@@ -13,9 +14,9 @@ from cache.diagnosis import FIXES
 from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
+from gateway.views.weighting import Estimate, weighted_acceptance, wilson_interval
 
 DIMENSIONS = ("route", "backend", "shape", "task")
-Z_95 = 1.96
 
 
 class Results(Struct):
@@ -26,10 +27,14 @@ class Results(Struct):
     acceptance_interval: tuple[float, float] | None
     """Wilson's, at 95%."""
     cost_per_accepted_usd: float | None
-    """All spend on what has a verdict, rejected attempts and audits included, over what was accepted."""
+    """Rejected attempts and audits included."""
 
 
 class Figures(Results):
+    """Acceptance is weighted by each backend's answers. An accepted result costs all spend, over that share of them."""
+
+    acceptance_coverage: float | None
+    """The share of the answers that the verdicts stand for. A backend without verdicts is not in it."""
     requests: int
     failed: int
     escalations: int
@@ -48,7 +53,10 @@ class Figures(Results):
 
 
 class Conversations(Results):
-    """From the records that are still kept. A conversation's verdict is that of its last request to have one."""
+    """From the records that are still kept. A conversation's verdict is that of its last request to have one.
+
+    One may span backends, so nothing is weighted: acceptance and its cost are of those that have a verdict.
+    """
 
     conversations: int
 
@@ -72,30 +80,37 @@ class Report(Struct):
 
 
 def report(connection: Connection, since: float = 0.0, key: str | None = None) -> Report:
-    def by(name: str) -> list[tuple[Any, Tally]]:
-        rows = [(value, tally) for (value,), tally in grouped(connection, [totals.c[name]], since, key)]
-        return sorted(rows, key=lambda row: -row[1].cost_usd)
+    def by(name: str) -> dict[str, Figures]:
+        backends: defaultdict[str, list[Tally]] = defaultdict(list)
+        for (value, _), tally in grouped(connection, [totals.c[name], totals.c.backend], since, key):
+            backends[value].append(tally)
+        rows = [(value, figures(tallies, name == "backend")) for value, tallies in backends.items()]
+        return dict(sorted(rows, key=lambda row: -row[1].cost_usd))
 
     misses = [
         MissFigures(
             cause, round(each.attempts), round(each.lost_tokens), each.lost_usd, each.lost_seconds, FIXES[cause]
         )
-        for cause, each in by("miss_cause")
+        for (cause,), each in grouped(connection, [totals.c.miss_cause], since, key)
         if cause
     ]
     return Report(
-        figures(grouped(connection, [], since, key)[0][1]),
+        figures([tally for _, tally in grouped(connection, [totals.c.backend], since, key)]),
         _conversations(connection, since, key),
-        {name: {value: figures(tally, name == "backend") for value, tally in by(name)} for name in DIMENSIONS},
+        {name: by(name) for name in DIMENSIONS},
         sorted(misses, key=lambda miss: (-miss.lost_usd, -miss.lost_tokens)),
     )
 
 
-def figures(tally: Tally, is_backend: bool = False) -> Figures:
-    """A backend also answers for its answers that were rejected and replaced."""
-    answers = tally.judged + tally.judged_escalations * is_backend
+def figures(backends: list[Tally], is_backend: bool = False) -> Figures:
+    """From a tally for each backend. A backend's own figures count its answers that were rejected and replaced."""
+    tally, estimate = reduce(Tally.plus, backends, Tally()), weighted_acceptance(backends)
+    if is_backend and (answers := tally.judged + tally.judged_escalations):
+        rate = tally.accepted / answers
+        estimate = estimate._replace(acceptance=rate, interval=wilson_interval(rate, answers))
     return Figures(
-        **asdict(_results(tally.requests, tally.judged, answers, tally.accepted, tally.judged_cost_usd)),
+        **asdict(_results(tally.requests, tally.judged, tally.accepted, estimate, tally.cost_usd)),
+        acceptance_coverage=estimate.coverage,
         requests=round(tally.requests),
         failed=round(tally.failed),
         escalations=round(tally.escalations),
@@ -126,17 +141,13 @@ def _conversations(connection: Connection, since: float, key: str | None) -> Con
     of = each.group_by(requests.c.key, requests.c.session_or_conversation_id).subquery().c
     sums = select(func.count(), func.sum(of.judged), func.sum(of.accepted), func.sum(of.usd * of.judged))
     count, judged, accepted, usd = (float(value or 0) for value in connection.execute(sums).one())
-    return Conversations(**asdict(_results(count, judged, judged, accepted, usd)), conversations=round(count))
+    estimate = weighted_acceptance([Tally(requests=judged, judged=judged, accepted=accepted)])
+    return Conversations(**asdict(_results(count, judged, accepted, estimate, usd)), conversations=round(count))
 
 
-def _results(count: float, judged: float, answers: float, accepted: float, judged_cost_usd: float) -> Results:
-    interval = None
-    if answers:
-        centre = accepted + Z_95**2 / 2
-        spread = Z_95 * sqrt(accepted * (answers - accepted) / answers + Z_95**2 / 4)
-        interval = max(centre - spread, 0) / (answers + Z_95**2), min((centre + spread) / (answers + Z_95**2), 1)
-    coverage, acceptance = _ratio(judged, count), _ratio(accepted, answers)
-    return Results(round(judged), round(accepted), coverage, acceptance, interval, _ratio(judged_cost_usd, accepted))
+def _results(count: float, judged: float, accepted: float, estimate: Estimate, cost_usd: float) -> Results:
+    coverage, each_usd = _ratio(judged, count), _ratio(cost_usd, estimate.accepted)
+    return Results(round(judged), round(accepted), coverage, estimate.acceptance, estimate.interval, each_usd)
 
 
 def _ratio(part: float, whole: float) -> float | None:

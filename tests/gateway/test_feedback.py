@@ -132,7 +132,7 @@ def test_the_command_judges_the_latest_request_even_while_stoker_is_stopped(star
     assert [gateway.record(each)["verdict"] for each in (first, second)] == ["rejected", "accepted"]
 
 
-def test_the_report_charges_all_judged_spend_to_what_was_accepted(start, config, engine):
+def test_the_report_charges_all_spend_to_what_was_accepted(start, config, engine):
     config["backends"]["small"]["price"] = {"input": 1, "output": 1}
     gateway = start(**config, routes={"auto": {"backends": ["small", "big"], "strategy": "ordered"}})
     engine.script(Turn("", usage=Tokens(1000, 0)))
@@ -143,9 +143,9 @@ def test_the_report_charges_all_judged_spend_to_what_was_accepted(start, config,
     found = json.loads(gateway.command("report", "--json").stdout)
     total, small = found["total"], found["by"]["backend"]["small"]
     figures = [total[name] for name in ("cost_usd", "cost_per_accepted_usd", "cost_per_passed_usd", "saving_usd")]
-    assert figures == pytest.approx([0.006, 0.005, 0.002, 0.003])
-    assert (total["verdict_coverage"], total["acceptance"], total["escalations"]) == (pytest.approx(2 / 3), 0.5, 1)
-    assert total["acceptance_interval"] == pytest.approx([0.0945, 0.9055], abs=1e-4)
+    assert figures == pytest.approx([0.006, 0.006, 0.002, 0.003])
+    assert (total["verdict_coverage"], total["acceptance"], total["escalations"]) == pytest.approx((2 / 3, 1 / 3, 1))
+    assert total["acceptance_interval"] == pytest.approx([0.0416, 0.8520], abs=1e-4)
     assert (small["acceptance"], small["cost_per_accepted_usd"]) == (0, None)
     assert "[red]" in gateway.command("report").stdout
 

@@ -38,8 +38,22 @@ def assert_holds(new, old, where=""):
         assert new == (pytest.approx(old, rel=1e-4) if isinstance(old, float) else old), where
 
 
+def without_weighted_figures(report):
+    """That release did not weight these by traffic. The counts and the spend that they are made from must hold."""
+
+    def without(figures, is_backend=False):
+        weighted = {"cost_per_accepted_usd", *(() if is_backend else ("acceptance", "acceptance_interval"))}
+        return {name: value for name, value in figures.items() if name not in weighted}
+
+    by = {
+        name: {value: without(figures, name == "backend") for value, figures in rows.items()}
+        for name, rows in report["by"].items()
+    }
+    return report | {"total": without(report["total"]), "by": by}
+
+
 def assert_opens_whole(gateway, then, capsys):
-    assert_holds(gateway.request("/stoker/report").json, then["report"])
+    assert_holds(gateway.request("/stoker/report").json, without_weighted_figures(then["report"]))
     assert_holds(gateway.request("/stoker/requests").json, then["records"])
     assert_holds(gateway.status()["budgets"], then["budgets"])
     for asked, learned in then["acceptance"].items():

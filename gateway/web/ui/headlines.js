@@ -24,7 +24,10 @@ const HEADLINES = [
     figure: (total) => money(total.cost_per_accepted_usd),
     notes: (total) => [
       total.judged
-        ? `${percent(total.verdict_coverage)} of requests have a verdict`
+        ? dotted(
+            `${percent(total.verdict_coverage)} of requests have a verdict`,
+            total.acceptance_coverage < 1 && `none stands for ${percent(1 - total.acceptance_coverage)} of answers`,
+          )
         : ["No verdicts: try ", h("code", "stoker feedback")],
       total.cost_per_passed_usd === null ? "No passed results" : `${usd(total.cost_per_passed_usd)} per passed result`,
     ],
