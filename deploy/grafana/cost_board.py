@@ -5,7 +5,7 @@ from deploy.grafana.queries import Ledger, named, ratio
 
 DIMENSIONS = ("route", "backend", "shape", "task")
 LEDGER, HOUR = Ledger(DIMENSIONS), Ledger(DIMENSIONS, "1h")
-PER_ACCEPTED = "All spend on requests that have a verdict, rejected attempts and audits included, over those accepted."
+PER_ACCEPTED = "All spend, rejected attempts and audits included, over the answers times their acceptance."
 JUDGED_ANSWERS = f"({LEDGER.total('judged', 'backend')} + {LEDGER.total('judged_escalations', 'backend')})"
 SPENT = 'max by (key, per) (stoker_budget_spent_usd{job="$job"} / (stoker_budget_usd{job="$job"} > 0))'
 
@@ -21,14 +21,14 @@ COST = board(
     "What does an accepted result cost?",
     [window(), *(choice(name, "stoker_report_requests") for name in DIMENSIONS)],
     [
-        figure("Cost per accepted result", PER_ACCEPTED, USD, LEDGER.ratio("judged_cost_usd", "accepted")),
+        figure("Cost per accepted result", PER_ACCEPTED, USD, LEDGER.per_accepted()),
         figure(
             "Verdict coverage",
             "Requests that have a verdict. With few, trust cost per passed result.",
             SHARE,
             LEDGER.ratio("judged", "requests"),
         ),
-        figure("Acceptance", "Of the requests that have a verdict.", SHARE, LEDGER.ratio("accepted", "judged")),
+        figure("Acceptance", "By the verdicts on each backend, weighted by its answers.", SHARE, LEDGER.acceptance()),
         figure(
             "Cost per passed result",
             "All spend, over answers that no check rejected.",
@@ -44,7 +44,7 @@ COST = board(
             PER_ACCEPTED,
             USD,
             "{{" + name + "}}",
-            named(LEDGER.ratio("judged_cost_usd", "accepted", name), name),
+            named(LEDGER.per_accepted(name), name),
         )
         for name in DIMENSIONS
     ],
@@ -85,7 +85,7 @@ COST = board(
             "Cost per result",
             "In the hour before each point.",
             USD,
-            {"accepted": HOUR.ratio("judged_cost_usd", "accepted"), "passed": HOUR.ratio("cost_usd", "passed")},
+            {"accepted": HOUR.per_accepted(), "passed": HOUR.ratio("cost_usd", "passed")},
         ),
         chart(
             "Spend in an hour",
@@ -98,7 +98,7 @@ COST = board(
             "In the hour before each point. Acceptance is of requests with a verdict; the rest are of all.",
             SHARE,
             {
-                "acceptance": HOUR.ratio("accepted", "judged"),
+                "acceptance": HOUR.acceptance(),
                 "verdict coverage": HOUR.ratio("judged", "requests"),
                 "escalations": HOUR.ratio("escalations", "requests"),
                 "failures": HOUR.ratio("failed", "requests"),

@@ -23,6 +23,20 @@ class Ledger:
     def ratio(self, part: str, whole: str, by: str = "") -> str:
         return ratio(self.total(part, by), self.total(whole, by))
 
+    def answers(self, by: str = "") -> str:
+        return f"({self.total('requests', by)} - {self.total('failed', by)})"
+
+    def acceptance(self, by: str = "") -> str:
+        """As in the report: weighted by the answers of each backend that has verdicts beyond built-in rejections."""
+        each = ", ".join(dict.fromkeys(filter(None, (by, "backend"))))
+        accepted, judged, passed = (self.total(field, each) for field in ("accepted", "judged", "passed"))
+        answers = self.answers(each)
+        weight = f"(({answers} and ({accepted} > 0 or {judged} > {answers} - {passed})) or {judged} > 0)"
+        return f"(sum by ({by}) ({weight} * {accepted} / {judged}) / sum by ({by}) ({weight}))"
+
+    def per_accepted(self, by: str = "") -> str:
+        return ratio(self.total("cost_usd", by), f"{self.acceptance(by)} * {self.answers(by)}")
+
 
 def ratio(part: str, whole: str) -> str:
     """Nothing, rather than infinity, where the whole is zero."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from msgspec import Struct
 from backends.config import Section
 from backends.units import Duration
 from gateway.checks.answer import Answer, ExpectedForm, answer_of, chat_response, expected_form
-from gateway.checks.workers import RunInWorker, WorkerPool
+from gateway.checks.workers import RunInWorker
 from gateway.dialects.base import ParsedRequest
 from gateway.dialects.body import Json
 from gateway.dialects.reader import Reader
@@ -69,7 +69,7 @@ class CheckContext:
     """
     post: Callable[[str, bytes], Awaitable[bytes]]
     """Posts JSON to a URL. The check must see to `must_stay_local` itself."""
-    run_in_worker: RunInWorker = field(default_factory=lambda: partial(WorkerPool().run, None))
+    run_in_worker: RunInWorker
     """Calls a function in another process, within a time limit. It is for work that could hold the event loop.
 
     The worker imports the function's module, so that should import little.

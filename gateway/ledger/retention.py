@@ -8,8 +8,8 @@ from collections import Counter
 from sqlalchemy import Connection, func, select
 
 from gateway.config.model import RetentionConfig
-from gateway.ledger.observations import REMEMBERED
-from gateway.ledger.tables import observations, requests, reservations, totals
+from gateway.ledger.observations import forget_faded
+from gateway.ledger.tables import requests, reservations, totals
 from gateway.ledger.tally import Slice, Tally, add_up
 from gateway.ledger.totals import DAY_SECONDS
 
@@ -30,11 +30,7 @@ def prune(connection: Connection, config: RetentionConfig) -> bool:
     if connection.execute(requests.delete().where(requests.c.id.in_(doomed))).rowcount == STEP_RECORDS:
         return True
 
-    for is_verdict in (True, False):
-        kind = observations.c.is_verdict == is_verdict
-        numbers = select(observations.c.number).where(kind).order_by(observations.c.number.desc())
-        if faded := connection.scalar(numbers.offset(REMEMBERED).limit(1)):
-            connection.execute(observations.delete().where(kind, observations.c.number <= faded))
+    forget_faded(connection)
     connection.execute(reservations.delete().where(reservations.c.expires_at < now - 32 * DAY_SECONDS))
 
     # Only days whose records are all gone: feedback can no longer change those.

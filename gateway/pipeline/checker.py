@@ -12,6 +12,7 @@ from backends.interface import BackendError
 from backends.relay import Relay
 from gateway.checks.base import CheckContext
 from gateway.checks.review import Review
+from gateway.checks.workers import WorkerPool
 from gateway.dialects.reader import Reader
 from gateway.ledger.record import AttemptRecord, Record
 from gateway.pipeline.internal import InternalRequests
@@ -31,6 +32,7 @@ class Checker:
         self._internal = internal
         self._learning = learning
         self._relay = Relay()
+        self._workers = WorkerPool()
         self._late: set[asyncio.Task[None]] = set()
 
     def review(self, plan: AttemptPlan, reader: Reader) -> Review:
@@ -46,6 +48,7 @@ class Checker:
             must_stay_local=must_stay_local(route, request.features),
             ask_model=partial(self._internal.ask_model, request, model_calls),
             post=self._post,
+            run_in_worker=partial(self._workers.run, request.caller.key_name),
         )
         return Review(route.built_checks, route.check_set.id, context, model_calls)
 
@@ -61,6 +64,7 @@ class Checker:
     async def close(self) -> None:
         await asyncio.gather(*self._late)  # each check has its own time limit
         await self._relay.close()
+        await self._workers.close()
 
     async def _finish(self, review: Review, record: Record) -> None:
         before = review.judgement()

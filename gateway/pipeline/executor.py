@@ -12,6 +12,7 @@ from gateway.pipeline.ranker import AttemptPlan, Ranker
 from gateway.pipeline.request import RequestContext
 from gateway.pipeline.retry import RetryState
 from gateway.pipeline.sink import Sink
+from gateway.pipeline.snapshots import flow_of
 from gateway.pipeline.transfer import failure_of
 from gateway.policy import CurrentPolicy
 
@@ -77,7 +78,7 @@ class Executor:
 
     async def _await_load(self, plan: AttemptPlan, origin: Origin) -> None:
         try:
-            await plan.backend.ready()
+            await plan.backend.ready(flow_of(plan.request))
         except BackendError as error:
             with Attempt(plan, origin, self._accounts, self._caching):  # a failed load is a failed attempt
                 raise failure_of(error) from None

@@ -215,7 +215,7 @@ def test_an_audit_that_does_not_apply_is_no_trouble(pair, openai_api, caplog):
 def test_one_repeated_question_does_not_move_others_that_share_its_key(pair):
     gateway = pair()
     questions = [[{"role": "user", "content": text}] for text in ("One?", "One?", "Two?", "Three?")]
-    backends = [gateway.chat(each, prompt_cache_key="faq-v1").backend for each in questions]
+    backends = [gateway.chat(each, prompt_cache_key="faq-v1", temperature=0).backend for each in questions]
     assert backends == ["small", "big", "small", "small"]
 
 
@@ -229,10 +229,10 @@ def test_a_rejection_steers_only_while_it_stands_and_a_second_moves_the_conversa
     assert backends == ["small", "small", "big", "small", "big", "big"]
 
 
-def test_a_regenerated_turn_moves_up_for_good_and_is_no_verdict(pair):
+def test_a_regenerated_turn_moves_up_once_and_is_no_verdict(pair):
     gateway = pair()
-    replies = [gateway.chat(turns(count)) for count in (1, 2, 2, 3, 4)]
-    assert [reply.backend for reply in replies] == ["small", "small", "big", "big", "big"]
+    replies = [gateway.chat(turns(count), temperature=0) for count in (1, 2, 2, 3, 4)]
+    assert [reply.backend for reply in replies] == ["small", "small", "big", "small", "small"]
     assert gateway.chat([{"role": "user", "content": "Another conversation."}]).backend == "small"
     assert gateway.request("/stoker/report").json["total"]["judged"] == 0
 
@@ -240,11 +240,11 @@ def test_a_regenerated_turn_moves_up_for_good_and_is_no_verdict(pair):
 def test_sampling_is_not_being_stuck(pair, engine):
     gateway = pair()
     backends = [gateway.chat(turns(2), temperature=0.8).backend for _ in range(3)]
-    backends += [gateway.chat(turns(3), seed=seed).backend for seed in range(3)]
+    backends += [gateway.chat(turns(3), seed=seed, temperature=0).backend for seed in range(3)]
     backends += [gateway.chat().backend for _ in range(3)]
     engine.default = Turn(delay=0.2)
     with ThreadPoolExecutor(3) as pool:
-        backends += pool.map(lambda _: gateway.chat(turns(4)).backend, range(6))
+        backends += pool.map(lambda _: gateway.chat(turns(4), temperature=0).backend, range(6))
     assert set(backends) == {"small"}
 
 

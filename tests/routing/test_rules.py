@@ -214,8 +214,10 @@ def test_evidence_fades_with_time():
         ([engine("a"), cloud("big", 3)], {}, "big"),
         ([engine("a", prior=0.9), cloud("poor", 3, prior=0.5)], {}, "a"),
         ([engine("a"), cloud("big", 3, prior=0.5)], {"strategy": "ordered"}, "big"),
+        ([engine("a", per_hour=50), engine("b", per_hour=90), cloud("big", 0.1)], {}, "big"),
+        ([cloud("a", 0.1), engine("slow", per_hour=50)], {}, "a"),
     ],
-    ids=["more expensive", "clearly worse", "listed later"],
+    ids=["more expensive", "clearly worse", "listed later", "remote", "local"],
 )
 def test_a_stuck_conversation_goes_to_a_stronger_backend(backends, settings, first):
     assert order(*backends, asked=features(escalated_from=("a",)), **settings)[0] == first
