@@ -17,7 +17,7 @@ from backends.llama.release import forget_rejections
 from backends.llama.settings import may_compile, releases_url
 from backends.models.errors import ModelError
 from backends.models.store import announce
-from gateway.commands.settings import config_path, load
+from gateway.commands.settings import config_path, load_for_engines
 from gateway.errors import UserError
 
 
@@ -35,7 +35,7 @@ def install() -> None:
 
 def show(given: Path | None) -> None:
     path = config_path(given)
-    backends = load(path).backends if path else {}
+    backends = load_for_engines(path).backends if path else {}
     _print_build(None, inherited_environment())
     for name, backend in backends.items():
         if backend.engine == "llama.cpp" and backend.is_launched and (backend.binary or backend.env):

@@ -9,9 +9,8 @@ from pathlib import Path
 import msgspec
 
 from gateway.commands.remote import NotRunning, ask
-from gateway.commands.settings import config_path, load
+from gateway.commands.settings import config_path, load_for_engines, load_for_ledger
 from gateway.commands.tables import print_json, print_table
-from gateway.config.model import Config
 from gateway.errors import UserError
 from gateway.failures import Failure
 from gateway.stoker import running
@@ -20,7 +19,7 @@ from gateway.views.explanation import Explanation
 
 def run(request: bytes, given: Path | None, port: int | None, task: str | None, as_json: bool) -> None:
     body = request.removeprefix(b"\xef\xbb\xbf")
-    explanation = asyncio.run(_explain(load(config_path(given), port), body, {"x-stoker-task": task} if task else {}))
+    explanation = asyncio.run(_explain(config_path(given), port, body, {"x-stoker-task": task} if task else {}))
     if as_json:
         print_json(explanation)
         return
@@ -59,13 +58,14 @@ def run(request: bytes, given: Path | None, port: int | None, task: str | None, 
         print(f"Not {exclusion.backend}: {exclusion.reason}.")
 
 
-async def _explain(config: Config, body: bytes, headers: dict[str, str]) -> Explanation:
+async def _explain(path: Path | None, port: int | None, body: bytes, headers: dict[str, str]) -> Explanation:
+    config = load_for_ledger(path, port)
     try:
         return msgspec.json.decode(await ask(config, "/stoker/explain", body, headers), type=Explanation)
     except NotRunning as error:
         print(f"{error} This is what a fresh start would do.", file=sys.stderr)
     try:
-        async with running(config) as stoker:
+        async with running(load_for_engines(path)) as stoker:
             return stoker.explain(body, {name.encode(): value.encode() for name, value in headers.items()}, None)
     except Failure as error:
         raise UserError(str(error)) from None

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from gateway.commands.remote import NotRunning, Refused, ask
-from gateway.commands.settings import config_path, load
+from gateway.commands.settings import config_path, load_for_ledger
 from gateway.config.model import Config
 from gateway.failures import Failure
 from gateway.ledger.amendments import LATEST, FeedbackRequest, judge
@@ -17,7 +17,7 @@ from gateway.ledger.database import Database
 
 
 def run(accepted: bool, name: str | None, whole: bool, given: Path | None, port: int | None) -> None:
-    config = load(config_path(given), port)
+    config = load_for_ledger(config_path(given), port)
     as_conversation = FeedbackRequest(accepted, session=name or LATEST)
     try:
         judged = _send(config, as_conversation if whole else FeedbackRequest(accepted, id=name or LATEST))

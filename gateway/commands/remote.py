@@ -36,6 +36,8 @@ async def ask(config: Config, path: str, body: bytes | None = None, headers: Map
         raise NotRunning(f"Stoker is not running at {url}.") from None
     if response.status == 200:
         return answer
+    if response.status == 401:
+        raise UserError(f"{url} takes no key that this shell has. Set STOKER_API_KEY to one of Stoker's keys.")
     try:
         raise Refused(msgspec.json.decode(answer)["error"]["message"])
     except (msgspec.DecodeError, KeyError, TypeError):

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 from sqlalchemy import select
 
-from gateway.commands.settings import config_path, load
+from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.record import Record
@@ -18,7 +18,7 @@ from gateway.views.replay import Replayer
 
 
 def run(given: Path | None, days: float | None, as_json: bool) -> None:
-    config = load(config_path(given))
+    config = load_for_ledger(config_path(given))
     query = select(requests.c.record).where(requests.c.at >= start_of(days)).order_by(requests.c.at)
     with reading_ledger(config) as connection:
         stored = connection.scalars(query, execution_options={"yield_per": 1000})

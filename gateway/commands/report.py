@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gateway.commands.settings import config_path, load
+from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.totals import start_of
@@ -14,7 +14,7 @@ _COLUMNS = ["requests", "spend", "accepted (95%)", "with verdict", "per accepted
 
 
 def run(given: Path | None, days: float | None, as_json: bool) -> None:
-    with reading_ledger(load(config_path(given))) as connection:
+    with reading_ledger(load_for_ledger(config_path(given))) as connection:
         found = report(connection, start_of(days))
     if as_json:
         print_json(found)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
+from gateway.config.errors import Where
 from gateway.config.model import Config
 from gateway.config.reader import read_config
 from gateway.config.starter import starter_config
@@ -28,7 +30,30 @@ def config_source(given: Path | None, model: str | None) -> Path | None:
 
 
 def load(path: Path | None, port: int | None = None, model: str | None = None) -> Config:
-    config = read_config(path, os.environ) if path else starter_config(model)
+    """For serving: every variable must be set."""
+    return _load(path, port, model, lambda _: True)
+
+
+def load_for_ledger(path: Path | None, port: int | None = None) -> Config:
+    """For a command that calls no backend, and so works in a shell without their secrets."""
+    return _load(path, port, None, lambda where: not _holds_secrets(where))
+
+
+def load_for_engines(path: Path | None, model: str | None = None) -> Config:
+    """For a command that may run or probe an engine, but calls no cloud provider."""
+    engines = [("backends", name) for name, backend in load_for_ledger(path).backends.items() if not backend.is_cloud]
+    return _load(path, None, model, lambda where: not _holds_secrets(where) or where[:2] in engines)
+
+
+def _holds_secrets(where: Where) -> bool:
+    match where:
+        case ("backends", _, "api_key" | "env", *_) | ("keys", _, "key"):
+            return True
+    return False
+
+
+def _load(path: Path | None, port: int | None, model: str | None, is_used: Callable[[Where], bool]) -> Config:
+    config = read_config(path, os.environ, is_used) if path else starter_config(model)
     if port is None:
         return config
     return config.model_copy(update={"server": config.server.model_copy(update={"port": port})})

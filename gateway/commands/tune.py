@@ -24,13 +24,13 @@ from backends.tuning.settings import is_left_to_us
 from backends.tuning.stopwatch import Stopwatch
 from backends.tuning.variants import variants
 from gateway.commands.remote import ask
-from gateway.commands.settings import config_source, load
+from gateway.commands.settings import config_source, load_for_engines
 from gateway.config.model import Config
 from gateway.errors import UserError
 
 
 def run(name: str | None, given: Path | None, model: str | None, minutes: float) -> None:
-    config = load(config_source(given, model), model=model)
+    config = load_for_engines(config_source(given, model), model)
     tunable = [each for each, backend in config.backends.items() if _is_tunable(backend)]
     if not tunable:
         raise UserError("There is nothing to tune: the config has no chat model on a llama.cpp that Stoker launches.")

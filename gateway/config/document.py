@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
@@ -20,9 +20,10 @@ _Pairs = dict[str, tuple[Node, Node]]
 class Document:
     """One config file, read along the model's annotations. It knows no field by name."""
 
-    def __init__(self, root: Node, model: type, environ: Mapping[str, str]) -> None:
+    def __init__(self, root: Node, model: type, environ: Mapping[str, str], is_used: Callable[[Where], bool]) -> None:
         self.problems: list[Problem] = []
         self._environ = environ
+        self._is_used = is_used
         self._lines: dict[Where, int] = {}
         self._typed: dict[Where, str] = {}
         self._faulty: set[Where] = set()
@@ -123,7 +124,8 @@ class Document:
         try:
             text = interpolate(text, self._environ)
         except InterpolationError as error:
-            self._refuse(where, str(error))
+            if self._is_used(where):
+                self._refuse(where, str(error))
         choice = next((choice for choice in slot.choices if choice.lower() == text.lower()), None)
         if choice is None and not slot.takes_text:
             guess = closest(text, slot.choices)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -30,9 +30,12 @@ _WORDING = {
 }
 
 
-def read_config(path: Path, environ: Mapping[str, str]) -> Config:
-    """Raises `ConfigError`. Checks between settings run once each setting is valid by itself."""
-    document = Document(parse(path), Config, environ)
+def read_config(path: Path, environ: Mapping[str, str], is_used: Callable[[Where], bool] = lambda _: True) -> Config:
+    """Raises `ConfigError`. Checks between settings run once each setting is valid by itself.
+
+    A value that the caller does not use may name a variable that is not set. It then stays as it was typed.
+    """
+    document = Document(parse(path), Config, environ, is_used)
     try:
         config = Config.model_validate(document.data, context=path.absolute().parent)
     except ValidationError as invalid:
