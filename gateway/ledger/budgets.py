@@ -58,6 +58,11 @@ class Reservation(Struct, frozen=True):
 
 _Spending = dict[tuple[str | None, int], float]
 """Dollars by key, or None for all keys, and by the first day of a period that is running."""
+_ClosedDays = dict[tuple[int, int], float]
+"""All keys' dollars from a period's first day up to, but not including, yesterday, by those two days.
+
+Calls have long ended there, so a reservation need not add up a month of every key's rows again.
+"""
 
 
 class BudgetKeeper:
@@ -65,6 +70,7 @@ class BudgetKeeper:
         self._database = database
         self._journal = journal
         self._spending: _Spending = {}
+        self._closed_days: _ClosedDays = {}
         self._live: set[str] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._settled = asyncio.Event()
@@ -109,6 +115,7 @@ class BudgetKeeper:
             )
             await self._database.write(lambda connection: connection.execute(renewal))
         self._spending = await self._database.read(_read_spending)
+        self._closed_days = await self._database.read(_read_closed_days)
 
     async def run(self) -> None:
         while True:
@@ -125,7 +132,8 @@ class BudgetKeeper:
             raise DatabaseError
         await self._journal.flush()
         reservation = Reservation(secrets.token_hex(12), _today(), wanted)
-        placing = asyncio.create_task(self._database.write(partial(_place, reservation, key, budgets, wanted)))
+        place = partial(_place, reservation, key, budgets, self._closed_days)
+        placing = asyncio.create_task(self._database.write(place))
         try:
             spent, granted = await asyncio.shield(placing)
         except BaseException:  # cancelled or failed, the reservation may be written all the same
@@ -143,23 +151,27 @@ class BudgetKeeper:
 
 
 def _place(
-    reservation: Reservation, key: str, budgets: Sequence[Budget], wanted: ReservationRequest, connection: Connection
+    reservation: Reservation, key: str, budgets: Sequence[Budget], closed_days: _ClosedDays, connection: Connection
 ) -> tuple[_Spending, Allowance | Literal["wait", "spent"]]:
     known, left_usd, free_usd, is_live = _Spending(), inf, inf, reservations.c.expires_at > time.time()
+    yesterday = reservation.day - 1
     for budget in budgets:
-        first_day = budget.first_day(reservation.day)
+        first_day = since = budget.first_day(reservation.day)
+        closed = 0.0
+        if budget.key is None and (first_day, yesterday) in closed_days:
+            since, closed = yesterday, closed_days[first_day, yesterday]
         spent, expired, reserved = (
             connection.scalar(query if budget.key is None else query.where(table.c.key == budget.key)) or 0.0
             for table, query in (
-                (spending, _sum(spending, first_day)),
-                (reservations, _sum(reservations, first_day).where(~is_live)),
-                (reservations, _sum(reservations, first_day).where(is_live)),
+                (spending, _sum(spending, since)),
+                (reservations, _sum(reservations, since).where(~is_live)),
+                (reservations, _sum(reservations, since).where(is_live)),
             )
         )
-        known[budget.key, first_day] = spent + expired
-        left_usd = min(left_usd, budget.usd - spent - expired)
-        free_usd = min(free_usd, budget.usd - spent - expired - reserved)
-    granted = allow(wanted, left_usd, reserved_usd=left_usd - free_usd)
+        known[budget.key, first_day] = used = closed + spent + expired
+        left_usd = min(left_usd, budget.usd - used)
+        free_usd = min(free_usd, budget.usd - used - reserved)
+    granted = allow(reservation.wanted, left_usd, reserved_usd=left_usd - free_usd)
     if isinstance(granted, Allowance):
         row = {
             "id": reservation.id,
@@ -185,9 +197,22 @@ def _read_spending(connection: Connection) -> _Spending:
     return known
 
 
+def _read_closed_days(connection: Connection) -> _ClosedDays:
+    yesterday = _today() - 1
+    return {
+        (first_day, yesterday): sum(
+            connection.scalar(_sum(table, first_day).where(table.c.day < yesterday)) or 0.0
+            for table in (spending, reservations)
+        )
+        for first_day in _first_days(yesterday + 1)
+        if first_day < yesterday
+    }
+
+
 def _sum(table: Table, first_day: int) -> Select[Any]:
     """Tomorrow counts, as another replica's clock may be a little ahead. A later day was booked by a wrong clock."""
-    return select(func.sum(table.c.usd)).where(table.c.day.between(first_day, _today() + 1))
+    days = range(first_day, _today() + 2)  # named one by one, so that the index leads straight to one key's rows
+    return select(func.sum(table.c.usd)).where(table.c.day.in_(days))
 
 
 def _first_days(day: int) -> set[int]:

@@ -7,6 +7,8 @@ import time
 from collections import defaultdict
 from collections.abc import Hashable
 
+from msgspec.structs import replace
+
 from cache.recent import Recent
 from gateway.failures import Failure
 from gateway.ledger.budgets import BudgetKeeper
@@ -29,6 +31,8 @@ from routing.router import Router
 from routing.speed import EngineClock, Timing
 
 log = logging.getLogger(__name__)
+
+MAX_RECORDED_BACKENDS = 10
 
 
 class Accounts:
@@ -104,10 +108,16 @@ class Accounts:
 
 
 def record_ranking(record: Record, ranking: Ranking) -> None:
-    record.decision = copy_as(DecisionRecord, ranking.decision)
+    """Of a long route only the leading backends are kept, so that a record stays small."""
+    decision = ranking.decision
+    candidates, excluded = decision.candidates[:MAX_RECORDED_BACKENDS], decision.excluded[:MAX_RECORDED_BACKENDS]
+    record.decision = copy_as(DecisionRecord, replace(decision, candidates=candidates, excluded=excluded))
+    kept = {each.backend for each in candidates} | {each.backend for each in excluded}
     record.capabilities = {
         each.profile.name: CapabilitiesRecord(each.profile.model, each.serves, each.context, each.tools, each.images)
         for each in ranking.snapshots
+        # Of a cloud model, `replay` finds the context in the price table, and assumes tools and images.
+        if each.profile.name in kept or not each.profile.traits.is_cloud or False in (each.tools, each.images)
     }
 
 
