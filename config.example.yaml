@@ -11,6 +11,7 @@ server:
 # keys:
 #   - {name: me, key: "${MY_KEY}", admin: true}
 #   - {name: ci, key: "${CI_KEY}", routes: [auto], budget: {usd: 5, per: day}}
+#   - {name: prometheus, key: "${SCRAPE_KEY}", metrics: true, routes: []}
 
 budget: {usd: 100, per: month}   # caps what is billed by the token, over all keys
 

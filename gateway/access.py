@@ -40,6 +40,11 @@ def confined_to(key: KeyConfig | None) -> str | None:
     return None if key is None or key.admin else key.name
 
 
+def admit_to_metrics(key: KeyConfig | None) -> None:
+    if key and not (key.admin or key.metrics):
+        raise Failure("forbidden", "/metrics tells of every key. To read it, give this key `metrics: true`.")
+
+
 def _refuse_web_pages(headers: Headers) -> None:
     """Any page in the user's browser can post to loopback, or point its own name at it."""
     if not _OWN_HOST.fullmatch(headers.get(b"host", b"localhost")):

@@ -10,7 +10,7 @@ from datetime import date
 
 from backends.fleet import Fleet
 from cache.monitor import Monitor
-from gateway.access import Headers
+from gateway.access import Headers, confined_to
 from gateway.config.model import Config, KeyConfig
 from gateway.dialects.table import CHAT
 from gateway.ledger.budgets import BudgetKeeper
@@ -99,9 +99,12 @@ class Stoker:
 
     def overview(self, key: KeyConfig | None = None) -> Overview:
         policy, journal = self.policy, self.journal
+        sees_all = confined_to(key) is None
+        destinations = policy.destinations(None if sees_all else key)
+        usable = {name for destination in destinations for name in destination.route.backends}
         return Overview(
-            [BackendView.of(backend) for backend in self.fleet.backends.values()],
-            {name: destination.route.backends for name, destination in policy.routes.items()},
+            [BackendView.of(backend, sees_all) for name, backend in self.fleet.backends.items() if name in usable],
+            {each.name: each.route.backends for each in destinations if each.name in policy.routes},
             [
                 BudgetView(
                     budget.key, budget.usd, budget.per, budget.usd - (self.budget_keeper.left_usd([budget]) or 0.0)
@@ -109,7 +112,7 @@ class Stoker:
                 for budget in policy.budgets_seen_by(key)
             ],
             LedgerView(journal.is_failing, journal.waiting_records, journal.dropped_records),
-            self.config_error if key is None or key.admin else None,
+            self.config_error if sees_all else None,
         )
 
 

@@ -2,7 +2,7 @@ server: {host: 0.0.0.0, port: 4080, drain: 60s}
 database: postgresql://stoker:${POSTGRES_PASSWORD}@postgres/stoker
 keys:
   - {name: admin, key: "${STOKER_KEY}", admin: true}
-  - {name: prometheus, key: "${SCRAPE_KEY}", routes: []}  # may ask no model
+  - {name: prometheus, key: "${SCRAPE_KEY}", metrics: true, routes: []}  # may ask no model
 backends:
   agents:
     engine: sglang

@@ -128,7 +128,23 @@ tests:
           - exp_labels: {job: stoker, severity: critical}
             exp_annotations:
               summary: Stoker cannot read its database.
-              description: Records wait in memory, and budgeted spending has stopped.
+              description: The ledger's totals are missing, so the alerts on hit rate and cost cannot fire.
+
+  - name: one replica that cannot write fires until it can; a moment's failure does not
+    interval: 1m
+    input_series:
+      - {series: 'stoker_ledger_writable{job="stoker",instance="a"}', values: 1 0 1 0 0 0 1}
+      - {series: 'stoker_ledger_writable{job="stoker",instance="b"}', values: 1x6}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: StokerLedgerUnwritable, exp_alerts: []}
+      - eval_time: 5m
+        alertname: StokerLedgerUnwritable
+        exp_alerts:
+          - exp_labels: {job: stoker, severity: critical}
+            exp_annotations:
+              summary: Stoker cannot write to its database.
+              description: Records wait in memory, and budgeted spending has stopped. Stoker's log has the cause.
+      - {eval_time: 6m, alertname: StokerLedgerUnwritable, exp_alerts: []}
 
   - name: Stoker is down when its last replica is
     interval: 1m
@@ -143,4 +159,4 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No Stoker answers a scrape.
-              description: It is not running, or Prometheus has the wrong key.
+              description: It is not running, or Prometheus's key is wrong or lacks `metrics`.

@@ -53,6 +53,14 @@ groups:
           summary: "No Stoker can use {{ $labels.backend }}."
           description: "`GET /stoker/status` has its last error."
 
+      - alert: StokerLedgerUnwritable
+        expr: min by (job) (stoker_ledger_writable) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Stoker cannot write to its database.
+          description: Records wait in memory, and budgeted spending has stopped. Stoker's log has the cause.
+
       # Without the next two, the ones above would fall silent just when things are worst.
       - alert: StokerLedgerUnreadable
         expr: min by (job) (stoker_ledger_readable) == 0
@@ -60,7 +68,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Stoker cannot read its database.
-          description: Records wait in memory, and budgeted spending has stopped.
+          description: The ledger's totals are missing, so the alerts on hit rate and cost cannot fire.
 
       - alert: StokerDown
         expr: absent(up{job="stoker"} == 1)
@@ -68,4 +76,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Stoker answers a scrape.
-          description: It is not running, or Prometheus has the wrong key.
+          description: It is not running, or Prometheus's key is wrong or lacks `metrics`.

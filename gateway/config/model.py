@@ -50,6 +50,8 @@ class KeyConfig(Section):
     key: SecretStr
     admin: bool = False
     """May see and judge everyone's requests."""
+    metrics: bool = False
+    """May read `/metrics`, which has every key's name, budget and spend. An admin always may."""
     routes: tuple[str, ...] | None = None
     """The routes and backends that this key may ask for by name. Default: all."""
     local_only: bool = False

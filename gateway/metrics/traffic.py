@@ -36,7 +36,6 @@ class Metrics:
         self._tasks: set[str] = set()
         self._by_backend: list[Counter | Histogram] = []
         disable_created_metrics()  # type: ignore[no-untyped-call]  # they would double the number of series
-        registry.register(_OverviewCollector(overview))
         ProcessCollector(namespace="stoker", registry=registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -95,9 +94,13 @@ class Metrics:
 
     async def exposition(self) -> bytes:
         report = await self._report.exposition()
-        for backend in self._overview().backends:
+        # With many keys or backends there are thousands of lines to write, which would hold up the event loop.
+        return await asyncio.to_thread(self._text, self._overview(), len(asyncio.all_tasks())) + report
+
+    def _text(self, overview: Overview, asyncio_tasks: int) -> bytes:
+        for backend in overview.backends:
             self._start_at_zero(backend.name)
-        return generate_latest(self._registry) + report
+        return generate_latest(_OverviewCollector(overview, asyncio_tasks)) + generate_latest(self._registry)
 
     def _start_at_zero(self, backend: str) -> None:
         """A rate cannot see what a series held when it first appeared."""
@@ -146,11 +149,12 @@ class Metrics:
 class _OverviewCollector(Collector):
     """Levels, read at each scrape from the same overview that `/stoker/status` shows."""
 
-    def __init__(self, overview: Callable[[], Overview]) -> None:
+    def __init__(self, overview: Overview, asyncio_tasks: int) -> None:
         self._overview = overview
+        self._asyncio_tasks = asyncio_tasks
 
     def collect(self) -> Iterator[Metric]:
-        overview = self._overview()
+        overview = self._overview
         for kind, name, text, read in _PER_BACKEND:
             yield _family(kind, name, text, ["backend"], (([b.name], read(b)) for b in overview.backends))
         yield from _memory_families({b.name: b.memory for b in overview.backends if b.memory})
@@ -158,9 +162,10 @@ class _OverviewCollector(Collector):
             budgets = (([b.key or "", b.per], read_budget(b)) for b in overview.budgets)
             yield _family(GaugeMetricFamily, name, text, ["key", "per"], budgets)
         ledger = overview.ledger
+        yield GaugeMetricFamily("stoker_ledger_writable", "0 while writes to the ledger fail.", not ledger.is_failing)
         yield GaugeMetricFamily("stoker_ledger_waiting_records", "Records not yet stored.", ledger.waiting_records)
         yield CounterMetricFamily("stoker_ledger_dropped_records", "Records lost in an outage.", ledger.dropped_records)
-        yield GaugeMetricFamily("stoker_asyncio_tasks", "Requests under way, and chores.", len(asyncio.all_tasks()))
+        yield GaugeMetricFamily("stoker_asyncio_tasks", "Requests under way, and chores.", self._asyncio_tasks)
 
 
 _Family = type[GaugeMetricFamily] | type[CounterMetricFamily]

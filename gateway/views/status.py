@@ -23,11 +23,12 @@ class BackendView(Struct):
     restarts: int
     replicas: tuple[ReplicaStatus, ...]
     last_error: str | None
+    """Only for an admin: it may quote an engine's log, and that another key's request."""
     notes: tuple[str, ...]
     memory: MemoryUse | None = None
 
     @classmethod
-    def of(cls, backend: Backend) -> BackendView:
+    def of(cls, backend: Backend, shows_error: bool) -> BackendView:
         config, capabilities, status = backend.config, backend.capabilities, backend.status()
         return cls(
             backend.name,
@@ -44,7 +45,7 @@ class BackendView(Struct):
             status.loads,
             status.restarts,
             status.replicas,
-            status.last_error,
+            status.last_error if shows_error else None,
             capabilities.notes,
             status.memory,
         )

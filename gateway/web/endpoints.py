@@ -9,7 +9,7 @@ from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import PlainTextResponse
 
-from gateway.access import confined_to
+from gateway.access import admit_to_metrics, confined_to
 from gateway.dialects.body import Json, reading
 from gateway.dialects.messages.counting import TokenCount
 from gateway.dialects.models import listing, model_card
@@ -56,14 +56,15 @@ async def ready(stoker: Gateway) -> JsonResponse[Liveness]:
 
 
 @router.get("/metrics", tags=["Operations"], response_class=PlainTextResponse)
-async def metrics(stoker: Gateway) -> Response:
-    """For Prometheus."""
+async def metrics(stoker: Gateway, key: Key) -> Response:
+    """For Prometheus. Where there are keys, it takes one that has `admin` or `metrics`."""
+    admit_to_metrics(key)
     return Response(await stoker.metrics.exposition(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/stoker/status", tags=["Operations"])
 async def status(stoker: Gateway, key: Key) -> JsonResponse[Overview]:
-    """Backends, budgets, the ledger, and why the last reload was refused."""
+    """Backends, budgets, the ledger, and why the last reload was refused. A key sees what it may use, an admin all."""
     return JsonResponse(stoker.overview(key))
 
 

@@ -44,3 +44,13 @@ def test_without_the_database_a_scrape_has_the_counters_and_no_stale_totals(gate
     assert (gateway.metric("stoker_requests_total"), gateway.metric("stoker_report_requests")) == (1, 0)
     alter_ledger(gateway, "ALTER TABLE away RENAME TO totals")
     until(lambda: gateway.metric("stoker_report_requests", window="all") == 1)
+
+
+def test_a_ledger_that_can_be_read_but_not_written_says_so_until_it_recovers(gateway):
+    assert gateway.metric("stoker_ledger_writable") == 1
+    alter_ledger(gateway, "CREATE TRIGGER no_room BEFORE INSERT ON requests BEGIN SELECT RAISE(FAIL, 'full'); END")
+    gateway.chat()
+    until(lambda: gateway.metric("stoker_ledger_writable") == 0)
+    assert gateway.metric("stoker_ledger_readable") == 1
+    alter_ledger(gateway, "DROP TRIGGER no_room")
+    until(lambda: gateway.metric("stoker_ledger_writable") == 1)

@@ -37,6 +37,10 @@ def run(tmp_path):
     return run
 
 
+def scrapers(config):
+    return [key.key.get_secret_value() for key in config.keys if key.metrics]
+
+
 def test_each_alert_fires_and_stays_quiet_when_it_should(run, tool):
     rules, tests = DEPLOY / "prometheus/alerts.yml", DEPLOY / "prometheus/alerts.test.yml"
     run(tool("promtool"), "check", "config", "--syntax-only", DEPLOY / "prometheus/prometheus.yml")
@@ -61,6 +65,7 @@ def test_compose_is_valid_on_loopback_and_has_no_default_secret(run, tool):
     config, env = DEPLOY / "compose/config/stoker.yaml", services["stoker"]["environment"]
     run(STOKER, "check", "--config", config, env=env)
     assert read_config(config, env).server.drain + CLOSING_SECONDS < 90
+    assert scrapers(read_config(config, env)) == [SECRETS["SCRAPE_KEY"]]
     assert services["stoker"]["stop_grace_period"] == "1m30s"
 
 
@@ -82,6 +87,7 @@ def test_kubernetes_is_valid_names_every_engine_and_leaves_time_to_drain(run, to
     settings, pod = read_config(config, env), objects["Deployment", "stoker"]["spec"]["template"]["spec"]
     pause_seconds = int(pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"][1])
     assert pod["terminationGracePeriodSeconds"] > pause_seconds + settings.server.drain + CLOSING_SECONDS
+    assert scrapers(settings) == [env["SCRAPE_KEY"]]
     assert len(settings.backends["agents"].url) == objects["StatefulSet", "sglang"]["spec"]["replicas"]
 
 

@@ -22,7 +22,10 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 BOARDS = [json.loads(path.read_text()) for path in sorted(DEPLOY.glob("grafana/dashboards/*.json"))]
 PANELS = {panel["title"]: panel for board in BOARDS for panel in board["panels"] if panel["type"] != "row"}
 MOE_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
-KEYS = [{"name": "me", "key": "secret-me", "admin": True}, {"name": "prometheus", "key": "secret-scrape", "routes": []}]
+KEYS = [
+    {"name": "me", "key": "secret-me", "admin": True},
+    {"name": "prometheus", "key": "secret-scrape", "metrics": True, "routes": []},
+]
 POLICY = "".join(f"Rule of the house: guests in wing {letter * 3} are served first.\n" for letter in "ghijklmnop" * 15)
 TOOLS = [{"type": "function", "function": WEATHER["function"] | {"name": name}} for name in ("rain", "wind")]
 HEADLINES = {

@@ -1,7 +1,7 @@
 server: {host: 0.0.0.0, port: 4080, drain: 60s}
 keys:
   - {name: me, key: "${STOKER_KEY}", admin: true}
-  - {name: prometheus, key: "${SCRAPE_KEY}", routes: []}  # may ask no model
+  - {name: prometheus, key: "${SCRAPE_KEY}", metrics: true, routes: []}  # may ask no model
 backends:
   local:
     engine: llama.cpp
