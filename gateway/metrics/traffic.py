@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
@@ -34,6 +36,8 @@ class Metrics:
         self._report = ReportMetrics(database)
         self._registry = registry = CollectorRegistry()
         self._tasks: set[str] = set()
+        # `labels` checks its values and takes a lock each time, which costs more than the increment.
+        self._series: Callable[..., Any] = cache(lambda metric, *values: metric.labels(*values))
         self._by_backend: list[Counter | Histogram] = []
         disable_created_metrics()  # type: ignore[no-untyped-call]  # they would double the number of series
         ProcessCollector(namespace="stoker", registry=registry)
@@ -71,16 +75,16 @@ class Metrics:
 
     def count(self, record: Record) -> None:
         if not record.is_refresh:
-            self._requests.labels(*self._work(record, record.backend), record.status).inc()
+            self._series(self._requests, *self._work(record, record.backend), record.status).inc()
         self.count_attempts(record, [each for attempt in record.attempts for each in (attempt, *attempt.model_calls)])
         self.count_verdict(record)
 
     def count_attempts(self, record: Record, attempts: list[AttemptRecord]) -> None:
         for attempt in attempts:
-            self._cost.labels(*self._work(record, attempt.backend), "true" if attempt.local else "false").inc(
+            self._series(self._cost, *self._work(record, attempt.backend), "true" if attempt.local else "false").inc(
                 attempt.cost_usd
             )
-            self._attempts.labels(attempt.backend, attempt.outcome, attempt.error or "").inc()
+            self._series(self._attempts, attempt.backend, attempt.outcome, attempt.error or "").inc()
             self._count_tokens(attempt)
             self._count_time(attempt)
             if attempt.cache:
@@ -88,8 +92,8 @@ class Metrics:
 
     def count_verdict(self, record: Record) -> None:
         if record.verdict:
-            self._verdicts.labels(
-                *self._work(record, record.backend), record.verdict, record.verdict_source or ""
+            self._series(
+                self._verdicts, *self._work(record, record.backend), record.verdict, record.verdict_source or ""
             ).inc()
 
     async def exposition(self) -> bytes:
@@ -109,33 +113,33 @@ class Metrics:
 
     def _count_tokens(self, attempt: AttemptRecord) -> None:
         backend, usage = attempt.backend, attempt.usage
-        self._prompt.labels(backend).inc(usage.prompt_tokens or 0)
-        self._cached.labels(backend).inc(usage.cached_tokens or 0)
-        self._written.labels(backend).inc(usage.cache_write_tokens or 0)
-        self._completion.labels(backend).inc(usage.completion_tokens or 0)
+        self._series(self._prompt, backend).inc(usage.prompt_tokens or 0)
+        self._series(self._cached, backend).inc(usage.cached_tokens or 0)
+        self._series(self._written, backend).inc(usage.cache_write_tokens or 0)
+        self._series(self._completion, backend).inc(usage.completion_tokens or 0)
         if attempt.drafts:
-            self._drafted.labels(backend).inc(attempt.drafts.tokens)
-            self._accepted.labels(backend).inc(attempt.drafts.accepted_tokens)
+            self._series(self._drafted, backend).inc(attempt.drafts.tokens)
+            self._series(self._accepted, backend).inc(attempt.drafts.accepted_tokens)
 
     def _count_time(self, attempt: AttemptRecord) -> None:
         backend, first_token_seconds = attempt.backend, attempt.first_token_seconds
         if first_token_seconds is not None:
-            self._first_token.labels(backend).observe(first_token_seconds)
+            self._series(self._first_token, backend).observe(first_token_seconds)
         if attempt.outcome in ("ok", "rejected"):
-            self._duration.labels(backend).observe(attempt.seconds)
+            self._series(self._duration, backend).observe(attempt.seconds)
             if first_token_seconds is not None and attempt.usage.completion_tokens:
-                self._decoded.labels(backend).inc(attempt.usage.completion_tokens - 1)
-                self._decoding.labels(backend).inc(attempt.seconds - first_token_seconds)
+                self._series(self._decoded, backend).inc(attempt.usage.completion_tokens - 1)
+                self._series(self._decoding, backend).inc(attempt.seconds - first_token_seconds)
 
     def _count_cache(self, attempt: AttemptRecord, cache: CacheRecord) -> None:
         backend = attempt.backend
         if attempt.usage.cached_tokens is not None:
-            self._reported.labels(backend).inc(attempt.usage.prompt_tokens or 0)
-            self._predicted.labels(backend).inc(cache.predicted_tokens or 0)
+            self._series(self._reported, backend).inc(attempt.usage.prompt_tokens or 0)
+            self._series(self._predicted, backend).inc(cache.predicted_tokens or 0)
         if cache.miss_cause:
-            self._misses.labels(backend, cache.miss_cause).inc()
+            self._series(self._misses, backend, cache.miss_cause).inc()
         for repair in cache.repairs:
-            self._repairs.labels(backend, repair).inc()
+            self._series(self._repairs, backend, repair).inc()
 
     def _work(self, record: Record, backend: str | None) -> tuple[str, str, str, str]:
         return record.route or "", backend or "", record.shape or "", self._task_label(record.task)

@@ -36,7 +36,9 @@ def test_repeats_that_do_not_wait_for_the_answer_are_sampling(escalation):
     assert [turn(escalation, repeat_key=1) for _ in range(2)] == [(), ()]
 
 
-@pytest.mark.parametrize(("result", "moved"), [(b"No such file", ("small",)), (b"still running", ())])
+@pytest.mark.parametrize(
+    ("result", "moved"), [(b"No such file", ("small",)), (b"still running", ()), (b"Error while waiting", ("small",))]
+)
 def test_a_loop_moves_it_and_polling_does_not(escalation, result, moved):
     turn(escalation)
     assert turn(escalation, rounds(result)) == moved

@@ -48,3 +48,11 @@ def test_gateways_that_share_replicas_agree_whatever_each_has_seen():
     for number in range(30):
         alike = placement(number, must_agree=True)
         assert crowded().choose(holding(0, 2, 0), alike) == ReplicaShares().choose(holding(0, 0, 0), alike)
+
+
+def test_a_new_conversation_goes_where_more_than_its_preamble_is_held():
+    assert {ReplicaShares().choose(holding(1, 1, 2, 1), placement(number)) for number in range(20)} == {2}
+
+
+def test_new_conversations_are_spread_by_their_openings_from_the_first():
+    assert {ReplicaShares().choose(holding(0, 0, 0), placement(number)) for number in range(40)} == {0, 1, 2}

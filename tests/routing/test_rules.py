@@ -167,14 +167,15 @@ def test_what_one_backend_got_past_a_check_is_expected_of_the_others():
 def test_a_runner_up_gets_a_first_turn_now_and_then_so_that_its_speed_is_known():
     both = engine("a"), engine("b", "sglang")
 
-    def firsts(asked, *snapshots):
+    def firsts(asked, *snapshots, **settings):
         router, served = measured((both[0], 1)), []
         for _ in range(40):
-            router.commit(asked, decision := decide(*snapshots, router=router, asked=asked))
+            router.commit(asked, decision := decide(*snapshots, router=router, asked=asked, **settings))
             served.append(decision.candidates[0].backend)
         return served
 
     assert [at for at, name in enumerate(firsts(features(), *both)) if name == "b"] == [3, 7, 11]
+    assert "b" not in firsts(features(), *both, strategy="ordered")
     assert "b" not in firsts(features(is_conversation=True), *both)
     assert "b" not in firsts(features(), both[0], engine("b", "sglang", load_seconds=9))
     assert "b" not in firsts(features(), both[0], engine("b", "sglang", prior=0.5))
