@@ -93,7 +93,8 @@ def _exclusion(
 ) -> ExclusionReason | None:
     profile = snapshot.profile
     if use and profile.name not in use:
-        return ExclusionReason("rule", f"a rule sends this request to {', '.join(use)}")
+        others = f" and {len(use) - 5} more" if len(use) > 5 else ""
+        return ExclusionReason("rule", f"a rule sends this request to {', '.join(use[:5])}{others}")
     if local_only and not profile.local:
         return ExclusionReason("privacy", "the request must stay local")
     if snapshot.serves not in (None, features.service):

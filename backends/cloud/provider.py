@@ -6,6 +6,7 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # Stands in for the key at a custom `url`, so that litellm does not reach for the one in the environment.
 _NO_KEY = "none"
+# One thread, as several would keep the interpreter's lock from the event loop while many backends load.
+_LOADER = ThreadPoolExecutor(1, thread_name_prefix="litellm-loader")
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +127,7 @@ class Cloud:
     async def _warm_bridge(self) -> Bridge:
         async with self._warming:
             if self._bridge is None:
-                self._bridge = await asyncio.to_thread(self._load_bridge)
+                self._bridge = await asyncio.get_running_loop().run_in_executor(_LOADER, self._load_bridge)
                 self.capabilities = replace(self.capabilities, options=self._bridge.options)
             return self._bridge
 

@@ -16,6 +16,7 @@ from gateway.ledger.journal import Journal
 from gateway.ledger.observations import observed
 from gateway.ledger.record import (
     AttemptRecord,
+    CandidateRecord,
     CapabilitiesRecord,
     DecisionRecord,
     Record,
@@ -125,6 +126,8 @@ def record_ranking(record: Record, ranking: Ranking) -> None:
 
 def record_answer(record: Record, plan: AttemptPlan, attempt: AttemptRecord) -> None:
     record.answer_with(attempt)
+    if record.decision and all(each.backend != attempt.backend for each in record.decision.candidates):
+        record.decision.candidates.append(copy_as(CandidateRecord, plan.candidate))  # `replay` needs its figures
     record.most_expensive_usd = baseline_usd(plan, attempt)
 
 

@@ -103,4 +103,5 @@ def _reason(decision: Decision, retry: RetryState) -> str:
         return f"{retry.last_outcome}, and {decision.reason}"
     if decision.candidates[0].local:
         return decision.reason
-    return decision.reason + "".join(f"; not {each.backend}: {each.reason}" for each in decision.excluded)
+    told = decision.excluded[:5]  # a long route would swell every record
+    return decision.reason + "".join(f"; not {each.backend}: {each.reason}" for each in told)

@@ -112,7 +112,7 @@ async def test_a_stream_has_openais_shape_and_ends_with_usage(rig):
     *chunks, last = [
         ChatCompletionChunk.model_validate(c, strict=True) for c in await rig.ask(stream=True, tools=TOOLS)
     ]
-    deltas = [chunk.choices[0].delta for chunk in chunks]
+    deltas = [chunk.choices[0].delta for chunk in chunks if "usage_so_far" not in chunk.model_extra]
     assert "".join(delta.content or "" for delta in deltas) == "again " * 150
     fragments = [call for delta in deltas for call in delta.tool_calls or ()]
     arguments = ["".join(call.function.arguments for call in fragments if call.index == index) for index in (0, 1)]

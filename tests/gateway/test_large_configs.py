@@ -86,10 +86,11 @@ def test_others_are_served_while_a_scrape_is_written(start, engine, monkeypatch)
 
 def test_a_record_stays_small_on_a_route_of_200_backends_and_can_be_replayed(start, openai_api):
     backends = {f"cloud-{number}": paid(openai_api) for number in range(200)}
-    rule = {"when": {"tools": True}, "use": ["cloud-100"]}
+    rule = {"when": {"tools": True}, "use": list(backends)[100:]}
     gateway = start(backends=backends, routes=in_order(*backends, rules=[rule]))
     assert len(gateway.request(f"/stoker/requests/{gateway.chat().id}").body) < 10_000
-    decision = gateway.record(gateway.chat(tools=[WEATHER]).id)["decision"]
-    assert (decision["candidates"][0]["backend"], len(decision["excluded"])) == ("cloud-100", 10)
+    ruled = gateway.request(f"/stoker/requests/{gateway.chat(tools=[WEATHER]).id}")
+    assert len(ruled.body) < 10_000
+    assert ruled.json["decision"]["candidates"][0]["backend"] == "cloud-100"
     replay = json.loads(gateway.command("replay", "--json").stdout)
     assert (replay["requests"], replay["moved"]) == (2, 0)
