@@ -1,4 +1,4 @@
-"""Searches of an answer's text, which can take long on a large one. These run in a worker."""
+"""Searches of an answer's text, which can take long on a large one. Most of them run in a worker."""
 
 from __future__ import annotations
 
@@ -16,6 +16,11 @@ def matches(pattern: str, text: str) -> bool:
     import regex  # few users need it
 
     return regex.search(pattern, text) is not None
+
+
+def has_signs_of_a_call(text: str) -> bool:
+    """Quick enough for the event loop, so that ordinary prose needs no worker."""
+    return bool(_BARE_CALL.match(text) or _CALL_MARKUP.search(text))
 
 
 def has_call_as_text(text: str, tool_names: set[str]) -> bool:

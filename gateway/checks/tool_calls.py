@@ -5,7 +5,7 @@ from __future__ import annotations
 from gateway.checks.answer import Answer, ExpectedForm
 from gateway.checks.base import PASSED, Check, CheckContext, CheckResult, rejected, undecided
 from gateway.checks.schemas import Fit, fit_of
-from gateway.checks.searches import has_call_as_text
+from gateway.checks.searches import has_call_as_text, has_signs_of_a_call
 
 _RESULTS: dict[Fit, CheckResult] = {
     "fits": PASSED,
@@ -26,7 +26,7 @@ class ToolCalls(Check):
         if answer.calls:
             documents = [(call.arguments.strip() or "{}", expected.tools[call.name] or b"{}") for call in answer.calls]
             return _RESULTS[await context.run_in_worker(fit_of, documents, dict)]
-        may_hide_a_call = expected.tools and not expected.wants_json
+        may_hide_a_call = expected.tools and not expected.wants_json and has_signs_of_a_call(answer.text)
         if may_hide_a_call and await context.run_in_worker(has_call_as_text, answer.text, set(expected.tools)):
             return rejected("it has a tool call as text")
         return PASSED
