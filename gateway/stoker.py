@@ -85,8 +85,8 @@ class Stoker:
                     await asyncio.sleep(0.05)
             await asyncio.sleep(PRUNE_SECONDS)
 
-    def explain(self, body: bytes, headers: Headers, key: KeyConfig | None) -> Explanation:
-        request = self._analyzer.analyze(CHAT, body, Caller.of(key, headers), request_id="explain")
+    async def explain(self, body: bytes, headers: Headers, key: KeyConfig | None) -> Explanation:
+        request = await self._analyzer.analyze(CHAT, body, Caller.of(key, headers), request_id="explain")
         return Explanation.of(request, self._ranker.rank(request).decision)
 
     def context_of(self, destination: Destination) -> int | None:

@@ -66,6 +66,6 @@ async def _explain(path: Path | None, port: int | None, body: bytes, headers: di
         print(f"{error} This is what a fresh start would do.", file=sys.stderr)
     try:
         async with running(load_for_engines(path)) as stoker:
-            return stoker.explain(body, {name.encode(): value.encode() for name, value in headers.items()}, None)
+            return await stoker.explain(body, {name.encode(): value.encode() for name, value in headers.items()}, None)
     except Failure as error:
         raise UserError(str(error)) from None

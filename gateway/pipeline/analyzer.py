@@ -11,6 +11,7 @@ from gateway.dialects.body import reading
 from gateway.dialects.segments import SegmentMemo
 from gateway.ledger.record import FeaturesRecord, Record, copy_as
 from gateway.pipeline.fingerprint import Fingerprinter
+from gateway.pipeline.large_bodies import LARGE_BODY_BYTES, off_the_loop
 from gateway.pipeline.request import Caller, RequestContext, label
 from gateway.policy import MAX_MODEL_NAME_CHARS, CurrentPolicy
 from routing.escalation import StickyEscalation
@@ -24,12 +25,17 @@ class Analyzer:
     def __init__(self, current_policy: CurrentPolicy, monitor: Monitor, escalation: StickyEscalation) -> None:
         self._current_policy = current_policy
         self._memo = SegmentMemo(current_policy().config.cache.memory)
+        self._memo_of_large_bodies = SegmentMemo(current_policy().config.cache.memory)
         self._fingerprinter = Fingerprinter(monitor, self._memo)
         self._shapes = Shapes()
         self._escalation = escalation
 
-    def analyze(self, dialect: Dialect, body: bytes, caller: Caller, request_id: str) -> RequestContext:
-        policy, parsed = self._current_policy(), dialect.parse(body, self._memo)
+    async def analyze(self, dialect: Dialect, body: bytes, caller: Caller, request_id: str) -> RequestContext:
+        policy = self._current_policy()
+        if len(body) < LARGE_BODY_BYTES:
+            parsed = dialect.parse(body, self._memo)
+        else:
+            parsed = await off_the_loop(dialect.parse, body, self._memo_of_large_bodies)
         session = caller.session or label(parsed.session, "prompt_cache_key")
         destination = caller.destination(policy, parsed.model)
         with reading("request body"):  # a repair reads parts that parsing passed over

@@ -49,7 +49,7 @@ class InternalRequests:
         record = Record(checked.id, 0, CHAT.endpoint)  # never stored: its attempts go into the checked request's
         body = msgspec.json.encode({**chat, "model": backend, "stream": False})
         try:
-            request = self._analyzer.analyze(CHAT, body, caller, checked.id)
+            request = await self._analyzer.analyze(CHAT, body, caller, checked.id)
             result = await self._executor.execute(request, None, Origin(record))
             return "".join(result.transfer.reader.transcript.text)
         finally:
@@ -81,7 +81,7 @@ class InternalRequests:
 
     async def count_tokens(self, body: bytes, caller: Caller, record: Record) -> int:
         """Exact where the request would go to Anthropic, and else routing's estimate. No model is loaded."""
-        request = self._analyzer.analyze(MESSAGES, body, caller, record.id)
+        request = await self._analyzer.analyze(MESSAGES, body, caller, record.id)
         describe(request, record)
         record_ranking(record, ranking := self._ranker.rank(request))
         if not ranking.decision.candidates:

@@ -58,7 +58,7 @@ class Pipeline:
 
     async def _answer(self, client: Client, dialect: Dialect, caller: Caller, record: Record) -> None:
         record.task = caller.task  # so that even a body that cannot be read counts under it
-        request = self._analyzer.analyze(dialect, await client.body(), caller, record.id)
+        request = await self._analyzer.analyze(dialect, await client.body(), caller, record.id)
         self._analyzer.commit(request, record)
         try:
             self._keep_warm.resumed(request)

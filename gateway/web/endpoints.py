@@ -102,7 +102,7 @@ async def count_tokens(
 @router.post("/stoker/explain", tags=["Routing"], openapi_extra=takes_json(CHAT.example))
 async def explain(body: RawBody, headers: RawHeaders, stoker: Gateway, key: Key) -> JsonResponse[Explanation]:
     """Where a chat request would go, and why. Nothing is sent to a model."""
-    return JsonResponse(stoker.explain(body, headers, key))
+    return JsonResponse(await stoker.explain(body, headers, key))
 
 
 @router.post("/v1/feedback", tags=["Routing"], openapi_extra=takes_json(FeedbackRequest(True, "latest")))

@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
@@ -185,3 +187,36 @@ def test_the_ledger_equals_the_bill_for_drawn_models_on_any_path(start, openai_a
         upstream.script(Turn(usage=tokens, extra={"service_tier": tier} if tier else {}))
         api, stream = rng.choice(list(BODIES)), rng.random() < 0.5
         assert charged(gateway, f"b{number}", api, stream)[0] == pytest.approx(usd), (name, tier, api, stream)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_concurrent_and_abandoned_calls_never_bill_more_than_the_budget(start, openai_api, seed):
+    """The provider bills its worst: a token for each byte, and all that it was allowed to write, even to no one."""
+    rng, drawn = random.Random(seed), cases(random.Random(seed), chat_models("openai"))
+    uses = {name: tier for name, _, tier, _ in (next(drawn) for _ in range(6)) if "search" not in name}
+    uses = {name: tier for name, tier in uses.items() if by_the_table(TABLE[name], Tokens(3000, 2000, 0, 0), tier)}
+    budget_usd = 4 * sum(by_the_table(TABLE[name], Tokens(3000, 2000, 0, 0), tier) for name, tier in uses.items())
+    backends = {f"b{number}": listed(openai_api, f"openai/{name}") for number, name in enumerate(uses)}
+    gateway = start(backends=backends, budget={"usd": budget_usd, "per": "day"})
+
+    def worst(request):
+        body = request.json
+        tokens = Tokens(len(body["messages"][0]["content"]), body["max_tokens"], 0, 0)
+        return Turn(usage=tokens, delay=0.05, extra={"service_tier": body["service_tier"]})
+
+    def call(number):
+        name, tier = rng.choice(list(uses.items()))
+        body = {"model": name, "messages": [{"role": "user", "content": f"{number:3000}"}], "max_tokens": 2000}
+        with gateway.begin(body | {"service_tier": tier, "stream": rng.random() < 0.5}) as connection:
+            if rng.random() < 0.5:
+                return time.sleep(0.03)
+            return connection.recv(12)
+
+    openai_api.default = worst
+    with ThreadPoolExecutor(8) as pool:
+        statuses = list(pool.map(call, range(40 * len(uses))))
+
+    billed = [(request.json, worst(request).usage) for request in openai_api.requests]
+    billed_usd = sum(by_the_table(TABLE[body["model"]], tokens, body["service_tier"]) for body, tokens in billed)
+    assert b"HTTP/1.1 402" in statuses
+    assert 0.3 * budget_usd < billed_usd <= budget_usd

@@ -1,10 +1,13 @@
 """What every call to a model gets, whoever makes it."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import pytest
 
 from gateway.checks.regex import Regex
+from gateway.dialects.messages.dialect import Messages
 from tests.support.gateways import HELLO, WEATHER, claude, in_order, local, paid, until
 from tests.support.upstreams import OpenAIUpstream, Turn
 
@@ -85,3 +88,26 @@ def test_what_the_router_assumes_about_withdrawing_a_stream_is_what_the_relay_do
             assert was_withdrawn == assumed, mix
         else:
             assert assumed == (hold_streams and bool(mix)), mix
+
+
+def test_others_are_served_while_a_large_body_is_read_and_translated(start, engine, monkeypatch):
+    gateway, inside, go_on = start(backends={"small": local(engine)}), threading.Semaphore(0), threading.Semaphore(0)
+
+    def paused(step):
+        def run(*arguments):
+            inside.release()
+            assert go_on.acquire(timeout=10)
+            return step(*arguments)
+
+        return run
+
+    for name in ("parse", "upstream_request"):
+        monkeypatch.setattr(Messages, name, paused(getattr(Messages, name)))
+    large = {"model": "auto", "max_tokens": 9, "messages": [{"role": "user", "content": "word " * 120_000}]}
+    with ThreadPoolExecutor(1) as pool:
+        reply = pool.submit(gateway.request, "/v1/messages", large)
+        for _ in range(2):
+            assert inside.acquire(timeout=10)
+            assert gateway.chat().status == 200
+            go_on.release()
+    assert reply.result().status == 200

@@ -155,7 +155,8 @@ async def test_at_every_instant_of_a_reload_a_request_has_a_backend(tmp_path, en
     async with running(old) as stoker:
         reload = asyncio.create_task(stoker.apply(Policy(new)))
         while not reload.done():
-            assert stoker.explain(json.dumps({"model": "auto", "messages": HELLO}).encode(), {}, None).candidates
+            body = json.dumps({"model": "auto", "messages": HELLO}).encode()
+            assert (await stoker.explain(body, {}, None)).candidates
             await asyncio.sleep(0)
         assert list(stoker.fleet.backends) == ["b"]
 

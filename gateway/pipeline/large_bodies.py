@@ -1,0 +1,19 @@
+"""Reading and translating a large body in a thread, so that the event loop goes on serving others meanwhile."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+LARGE_BODY_BYTES = 2**19
+"""A body made of many tiny parts takes about 0.1 ms a kilobyte to translate."""
+# One thread, so that what it keeps needs no lock, and the loop shares the interpreter with no more than that.
+_THREAD = ThreadPoolExecutor(1, thread_name_prefix="large-bodies")
+
+
+async def off_the_loop(function: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, function, *arguments)
