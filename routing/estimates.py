@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Hashable
 
 from routing.config import RouteConfig
 from routing.decision import Candidate
 from routing.inputs import BackendSnapshot, Profile, RequestFeatures
 from routing.price import Usage
-from routing.shape import Shape
 from routing.speed import Mean, Speeds, Timing
 
 ASSUMED_OUTPUT_TOKENS = 256
@@ -20,9 +20,7 @@ POOLED_WEIGHT = 5
 class Estimates:
     def __init__(self) -> None:
         self._speeds = Speeds()
-        self._any_length = Mean()
-        self._pooled_lengths: defaultdict[Shape, Mean] = defaultdict(Mean)
-        self._own_lengths: defaultdict[tuple[tuple[str, str], Shape], Mean] = defaultdict(Mean)
+        self._lengths: defaultdict[Hashable, Mean] = defaultdict(Mean)
 
     def candidate(self, route: RouteConfig, features: RequestFeatures, snapshot: BackendSnapshot) -> Candidate:
         profile = snapshot.profile
@@ -73,14 +71,18 @@ class Estimates:
         self._speeds.add(profile, features.shape, timing, now)
         length = timing.output_tokens / features.choices
         if features.service == "chat":
-            self._any_length.add(length)
-        self._pooled_lengths[features.shape].add(length)
-        self._own_lengths[profile.identity, features.shape].add(length)
+            for mean in self._mean_lengths(profile, features):
+                mean.add(length)
 
     def output_tokens(self, profile: Profile, features: RequestFeatures, assumed: int = ASSUMED_OUTPUT_TOKENS) -> int:
         if features.service != "chat":
             return 0
-        pooled, own = self._pooled_lengths[features.shape], self._own_lengths[profile.identity, features.shape]
-        usual = next((mean.value for mean in (pooled, self._any_length) if mean.count), assumed)
+        own, *pooled = self._mean_lengths(profile, features)
+        usual = next((mean.value for mean in pooled if mean.count), assumed)
         length = (own.value * own.count + usual * POOLED_WEIGHT) / (own.count + POOLED_WEIGHT)
         return round(length if features.max_tokens is None else min(length, features.max_tokens)) * features.choices
+
+    def _mean_lengths(self, profile: Profile, features: RequestFeatures) -> tuple[Mean, Mean, Mean]:
+        """Of the answers to this key: on this backend and in this shape, in this shape, and all."""
+        key, shape = features.key, features.shape
+        return self._lengths[key, shape, profile.identity], self._lengths[key, shape], self._lengths[key]

@@ -241,3 +241,10 @@ def test_a_queue_counts_when_waiting_costs():
 def test_measured_speeds_replace_the_assumed_ones():
     both = engine("a"), engine("b", "sglang")
     assert order(*both, router=measured((both[0], 9), (both[1], 1)))[0] == "b"
+
+
+def test_one_keys_long_answers_change_nothing_that_is_expected_of_anothers():
+    router, backend = Router(), engine("a")
+    router.estimates.add(backend.profile, features(key="essays"), Timing(10, 9000, 90, 90), now=0)
+    expected = [router.estimates.output_tokens(backend.profile, features(key=key)) for key in ("essays", "other")]
+    assert expected == [9000, 256]
