@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
-from typing import Literal
+from string import ascii_lowercase
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -12,7 +14,7 @@ from routing.price import Price, Rates
 AMPLE_OUTPUT_TOKENS = 16_384
 """Agents ask for far more room than they use. To let others in, that may be lowered, but not below this."""
 FAIR_SHARE = 0.25
-IMAGE_TOKENS = 12_000
+MOST_IMAGE_TOKENS, AMPLE_IMAGE_TOKENS = 12_000, 5000
 TOOL_USE_TOKENS = 10_000
 """What one use of a hosted tool is allowed to add to the prompt."""
 TOOLS_PREAMBLE_TOKENS = 1000
@@ -36,6 +38,22 @@ class Exposure(Struct, frozen=True):
     modes: tuple[str, ...] = ()
 
 
+class TextTokens(NamedTuple):
+    most: int
+    """No tokenizer makes more than one token of a byte."""
+    ample: int
+    """Well above the count of any ordinary text, be it prose, code, digits or base64."""
+
+
+def text_tokens(texts: Sequence[bytes], known_tokens: int) -> TextTokens:
+    """`known_tokens` is what the prompt has besides these texts."""
+    text = b"".join(texts)
+    dense, spaces = len(text.translate(None, f"{ascii_lowercase} ".encode())), text.count(b" ")
+    letters = len(text) - dense - spaces
+    # Letters come in words, and a space joins the word after it, but not a digit or a sign.
+    return TextTokens(known_tokens + len(text), known_tokens + letters // 3 + dense + min(spaces, dense))
+
+
 class ReservationRequest(Struct, frozen=True):
     most_prompt_usd: float
     least_prompt_usd: float
@@ -52,14 +70,14 @@ class Allowance(Struct, frozen=True):
 
 
 def reservation_for(
-    price: Price, exposure: Exposure, text_tokens: int, context: int | None, most_output: int, least_output: int
+    price: Price, exposure: Exposure, text: TextTokens, context: int | None, most_output: int, least_output: int
 ) -> ReservationRequest:
-    """`text_tokens` is the most that the prompt's text can come to."""
-    seen = text_tokens + exposure.images * IMAGE_TOKENS + exposure.tool_uses * TOOL_USE_TOKENS
-    most = least = min(seen, context or seen)
+    """The worst case is set aside. But it is far beyond what most calls cost, so an ample figure decides refusal."""
+    most = text.most + exposure.images * MOST_IMAGE_TOKENS + exposure.tool_uses * TOOL_USE_TOKENS
+    least = text.ample + exposure.images * AMPLE_IMAGE_TOKENS
     if exposure.has_files or exposure.has_stored_prompt:
-        most = context or seen + AMPLE_UNSEEN_TOKENS
-        least = min(max(seen, AMPLE_UNSEEN_TOKENS), most)
+        most, least = context or most + AMPLE_UNSEEN_TOKENS, max(least, AMPLE_UNSEEN_TOKENS)
+    most, least = min(most, context or most), min(least, context or least)
     multiplier = prod([price.multipliers.get(mode, 1.0) for mode in exposure.modes]) / 1e6
 
     def rates(tokens: int) -> list[Rates]:
@@ -68,10 +86,11 @@ def reservation_for(
 
     def prompt_usd(tokens: int) -> float:
         rate = max(max(each.input, each.cache_write, each.write(exposure.cache_hours)) for each in rates(tokens))
-        return tokens * rate * multiplier + exposure.tool_uses * max(price.search_usd, default=0.0)
+        return tokens * rate * multiplier
 
     output_rate = max(each.output for each in rates(most)) + max(price.reasoning_surcharge, 0)
-    return ReservationRequest(prompt_usd(most), prompt_usd(least), output_rate * multiplier, most_output, least_output)
+    most_usd = prompt_usd(most) + exposure.tool_uses * max(price.search_usd, default=0.0)
+    return ReservationRequest(most_usd, prompt_usd(least), output_rate * multiplier, most_output, least_output)
 
 
 def allow(wanted: ReservationRequest, left_usd: float, reserved_usd: float) -> Allowance | Literal["wait", "spent"]:
@@ -85,10 +104,10 @@ def allow(wanted: ReservationRequest, left_usd: float, reserved_usd: float) -> A
 
     free_usd = left_usd - reserved_usd
     ample = min(AMPLE_OUTPUT_TOKENS, wanted.most_output_tokens)
-    tokens = max(tokens_for(free_usd * FAIR_SHARE - wanted.most_prompt_usd), ample)
+    tokens = max(tokens_for(free_usd * FAIR_SHARE), ample)
     if (usd := wanted.most_prompt_usd + tokens * token_usd) <= free_usd:
         return Allowance(usd, tokens)
-    # Near the end of a budget calls go one at a time, each with all that is left.
+    # Calls whose worst case does not fit go one at a time, each with all that is left.
     if reserved_usd > 0:
         return "wait"
     return Allowance(left_usd, max(tokens_for(left_usd - wanted.least_prompt_usd), least))

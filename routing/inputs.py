@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from routing.price import Price
 from routing.shape import Shape
 
 Service = Literal["chat", "embedding", "rerank"]
+_VERSION_OR_TAG = re.compile(r"(?:-\d{8}|-\d{4}-\d\d-\d\d)?(?:\[\w+])?$")
 
 
 class RequestFeatures(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -77,8 +79,9 @@ class Profile(Struct, frozen=True):
         return self.name, self.model
 
     def is_named(self, model: str | None) -> bool:
-        """Whether a client's `model` is this one's own name, with its provider before it or without."""
-        return model == self.model or (self.traits.is_cloud and model == self.model.partition("/")[2] != "")
+        """Whether a client's `model` is this one's name, with or without its provider, a date or a tag like `[1m]`."""
+        names = (self.model, self.model.partition("/")[2] or self.model) if self.traits.is_cloud else (self.model,)
+        return model is not None and (model in names or _VERSION_OR_TAG.sub("", model) in names)
 
     @property
     def is_billed(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
 import re
@@ -39,7 +40,7 @@ vars(litellm)["REPEATED_STREAMING_CHUNK_LIMIT"] = sys.maxsize  # a model may rig
 logging.getLogger("LiteLLM").disabled = True  # its logs quote prompts
 
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, httpx.ConnectError, httpx.ConnectTimeout)
-_OPENING_CHUNKS = 4
+_OPENING_POLL_SECONDS = 0.05
 _OVERFLOW = "context_length_exceeded"
 _LITELLM_PREFIX = re.compile(r"^(?:[\w.]+(?:Error|Exception)(?::| -) )+")
 
@@ -134,22 +135,19 @@ class Bridge:
     async def _events(self, options: Json) -> AsyncGenerator[bytes, None]:
         stream: Any = await litellm.acompletion(**options, stream=True, stream_options={"include_usage": True})
         ending: list[Json] = []
-        has_told_usage = False
+        events = _with_opening_usage(stream)
         try:
-            async for chunk in stream:
-                event = replies.chat_chunk(chunk.model_dump())
-                if not has_told_usage and len(stream.chunks) <= _OPENING_CHUNKS and (usage := _usage_of(stream)):
-                    has_told_usage = True  # Claude opens with the prompt's counts, which a broken stream must keep
-                    yield _event(event | {"choices": [], "usage_so_far": usage | {"completion_tokens": None}})
+            async for event in events:
                 if any(choice["finish_reason"] for choice in event["choices"]):
                     ending.append(event)
-                elif any(choice["delta"] for choice in event["choices"]):
+                elif "usage_so_far" in event or any(choice["delta"] for choice in event["choices"]):
                     yield _event(event)
             # When a stream just stops, litellm makes up a finish reason and estimates the usage. These are what came.
             if not ending or not (stream.received_finish_reason or stream.intermittent_finish_reason):
                 raise BackendError(f"{self._provider} ended its stream before the answer was complete")
             yield _ending(ending, _usage_of(stream))
         finally:
+            await events.aclose()
             await stream.aclose()
 
     def _failure(self, error: Exception) -> BackendError:
@@ -170,6 +168,23 @@ async def _whole(endpoint: Endpoint, options: Json, body: Json) -> Json:
         return replies.rerank(ranking.model_dump(warnings=False))
     reply: Any = await litellm.acompletion(**options)
     return (replies.completion if endpoint == "completions" else replies.chat)(reply.model_dump(warnings=False))
+
+
+async def _with_opening_usage(stream: Any) -> AsyncGenerator[Json, None]:
+    """Claude opens with the prompt's counts, which a stream that is left must keep. litellm only notes them."""
+    first = asyncio.ensure_future(anext(stream, None))
+    try:
+        while not (first.done() or _usage_of(stream)):
+            await asyncio.wait([first], timeout=_OPENING_POLL_SECONDS)
+        if usage := _usage_of(stream):
+            opening = replies.chat_chunk(stream.chunks[0].model_dump())
+            yield opening | {"choices": [], "usage_so_far": usage | {"completion_tokens": None}}
+        chunk = await first
+    finally:
+        first.cancel()
+    while chunk is not None:
+        yield replies.chat_chunk(chunk.model_dump())
+        chunk = await anext(stream, None)
 
 
 def _usage_of(stream: Any) -> Json | None:

@@ -14,7 +14,8 @@ from routing.allowance import Exposure
 
 _TYPES = re.compile(
     rb'"type"\s*:\s*"(?:(?P<image>image|image_url|input_image|computer_screenshot)"'
-    rb'|(?P<file>file|input_file|document|input_audio|video_url|container_upload|item_reference)"'
+    rb'|(?P<file>file|input_file|document|input_audio|video_url|container_upload)"'
+    rb'|(?P<stored>item_reference)"'
     rb"|(?P<hosted_tool>web_search|web_fetch|file_search|code_execution|code_interpreter|advisor_|mcp))"
 )
 _STORED_PROMPTS = ("previous_response_id", "conversation")
@@ -32,6 +33,7 @@ def exposure_of(fields: Fields) -> Exposure:
     hosted_tools = kinds["hosted_tool"] if _TYPES.search(given.get("tools", b"")) else 0
     limits = [int(limit) for limit in _MOST_USES.findall(given.get("tools", b""))]
     has_hosted_tools = hosted_tools or "web_search_options" in given or "mcp_servers" in given
+    names_stored_prompt = any(name in given for name in _STORED_PROMPTS) or given.get("prompt", b"")[:1] == b"{"
     lifetimes = set(_LIFETIME.findall(body))
 
     def named(field: str) -> list[str]:
@@ -40,7 +42,7 @@ def exposure_of(fields: Fields) -> Exposure:
     return Exposure(
         images=kinds["image"],
         has_files=bool(kinds["file"]),
-        has_stored_prompt=any(name in given for name in _STORED_PROMPTS) or given.get("prompt", b"")[:1] == b"{",
+        has_stored_prompt=names_stored_prompt or bool(kinds["stored"]),
         tool_uses=(sum(limits) or USUAL_TOOL_USES) if has_hosted_tools else 0,
         cache_hours=12 if b"12h" in lifetimes else 1 if lifetimes else 0,
         service_tier=next(iter(named("service_tier")), None),

@@ -143,7 +143,8 @@ class BudgetKeeper:
         if granted == "spent":
             budget = min(budgets, key=self._left_usd)
             left = max(self._left_usd(budget), 0)
-            raise Failure("budget_spent", f"{budget} has ${left:.4f} left, less than this request could cost")
+            needs = f"this request's prompt may cost ${wanted.least_prompt_usd:.4f}"
+            raise Failure("budget_spent", f"{budget} has ${left:.4f} left, and {needs}. Raise `budget` to go on")
         if granted == "wait":
             return None
         self._live.add(reservation.id)

@@ -111,5 +111,5 @@ def _name_the_backend(failure: Failure, plan: AttemptPlan) -> None:
     """In a message that the client will see, and without the backend's key, which a provider may quote."""
     if secret := plan.backend.config.api_key:
         failure.message = failure.message.replace(secret.get_secret_value(), "…")
-    if not isinstance(failure, Overflow | Declined):
+    if not isinstance(failure, Overflow | Declined) and failure.kind != "budget_spent":
         failure.message = f"{plan.profile.name}: {failure.message.removeprefix(f'{plan.profile.name} ')}"

@@ -21,6 +21,9 @@ from routing.price import Price, Usage
 MAX_ANSWER_ID_CHARS = 200
 THINKING_TOKENS_PER_SECOND = 100
 """For the time that an interrupted call ran with nothing to show."""
+FASTEST_TOKENS_PER_SECOND = 500
+TOKENS_BEFORE_STOPPING = 4096
+"""A provider that is sending nothing may be slow to notice that the client has left."""
 
 
 def record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer, limit: OutputLimit) -> None:
@@ -68,12 +71,17 @@ def budget_usd(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | N
     if not (transfer and transfer.may_be_billed and limit.reservation) or transfer.reader.finished:
         return attempt.cost_usd
     reservation, reader = limit.reservation, transfer.reader
-    may_have_thought = _may_have_thought(plan, transfer)
-    unseen_tokens = max(reservation.output_tokens - (attempt.usage.completion_tokens or 0), 0) * may_have_thought
-    unseen_usd = unseen_tokens * reservation.wanted.output_token_usd
+    usd, token_usd = attempt.cost_usd, reservation.wanted.output_token_usd
+    written, may_have_thought = attempt.usage.completion_tokens or 0, _may_have_thought(plan, transfer)
     if reader.usage.prompt_tokens is None and (may_have_thought or plan.request.features.images):
-        return max(reservation.usd, attempt.cost_usd)
-    return attempt.cost_usd + unseen_usd
+        usd = max(usd, reservation.wanted.least_prompt_usd + written * token_usd)
+    if not may_have_thought:
+        return usd
+    unseen = max(reservation.output_tokens - written, 0)
+    if plan.request.parsed.stream:  # a provider stops a stream when it is left, but may finish a plain answer
+        in_that_time = round(transfer.seconds * FASTEST_TOKENS_PER_SECOND)
+        unseen = min(unseen, in_that_time + (0 if reader.began else TOKENS_BEFORE_STOPPING))
+    return usd + unseen * token_usd
 
 
 def baseline_usd(plan: AttemptPlan, answer: AttemptRecord) -> float:

@@ -11,12 +11,21 @@ from cache.prompt import Segment
 from gateway.dialects.exposure import exposure_of
 from gateway.ledger.budgets import BudgetKeeper, Reservation
 from gateway.pipeline.ranker import AttemptPlan
-from routing.allowance import TOOLS_PREAMBLE_TOKENS, ReservationRequest, reservation_for
+from routing.allowance import (
+    TOOLS_PREAMBLE_TOKENS,
+    Exposure,
+    ReservationRequest,
+    TextTokens,
+    reservation_for,
+    text_tokens,
+)
 from routing.estimates import Estimates
 
 UNKNOWN_MAX_OUTPUT_TOKENS = 32_768
 """What is set aside for a paid answer that neither the client nor the price table limits."""
 LEAST_UNMEASURED_TOKENS = 16
+MESSAGE_TOKENS = 20
+"""For a message's role, markup and ids."""
 
 
 class OutputLimit(Struct, frozen=True):
@@ -41,25 +50,28 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
     most = lowered or parsed.max_tokens
     if most is None:
         most = plan.backend.capabilities.max_output or room or UNKNOWN_MAX_OUTPUT_TOKENS
-    # No tokenizer makes more than one token of a byte. Several embeddings are not bound by one context.
+    # Several embeddings are not bound by one context.
     context = plan.backend.capabilities.context if request.features.service == "chat" else None
-    exposure = exposure_of(parsed.fields)
-    text_tokens = parsed.prompt.size + TOOLS_PREAMBLE_TOKENS * request.features.tools
-    if (counted := _counted_before(plan)) and not exposure.has_stored_prompt:
-        tokens, added = counted
-        text_tokens = tokens + sum([each.size for each in added])
-        if not any(each.has_media for each in added):
-            exposure = replace(exposure, images=0, has_files=False)
+    exposure, text = _prompt_to_pay_for(plan)
 
     def wanted() -> ReservationRequest:
         least = estimates.output_tokens(plan.profile, request.features, assumed=LEAST_UNMEASURED_TOKENS)
-        return reservation_for(plan.profile.price, exposure, text_tokens, context, most * parsed.choices, least)
+        return reservation_for(plan.profile.price, exposure, text, context, most * parsed.choices, least)
 
     reservation = await budget_keeper.reserve(request.caller.key_name or "", budgets, wanted)
     affordable = max(reservation.output_tokens // parsed.choices, 1)
     if affordable < most:
         return OutputLimit(min(affordable, room or affordable), True, reservation, is_set_by_budget=True)
     return OutputLimit(lowered, is_clients_limit, reservation)
+
+
+def _prompt_to_pay_for(plan: AttemptPlan) -> tuple[Exposure, TextTokens]:
+    exposure, prompt = exposure_of(plan.request.parsed.fields), plan.request.parsed.prompt
+    counted = None if exposure.has_stored_prompt else _counted_before(plan)
+    known_tokens, segments = counted or (TOOLS_PREAMBLE_TOKENS * prompt.has_tools, prompt.segments)
+    if not any(each.has_media for each in segments):  # counted already, or only a tool's arguments that look like it
+        exposure = replace(exposure, images=0, has_files=False)
+    return exposure, text_tokens([each.text for each in segments], known_tokens + MESSAGE_TOKENS * len(segments))
 
 
 def _counted_before(plan: AttemptPlan) -> tuple[int, Sequence[Segment]] | None:

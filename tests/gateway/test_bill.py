@@ -121,6 +121,18 @@ def test_a_stream_that_is_left_keeps_the_counts_of_its_first_event(start, anthro
     assert 0.03 < record["cost_usd"] < 0.04
 
 
+def test_a_chat_stream_that_is_left_before_any_text_keeps_claudes_counts(start, anthropic_api):
+    anthropic_api.script(Turn(usage=Tokens(100_010, 3, 100_000), token_delay=30))
+    gateway = start(backends={"big": listed(anthropic_api, "anthropic/claude-sonnet-4-5")})
+
+    with gateway.begin({"stream": True}):
+        until(lambda: anthropic_api.requests, 60)
+        time.sleep(1)
+
+    (record,) = until(lambda: gateway.request("/stoker/requests").json)
+    assert record["usage"]["cached_tokens"] == 100_000
+
+
 @pytest.mark.parametrize(("hour", "day", "share"), [(2, 4, 1), (5, 4, 0.5), (23, 4, 0.5), (2, 2, 0.5)])
 def test_off_peak_hours_are_cheaper(hour, day, share):
     """The 4th of January 2027 is a Monday."""
@@ -191,7 +203,7 @@ def test_the_ledger_equals_the_bill_for_drawn_models_on_any_path(start, openai_a
 
 @pytest.mark.parametrize("seed", range(3))
 def test_concurrent_and_abandoned_calls_never_bill_more_than_the_budget(start, openai_api, seed):
-    """The provider bills its worst: a token for each byte, and all that it was allowed to write, even to no one."""
+    """The provider bills its worst: a token for each digit, and all that it was allowed to write, even to no one."""
     rng, drawn = random.Random(seed), cases(random.Random(seed), chat_models("openai"))
     uses = {name: tier for name, _, tier, _ in (next(drawn) for _ in range(6)) if "search" not in name}
     uses = {name: tier for name, tier in uses.items() if by_the_table(TABLE[name], Tokens(3000, 2000, 0, 0), tier)}
@@ -202,15 +214,18 @@ def test_concurrent_and_abandoned_calls_never_bill_more_than_the_budget(start, o
     def worst(request):
         body = request.json
         tokens = Tokens(len(body["messages"][0]["content"]), body["max_tokens"], 0, 0)
-        return Turn(usage=tokens, delay=0.05, extra={"service_tier": body["service_tier"]})
+        return Turn(
+            usage=tokens, delay=5 if body["user"] == "leaves" else 0.05, extra={"service_tier": body["service_tier"]}
+        )
 
     def call(number):
         name, tier = rng.choice(list(uses.items()))
-        body = {"model": name, "messages": [{"role": "user", "content": f"{number:3000}"}], "max_tokens": 2000}
-        with gateway.begin(body | {"service_tier": tier, "stream": rng.random() < 0.5}) as connection:
-            if rng.random() < 0.5:
-                return time.sleep(0.03)
-            return connection.recv(12)
+        body = {"model": name, "messages": [{"role": "user", "content": f"{number:03000}"}], "max_tokens": 2000}
+        body |= {"service_tier": tier, "stream": rng.random() < 0.5, "user": rng.choice(["leaves", "stays"])}
+        if body["user"] == "stays":
+            return gateway.request("/v1/chat/completions", body).status
+        with gateway.begin(body):
+            return time.sleep(0.03)
 
     openai_api.default = worst
     with ThreadPoolExecutor(8) as pool:
@@ -218,5 +233,5 @@ def test_concurrent_and_abandoned_calls_never_bill_more_than_the_budget(start, o
 
     billed = [(request.json, worst(request).usage) for request in openai_api.requests]
     billed_usd = sum(by_the_table(TABLE[body["model"]], tokens, body["service_tier"]) for body, tokens in billed)
-    assert b"HTTP/1.1 402" in statuses
+    assert 402 in statuses
     assert 0.3 * budget_usd < billed_usd <= budget_usd

@@ -15,7 +15,7 @@ from gateway.ledger.database import Database
 from gateway.ledger.retention import prune
 from gateway.ledger.tables import requests
 from routing.allowance import Exposure
-from tests.support.gateways import HELLO, InThread, paid, until
+from tests.support.gateways import HELLO, InThread, paid, read_until, until
 from tests.support.upstreams import Tokens, Turn
 
 PDF = {"type": "file", "file": {"file_data": "data:application/pdf;base64," + base64.b64encode(b"%PDF").decode()}}
@@ -66,8 +66,24 @@ def test_calls_that_are_left_while_the_model_thinks_use_up_the_budget(start, ope
     assert (left["cost_basis"], left["usage"]["completion_tokens"] >= 10) == ("estimated", True)
 
 
+@pytest.mark.parametrize("model", ["gpt-5.6", "gpt-6-astra"])
+def test_a_large_agent_turn_is_neither_refused_nor_cut_nor_costly_to_leave(start, openai_api, model):
+    gateway = start(backends={"big": paid(openai_api, model=f"openai/{model}", price={})}, budget=a_day(10))
+    turn = {"model": "auto", "input": "Please read the file, and fix it. " * 8000, "tools": [{"type": "web_search"}]}
+    turn["max_output_tokens"] = 32_000
+    openai_api.script(Turn(), Turn("a b c " + "more " * 1000, token_delay=0.01))
+
+    whole = gateway.request("/v1/responses", turn)
+    before_usd = gateway.status()["budgets"][0]["spent_usd"]
+    with gateway.begin(turn | {"stream": True}, "/v1/responses") as connection:
+        read_until(connection, b'"c "')
+
+    assert (whole.status, openai_api.requests[0].json["max_output_tokens"]) == (200, 32_000)
+    assert until(lambda: gateway.status()["budgets"][0]["spent_usd"] - before_usd) < 2 * before_usd
+
+
 def test_a_conversations_counted_past_is_not_set_aside_again_by_the_byte(start, openai_api):
-    first = [{"role": "user", "content": "word " * 40_000}]
+    first = [{"role": "user", "content": "7 " * 100_000}]
     openai_api.default = Turn(usage=Tokens(50_000, 2))
     gateway = start(backends={"big": paid(openai_api)}, budget=a_day(0.8))
 

@@ -32,7 +32,8 @@ def test_without_routes_a_models_own_name_goes_to_it_and_any_other_is_routed(sta
 def test_a_request_that_outgrows_the_local_model_goes_to_the_one_asked_for(start, backends):
     gateway = start(backends=backends, routes={"auto": {"backends": list(backends), "aliases": ["claude-*"]}})
     asked = [("claude-opus-5-5", HELLO), ("claude-opus-5-5", LONG), ("claude-other", LONG)]
-    assert [answered_by(gateway, *each) for each in asked] == ["laptop", "opus", "haiku"]
+    asked += [("claude-opus-5-5[1m]", LONG), ("claude-opus-5-5-20261001", LONG)]
+    assert [answered_by(gateway, *each) for each in asked] == ["laptop", "opus", "haiku", "opus", "opus"]
 
 
 def test_the_more_specific_alias_wins(start, backends):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from routing.allowance import Allowance, Exposure, allow, reservation_for
+from routing.allowance import Allowance, Exposure, TextTokens, allow, reservation_for
 from routing.price import Price, Rates, Usage
 from routing.speed import EngineClock
 from tests.support.properties import seeded
@@ -30,7 +30,9 @@ def test_a_long_prompt_moves_the_whole_request_to_its_tier():
 def test_calls_admitted_together_cannot_overspend(budget_usd, calls):
     held = spent = 0.0
     for prompt, most in calls:
-        granted = allow(reservation_for(Price((RATES,)), Exposure(), prompt, None, most, 100), budget_usd, held)
+        granted = allow(
+            reservation_for(Price((RATES,)), Exposure(), TextTokens(prompt, prompt), None, most, 100), budget_usd, held
+        )
         if isinstance(granted, Allowance):
             assert min(most, 100) <= granted.output_tokens <= most
             held += granted.usd
