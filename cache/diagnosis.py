@@ -97,12 +97,8 @@ def _of_an_intact_prefix(
     now: float,
 ) -> Miss | None:
     """The prompt is not at fault. Was there a prefix to reuse, here or where the conversation was before?"""
-    prompt, earlier_turn, rules, counter = (
-        match.turn.prompt,
-        match.earlier_turn,
-        prediction.cache_id.rules,
-        predictor.counter(match.turn),
-    )
+    prompt, earlier_turn = match.turn.prompt, match.earlier_turn
+    rules, counter = prediction.cache_id.rules, predictor.counter(match.turn)
     length = max(prediction.held, match.shared if earlier_turn and earlier_turn.cache_id else 0)
     entry = predictor.indexes[prediction.cache_id.replica].get(match.turn.chain[length]) if length else None
     counted = entry.tokens if entry and entry.segments == length else None

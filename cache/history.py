@@ -180,9 +180,9 @@ class PromptHistory:
             for other in dict.fromkeys([*map(self._by_lookup_key.get, lookup_keys), *self._session_threads(turn)])
             if other
         ]
-        return (
-            max(others, key=lambda other: common_prefix(other, turn)) if len(others) > 1 else next(iter(others), None)
-        )
+        if len(others) > 1:
+            return max(others, key=lambda other: common_prefix(other, turn))
+        return next(iter(others), None)
 
     def _session_threads(self, turn: Turn) -> list[Turn | None]:
         threads = range(THREADS_PER_SESSION if turn.session else 0)

@@ -87,9 +87,8 @@ class CachePredictor:
             )
             if (reordering := _reordering(match)) and self._ignores_reordering.get(reordering):
                 nominal = max(nominal, self._tokens_if_sorted(match, cache_id, now))
-        nominal = _rounded_by_rules(
-            min(round(nominal), prompt_tokens - rules.keeps_answer), rules
-        )  # an engine must process one token
+        most_cached = prompt_tokens - rules.keeps_answer  # an engine must process one token
+        nominal = _rounded_by_rules(min(round(nominal), most_cached), rules)
 
         cached = round(nominal * self._reliability.share)
         warm = max(self._warm_tokens(match, rules, prompt_tokens, marks), cached)

@@ -112,7 +112,7 @@ class UpstreamRequest(Struct, frozen=True):
 
 
 class Dialect(ABC):
-    """One API that clients speak. A subclass has all its field names, and no other code does."""
+    """One API that clients speak. A subclass has its path, its field names and its edits to a prompt."""
 
     path: ClassVar[str]
     """Where clients post it."""

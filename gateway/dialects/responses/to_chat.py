@@ -134,7 +134,7 @@ def _content(item: Item) -> str | list[Json]:
 def _assistant_turn(run: list[Item], signed: bool) -> list[Json]:
     """Text that thinking or a call interrupted is put together as it was written: a signature covers it."""
     passages = (group for is_text, group in groupby(run, lambda item: item.type == "message") if is_text)
-    text = "".join("\n\n".join(item.text for item in upstream_request) for upstream_request in passages)
+    text = "".join("\n\n".join(item.text for item in passage) for passage in passages)
     thoughts = [item for item in run if item.type == "reasoning"]
     blocks = [block for item in thoughts for block in unsealed(item.encrypted_content)]
     extras = {
