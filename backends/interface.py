@@ -11,8 +11,9 @@ from msgspec import Struct
 from backends.config import BackendConfig, Service
 
 Endpoint = Literal[
-    "chat/completions", "completions", "embeddings", "rerank", "responses", "messages", "messages/count_tokens"
-]
+    "chat/completions", "completions", "embeddings", "rerank",
+    "responses", "responses/input_tokens", "messages", "messages/count_tokens",
+]  # fmt: skip
 State = Literal["unloaded", "loading", "ready", "draining", "down"]
 Tier = Literal["gpu", "ram"]
 CANNOT_BE_SENT = "stoker_cannot_send"

@@ -96,6 +96,13 @@ class NeedsWorkaround(Failure):
         return False
 
 
+class NeedsCount(Failure):
+    """The prompt's worst case is too much for the budget. Its provider can tell how many tokens it really has."""
+
+    def __init__(self) -> None:
+        super().__init__("budget_spent", "the prompt must be counted first")
+
+
 class MalformedToolCall(Failure):
     """The model made a tool call that the client's dialect cannot carry. The backend itself is well."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from math import prod
 from string import ascii_lowercase
@@ -19,9 +20,10 @@ TOOL_USE_TOKENS = 10_000
 """What one use of a hosted tool is allowed to add to the prompt."""
 TOOLS_PREAMBLE_TOKENS = 1000
 """Providers add instructions of their own to a list of tools."""
+UNKNOWN_CONTEXT_TOKENS = 1_000_000
+"""Files and stored history can fill a whole context."""
 AMPLE_UNSEEN_TOKENS = 250_000
-"""Files and stored history can fill a whole context, which may cost more than a day's budget. A budget that can pay for
-this much still admits such a call, alone."""
+TIGHT_SHARE = 0.1
 
 
 class Exposure(Struct, frozen=True):
@@ -33,6 +35,8 @@ class Exposure(Struct, frozen=True):
     """It refers to history or a prompt that the provider holds."""
     tool_uses: int = 0
     """The most that the provider's own tools will be used."""
+    rereads_prompt: bool = False
+    """After each of those uses the model runs again, and is billed for all that it has read so far."""
     cache_hours: int = 0
     service_tier: str | None = None
     modes: tuple[str, ...] = ()
@@ -56,8 +60,8 @@ def text_tokens(texts: Sequence[bytes], known_tokens: int) -> TextTokens:
 
 class ReservationRequest(Struct, frozen=True):
     most_prompt_usd: float
-    least_prompt_usd: float
-    """With less than this left for the prompt, the call is refused."""
+    ample_prompt_usd: float
+    """What is counted for the prompt if the call is left before the provider has told its size."""
     output_token_usd: float
     most_output_tokens: int
     least_output_tokens: int
@@ -67,17 +71,18 @@ class ReservationRequest(Struct, frozen=True):
 class Allowance(Struct, frozen=True):
     usd: float
     output_tokens: int
+    is_tight: bool = False
+    """It is so large a share of what is free that the provider's tools must be held to the uses that it covers."""
 
 
 def reservation_for(
     price: Price, exposure: Exposure, text: TextTokens, context: int | None, most_output: int, least_output: int
 ) -> ReservationRequest:
-    """The worst case is set aside. But it is far beyond what most calls cost, so an ample figure decides refusal."""
-    most = text.most + exposure.images * MOST_IMAGE_TOKENS + exposure.tool_uses * TOOL_USE_TOKENS
-    least = text.ample + exposure.images * AMPLE_IMAGE_TOKENS
+    most, ample = text.most + exposure.images * MOST_IMAGE_TOKENS, text.ample + exposure.images * AMPLE_IMAGE_TOKENS
     if exposure.has_files or exposure.has_stored_prompt:
-        most, least = context or most + AMPLE_UNSEEN_TOKENS, max(least, AMPLE_UNSEEN_TOKENS)
-    most, least = min(most, context or most), min(least, context or least)
+        most, ample = context or UNKNOWN_CONTEXT_TOKENS, max(ample, AMPLE_UNSEEN_TOKENS)
+    uses = range(exposure.tool_uses + 1) if exposure.rereads_prompt else [exposure.tool_uses]
+    prompts = [min(most + used * TOOL_USE_TOKENS, context or sys.maxsize) for used in uses]
     multiplier = prod([price.multipliers.get(mode, 1.0) for mode in exposure.modes]) / 1e6
 
     def rates(tokens: int) -> list[Rates]:
@@ -88,15 +93,22 @@ def reservation_for(
         rate = max(max(each.input, each.cache_write, each.write(exposure.cache_hours)) for each in rates(tokens))
         return tokens * rate * multiplier
 
-    output_rate = max(each.output for each in rates(most)) + max(price.reasoning_surcharge, 0)
-    most_usd = prompt_usd(most) + exposure.tool_uses * max(price.search_usd, default=0.0)
-    return ReservationRequest(most_usd, prompt_usd(least), output_rate * multiplier, most_output, least_output)
+    output_rate = max(each.output for each in rates(prompts[-1])) + max(price.reasoning_surcharge, 0)
+    most_usd = sum(map(prompt_usd, prompts)) + exposure.tool_uses * max(price.search_usd, default=0.0)
+    ample_usd = prompt_usd(min(ample, context or ample))
+    return ReservationRequest(most_usd, ample_usd, output_rate * multiplier, most_output, least_output)
+
+
+def is_worth_counting(wanted: ReservationRequest, left_usd: float) -> bool:
+    """Whether it is the prompt's worst case that would have the call refused, or its answer cut short."""
+    answer_usd = min(AMPLE_OUTPUT_TOKENS, wanted.most_output_tokens) * wanted.output_token_usd
+    return wanted.most_prompt_usd > max(left_usd - answer_usd, left_usd * FAIR_SHARE)
 
 
 def allow(wanted: ReservationRequest, left_usd: float, reserved_usd: float) -> Allowance | Literal["wait", "spent"]:
     """`left_usd` is what has not been spent yet, and `reserved_usd` the part of it that other calls have set aside."""
     token_usd, least = wanted.output_token_usd, min(wanted.least_output_tokens, wanted.most_output_tokens)
-    if left_usd <= 0 or wanted.least_prompt_usd + least * token_usd > left_usd:
+    if left_usd <= 0 or wanted.most_prompt_usd + least * token_usd > left_usd:
         return "spent"
 
     def tokens_for(usd: float) -> int:
@@ -106,8 +118,8 @@ def allow(wanted: ReservationRequest, left_usd: float, reserved_usd: float) -> A
     ample = min(AMPLE_OUTPUT_TOKENS, wanted.most_output_tokens)
     tokens = max(tokens_for(free_usd * FAIR_SHARE), ample)
     if (usd := wanted.most_prompt_usd + tokens * token_usd) <= free_usd:
-        return Allowance(usd, tokens)
-    # Calls whose worst case does not fit go one at a time, each with all that is left.
+        return Allowance(usd, tokens, is_tight=usd > free_usd * TIGHT_SHARE)
+    # Calls that cannot have that much room go one at a time, each with all that is left.
     if reserved_usd > 0:
         return "wait"
-    return Allowance(left_usd, max(tokens_for(left_usd - wanted.least_prompt_usd), least))
+    return Allowance(left_usd, max(tokens_for(left_usd - wanted.most_prompt_usd), least), is_tight=True)

@@ -40,7 +40,7 @@ class _Api:
 _APIS = {
     "openai": _Api(
         "https://api.openai.com/v1",
-        frozenset({"chat/completions", "completions", "embeddings", "responses"}),
+        frozenset({"chat/completions", "completions", "embeddings", "responses", "responses/input_tokens"}),
         key_variable="OPENAI_API_KEY",
         key_header="authorization",
         key_prefix="Bearer ",

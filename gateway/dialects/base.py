@@ -97,6 +97,8 @@ class Target(Struct, frozen=True):
     client_headers: Mapping[bytes, bytes] = {}
     """For a dialect to pick its own from. The rest, credentials above all, never go upstream."""
     hints: Hints = Hints()
+    max_tool_uses: int | None = None
+    """Of the provider's own tools, where a budget can pay for no more."""
 
 
 class UpstreamRequest(Struct, frozen=True):

@@ -9,7 +9,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from gateway.dialects.body import Fields
+from msgspec import Raw
+
+from gateway.dialects.body import Fields, edited, items
 from routing.allowance import Exposure
 
 _TYPES = re.compile(
@@ -19,7 +21,8 @@ _TYPES = re.compile(
     rb"|(?P<hosted_tool>web_search|web_fetch|file_search|code_execution|code_interpreter|advisor_|mcp))"
 )
 _STORED_PROMPTS = ("previous_response_id", "conversation")
-_MOST_USES = re.compile(rb'"max_uses"\s*:\s*(\d{1,6})')
+_MOST_USES = re.compile(rb'"max_uses"\s*:\s*(\d{1,3})')
+_ANTHROPICS_TOOL = re.compile(rb'"type"\s*:\s*"(?:web_search|web_fetch|advisor)_20\d{6}"')
 _LIFETIME = re.compile(rb'"ttl"\s*:\s*"(1h|12h)"')
 _NAME = re.compile(rb'"(\w{1,32})"')
 USUAL_TOOL_USES = 10
@@ -30,9 +33,6 @@ def exposure_of(fields: Fields) -> Exposure:
     given = {name: value for name, raw in fields.items() if (value := bytes(raw)) != b"null"}
     body = b",".join(given.values())
     kinds = Counter(match.lastgroup for match in _TYPES.finditer(body))
-    hosted_tools = kinds["hosted_tool"] if _TYPES.search(given.get("tools", b"")) else 0
-    limits = [int(limit) for limit in _MOST_USES.findall(given.get("tools", b""))]
-    has_hosted_tools = hosted_tools or "web_search_options" in given or "mcp_servers" in given
     names_stored_prompt = any(name in given for name in _STORED_PROMPTS) or given.get("prompt", b"")[:1] == b"{"
     lifetimes = set(_LIFETIME.findall(body))
 
@@ -43,8 +43,29 @@ def exposure_of(fields: Fields) -> Exposure:
         images=kinds["image"],
         has_files=bool(kinds["file"]),
         has_stored_prompt=names_stored_prompt or bool(kinds["stored"]),
-        tool_uses=(sum(limits) or USUAL_TOOL_USES) if has_hosted_tools else 0,
+        tool_uses=_tool_uses(given),
+        rereads_prompt=bool(_ANTHROPICS_TOOL.search(given.get("tools", b""))),
         cache_hours=12 if b"12h" in lifetimes else 1 if lifetimes else 0,
         service_tier=next(iter(named("service_tier")), None),
         modes=(*named("speed"), *named("inference_geo")),
     )
+
+
+def _tool_uses(given: dict[str, bytes]) -> int:
+    tools = given.get("tools", b"")
+    hosted = sum(match.lastgroup == "hosted_tool" for match in _TYPES.finditer(tools))
+    hosted += "web_search_options" in given or "mcp_servers" in given
+    if hosted and (limit := given.get("max_tool_calls", b"")).isdigit():
+        return int(limit[:6])
+    limits = [int(limit) for limit in _MOST_USES.findall(tools)] if hosted else []
+    return sum(limits) + USUAL_TOOL_USES * max(hosted - len(limits), 0)
+
+
+def limited_tools(fields: Fields) -> list[Raw]:
+    """Anthropic's tools, each of its own held to the uses that were set aside for it."""
+    tools = [bytes(tool) for tool in items(fields, "tools")]
+    is_unlimited = [_ANTHROPICS_TOOL.search(tool) and not _MOST_USES.search(tool) for tool in tools]
+    return [
+        Raw(edited(tool, max_uses=USUAL_TOOL_USES) if needs_limit else tool)
+        for tool, needs_limit in zip(tools, is_unlimited, strict=True)
+    ]

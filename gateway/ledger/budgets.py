@@ -54,6 +54,7 @@ class Reservation(Struct, frozen=True):
     wanted: ReservationRequest
     output_tokens: int = 0
     usd: float = 0.0
+    is_tight: bool = False
 
 
 _Spending = dict[tuple[str | None, int], float]
@@ -143,12 +144,14 @@ class BudgetKeeper:
         if granted == "spent":
             budget = min(budgets, key=self._left_usd)
             left = max(self._left_usd(budget), 0)
-            needs = f"this request's prompt may cost ${wanted.least_prompt_usd:.4f}"
+            needs = f"this request's prompt may cost ${wanted.most_prompt_usd:.4f}"
             raise Failure("budget_spent", f"{budget} has ${left:.4f} left, and {needs}. Raise `budget` to go on")
         if granted == "wait":
             return None
         self._live.add(reservation.id)
-        return Reservation(reservation.id, reservation.day, wanted, granted.output_tokens, granted.usd)
+        return Reservation(
+            reservation.id, reservation.day, wanted, granted.output_tokens, granted.usd, granted.is_tight
+        )
 
 
 def _place(

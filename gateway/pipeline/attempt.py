@@ -72,7 +72,9 @@ class Attempt:
         if build is None:
             self._hints = await self._caching.prepare(plan, self._has_begun)
         headers = plan.request.caller.headers
-        target = Target(plan.backend.capabilities, limit.max_tokens, plan.workarounds, headers, self._hints)
+        target = Target(
+            plan.backend.capabilities, limit.max_tokens, plan.workarounds, headers, self._hints, limit.max_tool_uses
+        )
         with reading("request body"):  # translation reads parts that parsing passed over
             build = build or parsed.dialect.upstream_request
             is_large = sum(map(len, parsed.fields.values())) >= LARGE_BODY_BYTES

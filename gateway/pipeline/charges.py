@@ -74,7 +74,7 @@ def budget_usd(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | N
     usd, token_usd = attempt.cost_usd, reservation.wanted.output_token_usd
     written, may_have_thought = attempt.usage.completion_tokens or 0, _may_have_thought(plan, transfer)
     if reader.usage.prompt_tokens is None and (may_have_thought or plan.request.features.images):
-        usd = max(usd, reservation.wanted.least_prompt_usd + written * token_usd)
+        usd = max(usd, reservation.wanted.ample_prompt_usd + written * token_usd)
     if not may_have_thought:
         return usd
     unseen = max(reservation.output_tokens - written, 0)

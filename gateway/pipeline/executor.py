@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from backends.interface import BackendError
-from gateway.failures import Failure
+from gateway.dialects.counting import count_request
+from gateway.failures import Failure, NeedsCount
 from gateway.pipeline.accounts import Accounts, record_answer, record_ranking
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.caching import Caching
@@ -58,6 +61,9 @@ class Executor:
                 return None  # an engine tells what it can do only once it runs, which may change the ranking
             with Attempt(plan, origin, self._accounts, self._caching) as attempt:
                 result = await attempt.run(sink)
+        except NeedsCount:
+            retry.counted_tokens[plan.profile.name] = await self._count_prompt(plan, origin)
+            return None
         except Failure as failure:
             replicas = len(plan.backend.status().replicas)
             is_worth_retrying = retry.note_failure(plan.profile.name, plan.replica, replicas, failure)
@@ -82,3 +88,10 @@ class Executor:
         except BackendError as error:
             with Attempt(plan, origin, self._accounts, self._caching):  # a failed load is a failed attempt
                 raise failure_of(error) from None
+
+    async def _count_prompt(self, plan: AttemptPlan, origin: Origin) -> int:
+        """Zero if the provider does not tell."""
+        counting = Origin(origin.record, build=count_request, runs_model=False)
+        with suppress(Failure), Attempt(plan, counting, self._accounts, self._caching) as attempt:
+            return (await attempt.run(None)).transfer.reader.usage.prompt_tokens or 0
+        return 0

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from backends.fleet import Fleet
 from cache.history import PrefixMatch
 from gateway.dialects.body import Json
-from gateway.dialects.messages.counting import count_request
+from gateway.dialects.counting import can_count, count_request
 from gateway.dialects.refresh import refresh_of
 from gateway.dialects.table import CHAT, MESSAGES
 from gateway.failures import Failure
-from gateway.ledger.record import COUNTING, REFRESH, AttemptRecord, Record
+from gateway.ledger.record import REFRESH, AttemptRecord, Record
 from gateway.pipeline.accounts import Accounts, record_ranking
 from gateway.pipeline.analyzer import Analyzer, describe
 from gateway.pipeline.executor import Executor
@@ -88,7 +88,7 @@ class InternalRequests:
             return request.features.prompt_tokens
         best = ranking.decision.candidates[0]
         record.backend = best.backend
-        if COUNTING in self._fleet.backends[best.backend].capabilities.native:
+        if can_count(request.parsed, self._fleet.backends[best.backend].capabilities):
             origin = Origin(record, backend=best.backend, build=count_request, runs_model=False)
             with suppress(Failure):
                 result = await self._executor.execute(request, None, origin)

@@ -8,7 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cache.prompt import Segment
+from gateway.dialects.counting import can_count
 from gateway.dialects.exposure import exposure_of
+from gateway.failures import NeedsCount
 from gateway.ledger.budgets import BudgetKeeper, Reservation
 from gateway.pipeline.ranker import AttemptPlan
 from routing.allowance import (
@@ -16,6 +18,7 @@ from routing.allowance import (
     Exposure,
     ReservationRequest,
     TextTokens,
+    is_worth_counting,
     reservation_for,
     text_tokens,
 )
@@ -26,6 +29,8 @@ UNKNOWN_MAX_OUTPUT_TOKENS = 32_768
 LEAST_UNMEASURED_TOKENS = 16
 MESSAGE_TOKENS = 20
 """For a message's role, markup and ids."""
+COUNT_MARGIN = 1.02
+"""Providers say that a count made beforehand may differ a little from the bill's."""
 
 
 class OutputLimit(Struct, frozen=True):
@@ -35,6 +40,7 @@ class OutputLimit(Struct, frozen=True):
     """And not by the backend's room. So an answer that it cuts is no fault of the model."""
     reservation: Reservation | None = None
     is_set_by_budget: bool = False
+    max_tool_uses: int | None = None
 
 
 async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Estimates) -> OutputLimit:
@@ -58,15 +64,23 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
         least = estimates.output_tokens(plan.profile, request.features, assumed=LEAST_UNMEASURED_TOKENS)
         return reservation_for(plan.profile.price, exposure, text, context, most * parsed.choices, least)
 
+    if plan.counted_tokens is None and can_count(parsed, plan.backend.capabilities):
+        left_usd = budget_keeper.left_usd(budgets) or 0.0
+        if plan.candidate.cost_usd < left_usd and is_worth_counting(wanted(), left_usd):
+            raise NeedsCount
     reservation = await budget_keeper.reserve(request.caller.key_name or "", budgets, wanted)
     affordable = max(reservation.output_tokens // parsed.choices, 1)
+    max_tool_uses = (reservation.is_tight and exposure.tool_uses) or None
     if affordable < most:
-        return OutputLimit(min(affordable, room or affordable), True, reservation, is_set_by_budget=True)
-    return OutputLimit(lowered, is_clients_limit, reservation)
+        return OutputLimit(min(affordable, room or affordable), True, reservation, True, max_tool_uses)
+    return OutputLimit(lowered, is_clients_limit, reservation, max_tool_uses=max_tool_uses)
 
 
 def _prompt_to_pay_for(plan: AttemptPlan) -> tuple[Exposure, TextTokens]:
     exposure, prompt = exposure_of(plan.request.parsed.fields), plan.request.parsed.prompt
+    if plan.counted_tokens:
+        tokens = round(plan.counted_tokens * COUNT_MARGIN)
+        return replace(exposure, images=0, has_files=False, has_stored_prompt=False), TextTokens(tokens, tokens)
     counted = None if exposure.has_stored_prompt else _counted_before(plan)
     known_tokens, segments = counted or (TOOLS_PREAMBLE_TOKENS * prompt.has_tools, prompt.segments)
     if not any(each.has_media for each in segments):  # counted already, or only a tool's arguments that look like it

@@ -39,6 +39,8 @@ class AttemptPlan(Struct, frozen=True):
     exact_room_tokens: int | None
     """For the answer, if the backend has told it."""
     follows_rejection: bool
+    counted_tokens: int | None = None
+    """Of the prompt, if the provider has been asked. Zero if it did not tell."""
 
     @property
     def replica(self) -> int:
@@ -90,6 +92,7 @@ class Ranker:
             workarounds=workarounds,
             exact_room_tokens=retry.exact_room_tokens.get(name),
             follows_rejection=retry.progress.was_rejected,
+            counted_tokens=retry.counted_tokens.get(name),
         )
 
     def note_answered(self, plan: AttemptPlan) -> None:

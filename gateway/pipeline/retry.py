@@ -21,6 +21,8 @@ class RetryState:
         self.workarounds: dict[str, frozenset[Workaround]] = {}
         self.exact_room_tokens: dict[str, int] = {}
         """Room for the answer, by backend, where an overflow error gave the exact counts."""
+        self.counted_tokens: dict[str, int] = {}
+        """Of the prompt, by backend, where a budget could not pay for its worst case and the provider was asked."""
         self.last_outcome: str | None = None
         """Of the latest attempt, in words."""
         self._can_lower_max_tokens = bool(request.parsed.max_tokens)

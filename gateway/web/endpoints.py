@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse
 
 from gateway.access import admit_to_metrics, confined_to
 from gateway.dialects.body import Json, reading
-from gateway.dialects.messages.counting import TokenCount
+from gateway.dialects.counting import TokenCount
 from gateway.dialects.models import listing, model_card
 from gateway.dialects.table import CHAT, MESSAGES
 from gateway.failures import Failure

@@ -196,42 +196,59 @@ def test_the_ledger_equals_the_bill_for_drawn_models_on_any_path(start, openai_a
     gateway = start(backends={f"b{number}": listed(upstream, model) for number, model in enumerate(models)})
 
     for number, (name, tokens, tier, usd) in enumerate(uses):
-        upstream.script(Turn(usage=tokens, extra={"service_tier": tier} if tier else {}))
+        fees = set(TABLE[name].get("search_context_cost_per_query", {}).values())
+        searches = rng.randrange(4) if provider == "anthropic" and len(fees) == 1 else 0
+        turn = Turn(
+            usage=tokens,
+            tool_calls=[("weather", {"city": "Oslo"})] * rng.randrange(3),
+            finish=rng.choice([None, "length"]),
+            extra={"service_tier": tier} if tier else {},
+            billed={"server_tool_use": {"web_search_requests": searches}} if searches else {},
+        )
+        upstream.script(turn)
         api, stream = rng.choice(list(BODIES)), rng.random() < 0.5
-        assert charged(gateway, f"b{number}", api, stream)[0] == pytest.approx(usd), (name, tier, api, stream)
+        expected = usd + searches * max(fees, default=0)
+        assert charged(gateway, f"b{number}", api, stream)[0] == pytest.approx(expected), (name, turn, api, stream)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_concurrent_and_abandoned_calls_never_bill_more_than_the_budget(start, openai_api, seed):
-    """The provider bills its worst: a token for each digit, and all that it was allowed to write, even to no one."""
-    rng, drawn = random.Random(seed), cases(random.Random(seed), chat_models("openai"))
-    uses = {name: tier for name, _, tier, _ in (next(drawn) for _ in range(6)) if "search" not in name}
-    uses = {name: tier for name, tier in uses.items() if by_the_table(TABLE[name], Tokens(3000, 2000, 0, 0), tier)}
-    budget_usd = 4 * sum(by_the_table(TABLE[name], Tokens(3000, 2000, 0, 0), tier) for name, tier in uses.items())
-    backends = {f"b{number}": listed(openai_api, f"openai/{name}") for number, name in enumerate(uses)}
+def worst_turn(request):
+    """A token for each digit, and all that it was allowed to write, even to no one."""
+    body, digits = request.json, re.search(rb"\d{3000}", request.body)[0]
+    limit = next(body[name] for name in ("max_tokens", "max_completion_tokens", "max_output_tokens") if name in body)
+    tier = {"service_tier": body["service_tier"]} if body.get("service_tier") else {}
+    return Turn(usage=Tokens(len(digits), limit, 0, 0), delay=5 if int(digits) % 2 else 0.05, extra=tier)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "openrouter", "xai"])
+def test_concurrent_and_abandoned_calls_never_bill_more_than_the_budget(start, openai_api, anthropic_api, provider):
+    rng, upstream = random.Random(provider), anthropic_api if provider == "anthropic" else openai_api
+    drawn, usual = (
+        cases(rng, [name for name in chat_models(provider) if "search" not in name]),
+        Tokens(3000, 2000, 0, 0),
+    )
+    uses = {name: tier if provider == "openai" else None for name, _, tier, _ in (next(drawn) for _ in range(3))}
+    uses = {name: tier for name, tier in uses.items() if by_the_table(TABLE[name], usual, tier)}
+    budget_usd = 4 * sum(by_the_table(TABLE[name], usual, tier) for name, tier in uses.items())
+    listed_as = {name.removeprefix(f"{provider}/"): name for name in uses}
+    backends = {f"b{number}": listed(upstream, f"{provider}/{name}") for number, name in enumerate(listed_as)}
     gateway = start(backends=backends, budget={"usd": budget_usd, "per": "day"})
 
-    def worst(request):
-        body = request.json
-        tokens = Tokens(len(body["messages"][0]["content"]), body["max_tokens"], 0, 0)
-        return Turn(
-            usage=tokens, delay=5 if body["user"] == "leaves" else 0.05, extra={"service_tier": body["service_tier"]}
-        )
-
     def call(number):
-        name, tier = rng.choice(list(uses.items()))
-        body = {"model": name, "messages": [{"role": "user", "content": f"{number:03000}"}], "max_tokens": 2000}
-        body |= {"service_tier": tier, "stream": rng.random() < 0.5, "user": rng.choice(["leaves", "stays"])}
-        if body["user"] == "stays":
-            return gateway.request("/v1/chat/completions", body).status
-        with gateway.begin(body):
+        backend, tier = rng.choice(list(zip(backends, uses.values(), strict=True)))
+        api, messages = rng.choice(list(BODIES)), [{"role": "user", "content": f"{number:03000}"}]
+        body = {"input": messages, "max_output_tokens": 2000} if api == "responses" else {"max_tokens": 2000}
+        body |= {"model": backend, "messages": messages, "stream": rng.random() < 0.5, "service_tier": tier}
+        if number % 2 == 0:
+            return gateway.request(f"/v1/{api}", body).status
+        with gateway.begin(body, f"/v1/{api}"):
             return time.sleep(0.03)
 
-    openai_api.default = worst
+    upstream.default, upstream.counted = worst_turn, usual
     with ThreadPoolExecutor(8) as pool:
-        statuses = list(pool.map(call, range(40 * len(uses))))
+        statuses = list(pool.map(call, range(30 * len(uses))))
 
-    billed = [(request.json, worst(request).usage) for request in openai_api.requests]
-    billed_usd = sum(by_the_table(TABLE[body["model"]], tokens, body["service_tier"]) for body, tokens in billed)
+    made = [request for request in upstream.requests if not request.path.endswith("_tokens")]
+    billed = [(TABLE[listed_as[request.json["model"]]], worst_turn(request)) for request in made]
+    billed_usd = sum(by_the_table(entry, turn.usage, turn.extra.get("service_tier")) for entry, turn in billed)
     assert 402 in statuses
-    assert 0.3 * budget_usd < billed_usd <= budget_usd
+    assert 0.2 * budget_usd < billed_usd <= budget_usd

@@ -15,7 +15,7 @@ from gateway.ledger.database import Database
 from gateway.ledger.retention import prune
 from gateway.ledger.tables import requests
 from routing.allowance import Exposure
-from tests.support.gateways import HELLO, InThread, paid, read_until, until
+from tests.support.gateways import HELLO, InThread, claude, paid, read_until, until
 from tests.support.upstreams import Tokens, Turn
 
 PDF = {"type": "file", "file": {"file_data": "data:application/pdf;base64," + base64.b64encode(b"%PDF").decode()}}
@@ -37,13 +37,14 @@ def a_day(usd):
 )
 def test_calls_at_once_that_cost_more_than_they_look_stay_in_the_budget(start, openai_api, api, body, prompt_tokens):
     openai_api.default = Turn(usage=Tokens(prompt_tokens, 100), delay=0.02)
+    openai_api.counted = Tokens(prompt_tokens, 0)
     gateway = start(backends={"big": paid(openai_api, context=200_000)}, budget=a_day(3))
 
     with ThreadPoolExecutor(30) as pool:
         statuses = list(pool.map(lambda _: gateway.request(f"/v1/{api}", body | {"model": "auto"}).status, range(30)))
 
     assert set(statuses) == {200, 402}
-    assert 2 < len(openai_api.requests) * (prompt_tokens * 3 + 100 * 15) / 1e6 <= 3
+    assert 2 < statuses.count(200) * (prompt_tokens * 3 + 100 * 15) / 1e6 <= 3
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -78,8 +79,36 @@ def test_a_large_agent_turn_is_neither_refused_nor_cut_nor_costly_to_leave(start
     with gateway.begin(turn | {"stream": True}, "/v1/responses") as connection:
         read_until(connection, b'"c "')
 
-    assert (whole.status, openai_api.requests[0].json["max_output_tokens"]) == (200, 32_000)
+    sent = next(request.json for request in openai_api.requests if request.path == "/v1/responses")
+    assert (whole.status, sent["max_output_tokens"]) == (200, 32_000)
     assert until(lambda: gateway.status()["budgets"][0]["spent_usd"] - before_usd) < 2 * before_usd
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_file_whose_worst_case_is_past_the_budget_is_counted_first(start, anthropic_api, stream):
+    gateway = start(backends={"big": claude(anthropic_api)}, budget=a_day(0.1))
+    document = {"type": "document", "source": {"type": "file", "file_id": "file_1"}}
+    body = {"model": "auto", "messages": [{"role": "user", "content": [document]}], "max_tokens": 100, "stream": stream}
+
+    anthropic_api.counted = Tokens(100_000, 0)
+    large = gateway.request("/v1/messages", body)
+    anthropic_api.counted = Tokens(2000, 0)
+    small = gateway.request("/v1/messages", body)
+
+    assert (large.status, small.status) == (402, 200)
+    assert [request.path for request in anthropic_api.requests].count("/v1/messages") == 1
+
+
+@pytest.mark.parametrize(("usd", "limit"), [(5, 10), (500, None)])
+def test_a_tight_budget_holds_hosted_tools_to_the_uses_set_aside(start, openai_api, anthropic_api, usd, limit):
+    gateway = start(backends={"gpt": paid(openai_api), "big": claude(anthropic_api)}, budget=a_day(usd))
+    search = {"type": "web_search_20250305", "name": "web_search"}
+
+    gateway.request("/v1/responses", {"model": "gpt", "input": "News?", "tools": [{"type": "web_search"}]})
+    gateway.request("/v1/messages", {"model": "big", "messages": HELLO, "max_tokens": 100, "tools": [search]})
+
+    assert openai_api.requests[0].json.get("max_tool_calls") == limit
+    assert anthropic_api.requests[0].json["tools"][0].get("max_uses") == limit
 
 
 def test_a_conversations_counted_past_is_not_set_aside_again_by_the_byte(start, openai_api):
@@ -97,7 +126,8 @@ def test_a_conversations_counted_past_is_not_set_aside_again_by_the_byte(start, 
     [
         ({"messages": [{"content": '{"type": "file", "ttl": "1h"}'}], "conversation": None}, Exposure()),
         ({"messages": [{"content": [{"type": "image"}, {"type": "document"}]}]}, Exposure(images=1, has_files=True)),
-        ({"tools": [{"type": "web_search_20250305", "max_uses": 3}]}, Exposure(tool_uses=3)),
+        ({"tools": [{"type": "web_search_20250305", "max_uses": 3}]}, Exposure(tool_uses=3, rereads_prompt=True)),
+        ({"tools": [{"type": "web_search"}], "max_tool_calls": 40}, Exposure(tool_uses=40)),
         ({"web_search_options": {}, "service_tier": "priority"}, Exposure(tool_uses=10, service_tier="priority")),
         ({"cache_control": {"ttl": "1h"}, "speed": "fast"}, Exposure(cache_hours=1, modes=("fast",))),
         ({"prompt_cache_options": {"ttl": "12h"}}, Exposure(cache_hours=12)),

@@ -32,7 +32,7 @@ class AnthropicUpstream(Upstream):
         return {"/v1/messages": _message, "/v1/messages/count_tokens": _count}
 
     def turn_for(self, request):
-        return Turn() if request.path.endswith("count_tokens") else super().turn_for(request)
+        return Turn(usage=self.counted) if request.path.endswith("count_tokens") else super().turn_for(request)
 
     def error_body(self, status, error):
         details = {"message": error} if isinstance(error, str) else error
@@ -55,6 +55,8 @@ def _objections(request):
         yield "anthropic-version: header is required"
     if request.path == "/v1/messages" and "max_tokens" not in body:
         yield "max_tokens: Field required"
+    if request.path.endswith("count_tokens") and (extra := {"max_tokens", "stream", "metadata"} & set(body)):
+        yield f"{extra.pop()}: Extra inputs are not permitted"
     if not body.get("messages"):
         yield "messages: at least one message is required"
     marked = [body, *body.get("tools", ()), *_blocks(body.get("system") or None)]

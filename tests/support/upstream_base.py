@@ -122,6 +122,8 @@ class Upstream:
         self.default = default or Turn()
         self.requests = []
         self.probes = []
+        self.counted = None
+        """The `Tokens` that it tells when asked to count a prompt. Default: as for a turn."""
         self.port = port
         self._script = deque()
 

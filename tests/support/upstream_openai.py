@@ -5,7 +5,7 @@ import hashlib
 import struct
 import uuid
 
-from tests.support.upstream_base import Event, Upstream, halves, words
+from tests.support.upstream_base import Event, Turn, Upstream, halves, words
 from tests.support.upstream_responses import responses
 
 
@@ -29,7 +29,12 @@ class OpenAIUpstream(Upstream):
             "/v1/embeddings": _embeddings,
             "/v1/rerank": _rerank,
             "/v1/responses": responses,
+            "/v1/responses/input_tokens": _count,
         }
+
+    def turn_for(self, request):
+        """Counting tokens takes no turn from the script."""
+        return Turn(usage=self.counted) if request.path.endswith("input_tokens") else super().turn_for(request)
 
     def error_body(self, status, error):
         kind = "invalid_request_error" if 400 <= status < 500 else "server_error"
@@ -77,6 +82,10 @@ class OpenAIUpstream(Upstream):
             last.append(envelope | {"choices": [], "usage": usage})
         last[-1] |= _present(timings=self.timings)
         yield from map(Event, [*last, "[DONE]"])
+
+
+def _count(request, turn):
+    return {"object": "response.input_tokens", "input_tokens": turn.tokens(request).prompt}
 
 
 def _chat_deltas(turn, calls):

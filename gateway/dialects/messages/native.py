@@ -10,6 +10,7 @@ from msgspec import Raw
 from gateway.dialects import body as bodies
 from gateway.dialects.base import ParsedRequest, Target
 from gateway.dialects.body import Json
+from gateway.dialects.exposure import limited_tools
 from gateway.dialects.hints import add_hints
 from gateway.dialects.messages.history import mended
 from gateway.dialects.messages.prompt import message_segments
@@ -42,6 +43,8 @@ def outgoing(parsed: ParsedRequest, target: Target) -> bytes:
         body["max_tokens"] = target.max_tokens
     if drop_thinking or target.max_tokens is not None:
         _fit_thinking(body, parsed, target)
+    if target.max_tool_uses and parsed.prompt.has_tools:
+        body["tools"] = limited_tools(parsed.fields)
     add_hints(body, target.hints, in_blocks=True)
     return msgspec.json.encode(body)
 

@@ -31,6 +31,8 @@ def outgoing(fields: Fields, target: Target) -> bytes:
         body["model"] = target.capabilities.model
     if target.max_tokens is not None:
         body["max_output_tokens"] = max(target.max_tokens, _LEAST_OUTPUT_TOKENS)
+    if target.max_tool_uses:
+        body["max_tool_calls"] = target.max_tool_uses
     drop_thinking = "drop_thinking" in target.workarounds
     if "input" in fields and (drop_thinking or _MAY_BE_OURS.search(fields["input"])):
         items = raw_items(fields)
