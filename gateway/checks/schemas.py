@@ -37,14 +37,24 @@ def fit_of(documents: Sequence[tuple[str, bytes]], json_type: Any = Any) -> Fit:
 def _validator_for(schema: bytes) -> Callable[[Any], bool]:
     import jsonschema_rs  # the gateway's own process never needs it
 
-    return jsonschema_rs.validator_for(
-        _plain(msgspec.json.decode(schema, type=dict[str, Any] | bool)),
+    from gateway.checks.schema_loops import has_loop
+
+    plain = _plain(msgspec.json.decode(schema, type=dict[str, Any] | bool))
+    validator = jsonschema_rs.validator_for(
+        plain,
         offline=True,
         validate_formats=False,
         keywords={"pattern": _Pattern},
         # At its own limit, the library would take a name as not matching `patternProperties`.
         pattern_options=jsonschema_rs.FancyRegexOptions(backtrack_limit=sys.maxsize),
-    ).is_valid
+    )
+    try:
+        is_loop = has_loop(plain)
+    except jsonschema_rs.ReferencingError:  # the validator has no use for that reference, or it would have refused it
+        is_loop = False
+    if is_loop:  # the library would take it as met
+        raise ValueError("the schema is defined by itself")
+    return validator.is_valid
 
 
 class _Pattern:

@@ -82,8 +82,32 @@ def test_a_schema_that_cannot_be_applied_says_nothing(schema):
 
 
 @pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#"},
+        {"not": {"$ref": "#"}},
+        {"anyOf": [{"type": "null"}, {"$ref": "#"}]},
+        {"items": {"$ref": "#/$defs/a"}, "$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"$ref": "#/$defs/a"}}},
+        {"$anchor": "top", "allOf": [{"$ref": "#top"}]},
+        {"$dynamicAnchor": "top", "$dynamicRef": "#top"},
+        {"items": {"$id": "item", "$ref": "#"}},
+    ],
+)
+def test_a_schema_that_is_defined_by_itself_says_nothing(schema):
+    assert fit(["a"], schema) == "unknown"
+
+
+@pytest.mark.parametrize(
     ("schema", "good", "bad"),
     [
+        ({"type": "array", "items": {"anyOf": [{"$ref": "#"}]}}, [[[]]], [[1]]),
+        ({"type": "object", "properties": {"not": {"$ref": "#"}, "$ref": {"$ref": "#"}}}, {"not": {}}, {"not": 1}),
+        ({"allOf": [{"$ref": "#/$defs/a"}, {"$ref": "#/$defs/a"}], "$defs": {"a": {"type": "string"}}}, "a", 1),
+        ({"type": "string", "$defs": {"unused": {"$ref": "#/$defs/unused"}}}, "a", 1),
+        ({"allOf": [{"$id": "part", "$ref": "#/$defs/a", "$defs": {"a": {"type": "string"}}}]}, "a", 1),
+        ({"$schema": DRAFT_7, "$id": "#top", "type": "array", "items": {"$id": "#/items", "type": "string"}}, [], [1]),
+        ({"$id": "urn:a:b", "items": {"$ref": "#/$defs/a%20b"}, "$defs": {"a b": {"type": "string"}}}, ["a"], [1]),
+        ({"$ref": DRAFT_7}, {"type": "string"}, {"type": 7}),
         ({"items": {"$ref": "#/$defs/word"}, "$defs": {"word": {"type": "string"}}}, ["a"], [1]),
         ({"type": "string", "nullable": True}, None, 7),
         ({"minimum": 0, "exclusiveMinimum": True}, 0.5, -1),
