@@ -34,6 +34,10 @@ class CheckConfig(_AllSettings):
     def _check_it_is_one_check(self) -> Self:
         if len(self.names) != 1:
             raise ValueError(f"a check has exactly one of {', '.join(f'`{name}`' for name in _WITH_SETTINGS)}")
+        own = _WITH_SETTINGS[self.names[0]].settings_type
+        assert own
+        if others := sorted(self.model_fields_set - own.model_fields.keys() - _WITH_SETTINGS.keys()):
+            raise ValueError(f"`{others[0]}` does not apply to `{self.names[0]}`. Remove it")
         return self
 
 

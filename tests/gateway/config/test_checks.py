@@ -22,6 +22,8 @@ def rule(settings, backends="laptop"):
         (route("backends: [laptop, laptop]"), "backends[1]: `laptop` is listed twice"),
         (route("backends: [laptop], aliases: [paid]"), "already names a route or a backend"),
         ("routes: {a: {backends: [paid], aliases: [x]}, b: {backends: [paid], aliases: [x]}}", "an alias of `a`"),
+        (route("backends: [laptop], checks: [{regex: a, share: 0.5}]"), "`share` does not apply to `regex`"),
+        (route("backends: [laptop], checks: [{http: 'http://127.0.0.1:1', share: 1}]"), "does not apply to `http`"),
         ("routes: {laptop: {backends: [laptop]}}", "both a route and a backend"),
         ("  auto: {engine: sglang, model: org/repo}", "backends.auto: `auto` is both a route and a backend"),
         (rule("use: [other]"), "rules[0].use[0]: `other` is not a backend"),
