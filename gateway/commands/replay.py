@@ -38,6 +38,8 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
     for name in {**replay.recorded.answers, **replay.estimated.answers}:
         rows.append([f"answered by {name}", *(percent(side.answers.get(name, 0) / count) for side in sides)])
     print_table(["", "recorded", "this policy"], rows)
+    if replay.unfinished:
+        print(f"Left out: {replay.unfinished:,} more that failed or were cancelled.")
     if replay.without_verdicts:
         print(f"No verdicts on {', '.join(replay.without_verdicts)}: acceptance there is only its prior.")
     return None

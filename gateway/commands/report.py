@@ -43,7 +43,7 @@ def _print_acceptance(total: Figures, conversations: Results) -> None:
         print("No request has a verdict: send feedback, or add a check, to see what an accepted answer costs.")
         return
     print(
-        f"An accepted request cost {dollars(total.cost_per_accepted_usd)}: {_acceptance(total)} accepted,"
+        f"{_cost_of_accepted('request', total)}: {_acceptance(total)} accepted,"
         f" weighted by each backend's traffic. {percent(total.verdict_coverage)} have a verdict."
     )
     if total.acceptance_coverage < 1:
@@ -52,9 +52,15 @@ def _print_acceptance(total: Figures, conversations: Results) -> None:
         )
     if conversations.judged:
         print(
-            f"An accepted conversation cost {dollars(conversations.cost_per_accepted_usd)}:"
+            f"{_cost_of_accepted('conversation', conversations)}:"
             f" {_acceptance(conversations)} accepted, of the {percent(conversations.verdict_coverage)} with a verdict."
         )
+
+
+def _cost_of_accepted(what: str, results: Results) -> str:
+    if results.cost_per_accepted_usd is None:
+        return f"No {what} with a verdict was accepted"
+    return f"An accepted {what} cost {dollars(results.cost_per_accepted_usd)}"
 
 
 def _print_details(found: Report) -> None:

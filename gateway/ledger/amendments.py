@@ -34,6 +34,23 @@ class Amended(Struct, frozen=True):
     records: list[Record]
     """The clients' own: a conversation's verdict reaches its cache refreshes too, but only for their cost."""
     observed: observations.ObservationCounts
+    outranked: frozenset[str] = frozenset()
+    """The ids of those that kept earlier feedback, as it outranks the new."""
+
+
+class FeedbackReceipt(Struct):
+    """The answer to `POST /v1/feedback`."""
+
+    accepted: bool
+    requests: list[str]
+    """The ids of the requests that the feedback was for."""
+    outranked: list[str] = []
+    """Those of them that it did not change: earlier feedback on them outranks it."""
+
+    @classmethod
+    def of(cls, feedback_request: FeedbackRequest, amended: Amended) -> FeedbackReceipt:
+        ids = [record.id for record in amended.records]
+        return cls(feedback_request.accepted, ids, [each for each in ids if each in amended.outranked])
 
 
 def judge(
@@ -54,14 +71,14 @@ def judge(
 
     feedback = Feedback(feedback_request.accepted, is_confined=confined_to is not None)
     if feedback_request.id:
-        return amend(connection, [found["record"]], lambda record: record.take_feedback(feedback), writer)
+        return _give(connection, [found["record"]], feedback, writer)
     column = _CONVERSATION_COLUMNS[name == found[requests.c.conversation_id]]
     whole = select(requests).where(column == found[column], requests.c.key == found["key"])
     steps = connection.execute(whole.order_by(requests.c.at.desc()).limit(MAX_CONVERSATION_REQUESTS)).all()
     asked = sum(step.answer_id is not None for step in steps)
     # It weighs as one verdict, however long: failed runs go on longest.
     share = replace(feedback, weight=1 / max(asked, 1), is_for_conversation=True)
-    return amend(connection, [step.record for step in steps], lambda record: record.take_feedback(share), writer)
+    return _give(connection, [step.record for step in steps], share, writer)
 
 
 def amend_one(connection: Connection, request_id: str, change: Callable[[Record], None], writer: str) -> Amended:
@@ -78,6 +95,11 @@ def amend(connection: Connection, stored: list[str], change: Callable[[Record], 
     counts = observations.observed(after, before)
     observations.store(connection, counts, writer, time.time())
     return Amended([record for record in after if not record.is_refresh], counts)
+
+
+def _give(connection: Connection, stored: list[str], feedback: Feedback, writer: str) -> Amended:
+    amended = amend(connection, stored, lambda record: record.take_feedback(feedback), writer)
+    return replace(amended, outranked=frozenset(each.id for each in amended.records if each.feedback != feedback))
 
 
 def _newest(connection: Connection, match: ColumnElement[bool], owner: str | None) -> RowMapping | None:

@@ -11,7 +11,7 @@ from gateway.access import confined_to
 from gateway.config.model import KeyConfig
 from gateway.failures import Failure
 from gateway.ledger import observations
-from gateway.ledger.amendments import Amended, FeedbackRequest, amend_one, judge
+from gateway.ledger.amendments import Amended, FeedbackReceipt, FeedbackRequest, amend_one, judge
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import ELSEWHERE_SECONDS, Journal
 from gateway.ledger.record import Judgement, Record
@@ -37,8 +37,8 @@ class Learning:
         self._metrics = metrics
         self._last_entry = 0
 
-    async def take_feedback(self, feedback: FeedbackRequest, key: KeyConfig | None) -> list[str]:
-        """Stored before this returns the ids of the requests judged."""
+    async def take_feedback(self, feedback: FeedbackRequest, key: KeyConfig | None) -> FeedbackReceipt:
+        """It is stored before this returns."""
         caller, writer = key.name if key else None, self._journal.writer
 
         async def store() -> Amended:
@@ -53,7 +53,7 @@ class Learning:
             await asyncio.sleep(ELSEWHERE_SECONDS)
             amended = await store()
         self._learn_from(amended, is_one_answer=feedback.id is not None)
-        return [record.id for record in amended.records]
+        return FeedbackReceipt.of(feedback, amended)
 
     async def take_late_judgement(self, record: Record, judgement: Judgement) -> None:
         """From checks that ended after the request's record was written."""
@@ -87,6 +87,8 @@ class Learning:
         for observation, (good, count) in amended.observed.items():
             self._router.learn(observation, good, count, time.time())
         for record in amended.records:
+            if record.id in amended.outranked:
+                continue
             self._metrics.count_verdict(record)
             if record.verdict == "accepted":
                 self._escalation.accepted(record.conversation_key, record.id)

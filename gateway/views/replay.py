@@ -37,6 +37,8 @@ class Replay(Struct):
     """The JSON of `stoker replay --json`."""
 
     requests: int = 0
+    unfinished: int = 0
+    """Other requests, which failed or were cancelled. With no answer to compare, they count on neither side."""
     moved: int = 0
     """Requests whose first backend would be another."""
     recorded: Outcome = field(default_factory=Outcome)
@@ -63,7 +65,11 @@ class Replayer:
         for record in records:
             if record.features and record.attempts and not record.is_refresh:
                 features = copy_as(RequestFeatures, record.features)
-                self._replay(record, features, replay)
+                if record.status == "ok":
+                    self._replay(record, features, replay)
+                else:
+                    replay.unfinished += 1
+                    self._spend_as_recorded(record)
                 self._learn(record, features)
         replay.without_verdicts = [name for name in replay.estimated.answers if not self._verdicts[name]]
         return replay
@@ -78,7 +84,7 @@ class Replayer:
             steps, judges = [], set()
         prior = record.decision.candidates if record.decision else []
         chance = next((each.p_accepted for each in prior if each.backend == record.backend), 0.0)
-        accepted = record.verdict == "accepted" if record.verdict else chance * (record.status == "ok")
+        accepted = record.verdict == "accepted" if record.verdict else chance
         _add(replay.recorded, record.backend, 1.0, record.cost_usd, accepted)
 
         replay.estimated.unserved += not steps
@@ -88,9 +94,7 @@ class Replayer:
             cost_usd, passes, right = self._attempt(record, candidate, snapshot, accepted, judges)
             ends_here = 1.0 if position == len(steps) - 1 else passes
             _add(replay.estimated, candidate.backend, reach * ends_here, reach * cost_usd, reach * right)
-            for budget in self._budgets(record) if snapshot.profile.is_billed else ():
-                period = budget, budget.first_day(int(record.at // DAY_SECONDS))
-                self._spent_usd[period] = self._spent_usd.get(period, 0.0) + reach * cost_usd
+            self._spend(record, snapshot.profile, reach * cost_usd)
             if reach * ends_here >= 0.5:
                 self._last_backends[record.conversation] = candidate.backend
                 self._used.add(candidate.backend)
@@ -174,6 +178,16 @@ class Replayer:
                     uncached, usage.completion_tokens or 0, made.seconds, made.engine_seconds, made.first_token_seconds
                 )
                 self._router.estimates.add(profile, features, timing, record.at)
+
+    def _spend(self, record: Record, profile: Profile, usd: float) -> None:
+        for budget in self._budgets(record) if profile.is_billed else ():
+            period = budget, budget.first_day(int(record.at // DAY_SECONDS))
+            self._spent_usd[period] = self._spent_usd.get(period, 0.0) + usd
+
+    def _spend_as_recorded(self, record: Record) -> None:
+        for made in record.attempts:
+            if profile := self._policy.profiles.get(made.backend):
+                self._spend(record, profile, made.cost_usd)
 
     def _budgets(self, record: Record) -> tuple[Budget, ...]:
         return self._policy.budgets_for(self._keys.get(record.key or ""))

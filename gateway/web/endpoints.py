@@ -15,7 +15,7 @@ from gateway.dialects.counting import TokenCount
 from gateway.dialects.models import listing, model_card
 from gateway.dialects.table import CHAT, MESSAGES
 from gateway.failures import Failure
-from gateway.ledger.amendments import FeedbackRequest
+from gateway.ledger.amendments import FeedbackReceipt, FeedbackRequest
 from gateway.ledger.record import COUNTING, Record
 from gateway.ledger.totals import start_of
 from gateway.pipeline.request import Caller, new_record
@@ -33,12 +33,6 @@ router = APIRouter(route_class=StructRoute)
 
 class Liveness(Struct):
     status: str
-
-
-class FeedbackReceipt(Struct):
-    accepted: bool
-    requests: list[str]
-    """The ids of the requests that were judged."""
 
 
 @router.get("/health", tags=["Operations"], openapi_extra={"security": []})
@@ -110,7 +104,7 @@ async def feedback(body: RawBody, stoker: Gateway, key: Key) -> JsonResponse[Fee
     """A verdict on one request (`id`) or on a whole conversation (`session`). It is stored before this answers."""
     with reading("feedback"):
         given = msgspec.json.decode(body, type=FeedbackRequest)
-    return JsonResponse(FeedbackReceipt(given.accepted, await stoker.learning.take_feedback(given, key)))
+    return JsonResponse(await stoker.learning.take_feedback(given, key))
 
 
 @router.get("/stoker/report", tags=["Ledger"])

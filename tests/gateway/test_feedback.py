@@ -1,9 +1,11 @@
 """Feedback, what is learned from it, and the report and replay that are made of it."""
 
 import json
+import threading
 
 import pytest
 
+from gateway.commands import feedback, replay, report
 from tests.support.gateways import HELLO, WEATHER, claude, in_order, local, paid, until
 from tests.support.upstream_anthropic_cache import CachingAnthropic
 from tests.support.upstreams import Tokens, Turn
@@ -67,6 +69,22 @@ def test_a_key_judges_only_its_own(start, config):
             200,
             200,
         ]
+
+
+def test_feedback_that_is_outranked_says_so(start, config, capsys):
+    gateway = start(**config, keys=[{"name": "boss", "key": "boss", "admin": True}, {"name": "ann", "key": "ann"}])
+    first, second = (gateway.chat(key="ann", headers={"x-stoker-session": "run"}).id for _ in range(2))
+    assert judge(gateway, True, "boss", id=first).json["outranked"] == []
+    assert judge(gateway, False, "ann", id=first).json["outranked"] == [first]
+    assert judge(gateway, False, "ann", session="run").json["outranked"] == [first]
+
+    feedback.run(False, "run", True, gateway.path, None)
+    judge(gateway, True, "boss", id=second)
+    feedback.run(False, "run", True, gateway.path, None)
+    assert capsys.readouterr().out.splitlines() == [
+        "Rejected a conversation of 2 requests, except 1 whose earlier feedback outranks this.",
+        "Nothing changed: earlier feedback on a conversation of 2 requests outranks this.",
+    ]
 
 
 def test_a_conversations_verdict_reaches_every_step_but_weighs_as_one(start, config):
@@ -150,6 +168,37 @@ def test_the_report_charges_all_spend_to_what_was_accepted(start, config, engine
     assert "[red]" in gateway.command("report").stdout
 
 
+def test_the_report_says_so_when_nothing_was_accepted(start, config, capsys):
+    gateway = start(**config)
+    judge(gateway, False, id=gateway.chat(headers={"x-stoker-session": "run"}).id)
+    report.run(gateway.path, None, as_json=False)
+    printed = capsys.readouterr().out
+    assert "No request with a verdict was accepted: 0% (" in printed
+    assert "No conversation with a verdict was accepted: 0% (" in printed
+
+
+@pytest.fixture
+def with_unfinished(start, config, openai_api):
+    """A gateway that has answered one request, which was accepted. Another failed, and a third was left."""
+    gateway, gate = start(**config, routes=in_order("big", max_attempts=1)), threading.Event()
+    openai_api.script(Turn(usage=Tokens(1000, 0)), Turn(status=500), Turn(gate=gate))
+    judge(gateway, True, id=gateway.chat().id)
+    gateway.chat()
+    with gateway.begin({}):
+        until(lambda: len(openai_api.requests) == 3)
+    until(lambda: len(gateway.request("/stoker/requests").json) == 3)
+    gate.set()
+    return gateway
+
+
+def test_replay_scores_no_request_that_failed_or_was_cancelled(with_unfinished, capsys):
+    replay.run(with_unfinished.path, None, as_json=True)
+    found = json.loads(capsys.readouterr().out)
+    assert (found["requests"], found["unfinished"]) == (1, 2)
+    for side in (found["recorded"], found["estimated"]):
+        assert (side["answers"], side["accepted"], side["cost_usd"]) == ({"big": 1}, 1, pytest.approx(0.003))
+
+
 def test_replay_charges_for_an_audit_only_while_the_policy_has_it(start, config):
     gateway = start(**config, routes=in_order("small", checks=[{"audit": "big", "share": 1}]))
     gateway.chat()
@@ -167,16 +216,16 @@ def test_replay_prices_an_edited_policy_and_agrees_with_the_one_that_ran(start, 
     gateway.__exit__()
     sent = len(openai_api.requests)
 
-    def replay(**edits):
+    def replayed(**edits):
         gateway.save(config | edits)
         return json.loads(gateway.command("replay", "--json").stdout)
 
-    same = replay()
+    same = replayed()
     assert same["moved"] <= sent
     assert same["estimated"]["cost_usd"] <= same["recorded"]["cost_usd"] * 1.1
-    cloud = replay(routes={"auto": {"backends": ["big"]}})
+    cloud = replayed(routes={"auto": {"backends": ["big"]}})
     assert (cloud["estimated"]["answers"], cloud["estimated"]["cost_usd"]) == ({"big": 10}, pytest.approx(0.03))
-    capped = replay(routes={"auto": {"backends": ["big"]}}, budget={"usd": 0.01, "per": "month"})
+    capped = replayed(routes={"auto": {"backends": ["big"]}}, budget={"usd": 0.01, "per": "month"})
     assert capped["estimated"]["unserved"] == 6
     assert ("answered by big" in gateway.command("replay").stdout, len(openai_api.requests)) == (True, sent)
 
