@@ -65,6 +65,7 @@ class Checker:
         task.add_done_callback(self._late.discard)
 
     async def close(self) -> None:
+        self._learning.stop_waiting()
         await asyncio.gather(*self._late)  # each check has its own time limit
         await self._relay.close()
         await self._workers.close()

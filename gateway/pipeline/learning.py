@@ -22,6 +22,7 @@ from routing.router import Router
 log = logging.getLogger(__name__)
 
 FOLLOW_SECONDS = 1.0
+RETRY_SECONDS = 1.0
 RECENT_SECONDS = 3600.0
 """An older verdict is learned from, but does not start the router exploring."""
 
@@ -36,6 +37,7 @@ class Learning:
         self._journal = journal
         self._metrics = metrics
         self._last_entry = 0
+        self._waits_for_database = True
 
     async def take_feedback(self, feedback: FeedbackRequest, key: KeyConfig | None) -> FeedbackReceipt:
         """It is stored before this returns."""
@@ -56,18 +58,25 @@ class Learning:
         return FeedbackReceipt.of(feedback, amended)
 
     async def take_late_judgement(self, record: Record, judgement: Judgement) -> None:
-        """From checks that ended after the request's record was written."""
+        """From checks that ended after the request's record was written. While the database is away, it waits."""
         self._metrics.count_attempts(record, judgement.model_calls)
         writer = self._journal.writer
-        try:
-            await self._journal.flush()
-            amended = await self._database.write(
-                lambda to: amend_one(to, record.id, lambda stored: stored.rejudge(judgement), writer)
-            )
-        except DatabaseError as error:
-            log.warning("A check's verdict on request %s is lost: %s", record.id, error)
-        else:
-            self._learn_from(amended, is_one_answer=True)
+        while True:
+            try:
+                await self._journal.flush()
+                amended = await self._database.write(
+                    lambda to: amend_one(to, record.id, lambda stored: stored.rejudge(judgement), writer)
+                )
+            except DatabaseError as error:
+                if not self._waits_for_database:
+                    return log.warning("A check's verdict on request %s is lost: %s", record.id, error)
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                return self._learn_from(amended, is_one_answer=True)
+
+    def stop_waiting(self) -> None:
+        """At a shutdown: a verdict that waits for the database gets one more try."""
+        self._waits_for_database = False
 
     async def catch_up(self) -> None:
         """Learn what is in the ledger's log: at a start all of it, and later what other processes have added."""

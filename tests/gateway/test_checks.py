@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gateway.ledger.database import DatabaseError
+from gateway.pipeline import learning
 from tests.support.gateways import HELLO, WEATHER, in_order, local, paid, until
 from tests.support.upstreams import Tokens, Turn
 
@@ -191,6 +193,38 @@ def test_an_audit_is_a_verdict_whose_cost_counts_and_never_sees_a_private_reques
     assert record["cost_usd"] == pytest.approx(0.003, abs=1e-5)
     assert gateway.request("/stoker/report").json["by"]["backend"]["big"]["cost_usd"] == pytest.approx(0.003)
     assert gateway.status()["budgets"][0]["spent_usd"] == pytest.approx(0.003)
+
+
+@pytest.fixture
+def unwritable(start, engine, openai_api, monkeypatch):
+    """A gateway whose database has refused a stream's late verdict, that request's id, and a way to end the fault."""
+    refusals, amend_one = [], learning.amend_one
+
+    def refuse(*arguments):
+        refusals.append(arguments)
+        raise DatabaseError("the disk is full")
+
+    monkeypatch.setattr(learning, "amend_one", refuse)
+    monkeypatch.setattr(learning, "RETRY_SECONDS", 0.01)
+    openai_api.default = Turn("REJECT", usage=Tokens(1000, 0))
+    routes = in_order("small", checks=[{"audit": "big", "share": 1}])
+    gateway = start(backends={"small": local(engine), "big": paid(openai_api)}, routes=routes)
+    request_id = gateway.chat(stream=True).id
+    until(lambda: refusals)
+    return gateway, request_id, lambda: monkeypatch.setattr(learning, "amend_one", amend_one)
+
+
+def test_a_late_verdict_and_its_cost_wait_for_the_database(unwritable):
+    gateway, request_id, bring_back = unwritable
+    bring_back()
+    record = until(lambda: (found := gateway.record(request_id))["verdict"] and found)
+    assert (record["verdict"], record["cost_usd"]) == ("rejected", pytest.approx(0.003, abs=1e-5))
+
+
+def test_a_verdict_that_waits_for_the_database_holds_up_no_shutdown(unwritable, caplog):
+    gateway, request_id, _ = unwritable
+    gateway.__exit__()
+    assert f"verdict on request {request_id} is lost" in caplog.text
 
 
 def test_an_audits_acceptance_does_not_outrank_a_checks_rejection(pair, openai_api, validator):
