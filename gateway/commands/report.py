@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from gateway.commands.settings import config_path, load_for_ledger
-from gateway.commands.stored import reading_ledger
+from gateway.commands.stored import ledger_name, reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.totals import start_of
 from gateway.views.report import Figures, Report, Results, report
@@ -14,7 +14,8 @@ _COLUMNS = ["requests", "spend", "accepted (95%)", "with verdict", "per accepted
 
 
 def run(given: Path | None, days: float | None, as_json: bool) -> None:
-    with reading_ledger(load_for_ledger(config_path(given))) as connection:
+    config = load_for_ledger(config_path(given))
+    with reading_ledger(config) as connection:
         found = report(connection, start_of(days))
     if as_json:
         print_json(found)
@@ -22,7 +23,7 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
         _print_summary(found)
         _print_details(found)
     else:
-        print("The ledger has no requests yet.")
+        print(f"{ledger_name(config)} has no requests yet.")
 
 
 def _print_summary(found: Report) -> None:

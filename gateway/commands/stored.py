@@ -4,19 +4,36 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 from sqlalchemy import Connection
 
 from gateway.commands.remote import ask
 from gateway.config.model import Config
 from gateway.errors import UserError
-from gateway.ledger.database import Database
+from gateway.ledger.database import Database, default_path
 
 
 @contextmanager
 def reading_ledger(config: Config) -> Iterator[Connection]:
-    with suppress(UserError):  # a running Stoker stores its latest records before it answers this
-        asyncio.run(ask(config, "/stoker/report?days=0"))
+    if _flush_if_running(config) and not config.database and not default_path(config).exists():
+        raise UserError(
+            f"The Stoker at {config.server.url} does not keep its ledger in {config.state_dir}. "
+            "Run this as its user and with its data folder, or set `state_dir`."
+        )
     with closing(Database(config)) as database, database.transaction() as connection:
         yield connection
+
+
+def _flush_if_running(config: Config) -> bool:
+    """A running Stoker stores its latest records before it answers this."""
+    try:
+        asyncio.run(ask(config, "/stoker/report?days=0"))
+    except UserError:
+        return False
+    return True
+
+
+def ledger_name(config: Config) -> str:
+    """Not a database's URL, which may hold a password."""
+    return "The ledger in the config's `database`" if config.database else f"The ledger in {config.state_dir}"

@@ -148,12 +148,17 @@ def _addition(table: Table, identity: tuple[str, ...], amounts: tuple[str, ...])
     return table.update().where(*row).values({name: table.c[name] + bindparam(f"given_{name}") for name in amounts})
 
 
+def default_path(config: Config) -> Path:
+    """The ledger's file, unless the config has a `database`."""
+    return config.state_dir / "ledger.sqlite"
+
+
 def _engine(config: Config) -> Engine:
     try:
         config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise DatabaseError(f"cannot make state_dir {config.state_dir}: {error.strerror}") from None
-    url = URL.create("sqlite", database=str(config.state_dir / "ledger.sqlite"))
+    url = URL.create("sqlite", database=str(default_path(config)))
     if config.database:
         url = _parsed(config.database.get_secret_value())
     if url.get_backend_name() == "sqlite":

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from gateway.commands import feedback, replay, report
+from gateway.errors import UserError
 from tests.support.gateways import HELLO, WEATHER, claude, in_order, local, paid, until
 from tests.support.upstream_anthropic_cache import CachingAnthropic
 from tests.support.upstreams import Tokens, Turn
@@ -175,6 +176,18 @@ def test_the_report_says_so_when_nothing_was_accepted(start, config, capsys):
     printed = capsys.readouterr().out
     assert "No request with a verdict was accepted: 0% (" in printed
     assert "No conversation with a verdict was accepted: 0% (" in printed
+
+
+def test_a_command_with_another_data_folder_does_not_report_an_empty_ledger_as_the_running_ones(start, config, capsys):
+    gateway = start(**config)
+    elsewhere = gateway.folder / "other" / "stoker.yaml"
+    elsewhere.parent.mkdir()
+    elsewhere.write_text(gateway.path.read_text())
+    with pytest.raises(UserError, match="does not keep its ledger in"):
+        report.run(elsewhere, None, as_json=True)
+    gateway.__exit__()
+    report.run(elsewhere, None, as_json=False)
+    assert str(elsewhere.parent / "state") in capsys.readouterr().out
 
 
 @pytest.fixture
