@@ -26,8 +26,7 @@ services:
   prometheus:
     <<: *confined
     image: prom/prometheus:v3.5.0
-    secrets: [scrape_key]
-    ports: ["127.0.0.1:9090:9090"]
+    secrets: [scrape_key]  # and no port: it has no password, and holds every key's name and spend
     volumes:
       - ../prometheus:/etc/prometheus:ro
       - prometheus:/prometheus

@@ -56,7 +56,8 @@ def test_compose_is_valid_on_loopback_and_has_no_default_secret(run, tool):
     command = [tool("docker-compose"), "--env-file", os.devnull, "--file", DEPLOY / "compose/compose.yaml"]
     command += ["config", "--format", "json"]
     services = json.loads(run(*command, env=SECRETS).stdout)["services"]
-    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
+    published = {(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", ())}
+    assert published == {("stoker", "127.0.0.1"), ("grafana", "127.0.0.1")}
     mounts = [volume for service in services.values() for volume in service["volumes"] if volume["type"] == "bind"]
     assert {Path(mount["source"]).exists() for mount in mounts} == {True}
     for name in SECRETS:
