@@ -24,7 +24,7 @@ class Ledger:
         return ratio(self.total(part, by), self.total(whole, by))
 
     def answers(self, by: str = "") -> str:
-        return f"({self.total('requests', by)} - {self.total('failed', by)})"
+        return f"({self.total('requests', by)} - {self.total('failed', by)} - {self.total('cancelled', by)})"
 
     def acceptance(self, by: str = "") -> str:
         """As in the report: weighted by the answers of each backend that has verdicts beyond built-in rejections."""

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Meta
 from gateway.ledger.record import Record
 from gateway.ledger.tally import Slice, Tally
 
-REVISION = "1"
+REVISION = "2"
 
 metadata = MetaData()
 

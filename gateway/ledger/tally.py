@@ -28,6 +28,7 @@ class Tally(NamedTuple):
 
     requests: float = 0
     failed: float = 0
+    cancelled: float = 0
     attempts: float = 0
     cost_usd: float = 0
     most_expensive_usd: float = 0
@@ -67,7 +68,8 @@ def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:
     key, route, shape, task = record.key or "", record.route or "", record.shape or "", record.task or ""
     if not record.attempts:
         verdict = {"judged": record.verdict is not None, "accepted": record.verdict == "accepted"}
-        yield Slice(key, route, "", shape, task, False, ""), Tally(1, record.status == "failed", **verdict)
+        tally = Tally(1, failed=record.status == "failed", cancelled=record.status == "cancelled", **verdict)
+        yield Slice(key, route, "", shape, task, False, ""), tally
     for attempt in [each for made in record.attempts for each in (made, *made.model_calls)]:
         cause = attempt.cache and attempt.cache.miss_cause
         yield Slice(key, route, attempt.backend, shape, task, attempt.local, cause or ""), _of(record, attempt)
@@ -81,6 +83,7 @@ def _of(record: Record, attempt: AttemptRecord) -> Tally:
     return Tally(
         requests=is_final,
         failed=is_final and record.status == "failed",
+        cancelled=is_final and record.status == "cancelled",
         attempts=1,
         cost_usd=attempt.cost_usd,
         most_expensive_usd=is_final * record.most_expensive_usd,

@@ -35,6 +35,7 @@ _FIELDS_BY_LABELS = {
     ("route", "backend", "shape", "task", "local"): {
         "requests": "Requests.",
         "failed": "Requests that failed.",
+        "cancelled": "Requests that the client left before their end.",
         "passed": "Answers that no check rejected.",
         "judged": "Requests that have a verdict.",
         "accepted": "Requests whose verdict is accepted.",

@@ -41,8 +41,8 @@ def wilson_interval(rate: float, count: float) -> tuple[float, float]:
 
 
 def _served(backend: Tally) -> float:
-    """A request that failed is no answer, though it may have been given a verdict."""
-    return max(backend.requests - backend.failed, backend.judged)
+    """A request that failed or was cancelled is no answer, though it may have been given a verdict."""
+    return max(backend.requests - backend.failed - backend.cancelled, backend.judged)
 
 
 def _represented(backend: Tally) -> float:

@@ -204,6 +204,11 @@ def with_unfinished(start, config, openai_api):
     return gateway
 
 
+def test_a_request_that_failed_or_was_cancelled_is_no_accepted_result(with_unfinished):
+    total = with_unfinished.request("/stoker/report").json["total"]
+    assert total["cost_per_accepted_usd"] == pytest.approx(total["cost_usd"])
+
+
 def test_replay_scores_no_request_that_failed_or_was_cancelled(with_unfinished, capsys):
     replay.run(with_unfinished.path, None, as_json=True)
     found = json.loads(capsys.readouterr().out)
