@@ -156,6 +156,7 @@ class QueuedBackend:
         self._capabilities = replace(
             learned,
             model=learned.model or config.model,
+            server=learned.server or config.engine,
             serves=service_of(config) or learned.serves,
             context=config.context or learned.context,
             tools=learned.tools if config.tools is None else config.tools,

@@ -54,6 +54,10 @@ class Capabilities:
 
     model: str | None = None
     """The name to put in a request's `model`."""
+    server: str = ""
+    """The kind of server, by which its quirks are found: an engine's name, or litellm's for a provider."""
+    supports: Mapping[str, bool] = field(default_factory=dict)
+    """What the price table says that a cloud model takes, such as `adaptive_thinking`. It is silent on much."""
     serves: Service | None = None
     context: int | None = None
     max_output: int | None = None
@@ -134,6 +138,8 @@ class Outgoing(Struct, frozen=True):
     on_sent: Callable[[], None] | None = None
     """Called when its wait for the engine and a slot is over."""
     needs_new_connection: bool = False
+    needs_responses: bool = False
+    """The provider has refused this chat request, and pointed to its Responses API."""
     flow: Flow = NO_KEY
 
 
@@ -142,6 +148,10 @@ class Response(Protocol):
 
     @property
     def status(self) -> int: ...
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """Looked up in lower case."""
 
     @property
     def retry_after_seconds(self) -> float | None: ...

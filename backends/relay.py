@@ -96,6 +96,7 @@ class _Relayed:
         on_close: Callable[[], None],
     ) -> None:
         self.status = answer.status
+        self.headers: Mapping[str, str] = answer.headers
         self._answer = answer
         self._host = host
         self._loop = asyncio.get_running_loop()

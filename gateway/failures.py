@@ -80,7 +80,7 @@ class Declined(Failure):
         super().__init__("invalid_request", message)
 
 
-Workaround = Literal["fold_roles", "drop_thinking", "shorten_ids", "run_alone", "new_connection"]
+Workaround = Literal["fold_roles", "drop_thinking", "shorten_ids", "run_alone", "new_connection", "use_responses"]
 """A change to how a request is sent, for a backend that has failed on it as it was."""
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 
@@ -26,6 +26,7 @@ Pieces = AsyncGenerator[Head | bytes, None]
 class Produced:
     def __init__(self, pieces: Pieces, timeouts: Timeouts, on_close: Callable[[], None]) -> None:
         self.status = 200
+        self.headers: Mapping[str, str] = {}
         self.retry_after_seconds: float | None = None
         self._loop = asyncio.get_running_loop()
         self._idle_seconds = timeouts.idle

@@ -76,6 +76,8 @@ class Listing:
     reasoning: float | None = None
     has_unknown_charges: bool = False
     thinks: bool = False
+    supports: Mapping[str, bool] = field(default_factory=dict)
+    """Its `supports_*` keys, without that prefix, and `chat_api`."""
     retired_on: str | None = None
     """An ISO date."""
     successor: str | None = None
@@ -119,6 +121,8 @@ def listing(model: str) -> Listing | None:
         reasoning=round(entry.get("output_cost_per_reasoning_token", 0) * 1e6, 9) or None,
         has_unknown_charges=any(entry.get(name) for name in _UNKNOWN_CHARGES),
         thinks=bool(entry.get("supports_reasoning")),
+        supports={key.removeprefix("supports_"): bool(entry[key]) for key in entry if key.startswith("supports_")}
+        | {"chat_api": entry.get("mode") != "responses"},
         retired_on=entry.get("deprecation_date"),
         successor=entry.get("successor_model"),
         context=entry.get("max_input_tokens"),

@@ -76,6 +76,8 @@ class Cloud:
         self._warming = asyncio.Lock()
         self.capabilities = Capabilities(
             model=name,
+            server=provider,
+            supports=listed.supports,
             serves=config.serves or listed.serves,
             context=config.context or listed.context,
             max_output=listed.max_output,

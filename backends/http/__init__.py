@@ -1,1 +1,1 @@
-"""Two HTTP clients behind `backends.relay`: a lean one for engines nearby, and aiohttp for TLS and proxies."""
+"""HTTP as upstreams speak it: the client, addresses, pauses and server-sent events."""

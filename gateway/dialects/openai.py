@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from gateway.dialects import sse
+from backends.http import sse
 from gateway.dialects.base import Dialect
 from gateway.dialects.body import Json
 from gateway.dialects.reader import Reader

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 
 import msgspec
 
-from gateway.dialects.sse import EventSplitter, data_of
+from backends.http.sse import EventSplitter, data_of
+from backends.interface import BackendError
 from gateway.dialects.transcript import Transcript
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure
@@ -59,6 +60,8 @@ class Reader(ABC):
                     out.append(self._event(data))
         except _UNREADABLE:
             self.failure = Failure("upstream_error", "it sent an event that is not the JSON that was expected")
+        except BackendError as error:
+            self.failure = Failure("upstream_error", str(error))
         except Failure as failure:
             self.failure = failure
         return b"".join(out)

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 
 from backends.interface import CANNOT_BE_SENT
-from gateway.failures import Declined, Failure, Kind, NeedsWorkaround, Overflow, Workaround
+from gateway.dialects.workarounds import workaround_for
+from gateway.failures import Declined, Failure, Kind, NeedsWorkaround, Overflow
 
 MAX_MESSAGE_CHARS = 600
 
@@ -25,20 +26,6 @@ _PROMPT_TOKENS = re.compile(
     r"|too long: (\d+)|context limit: (\d+)"  # Anthropic
 )
 _CONTEXT = re.compile(r'"n_ctx": ?(\d+)|(?:context|allowed) length (?:is |of |\()(\d+)|(?:>|\\u003e) (\d+)')
-_WORKAROUNDS: dict[Workaround, re.Pattern[str]] = {
-    "fold_roles": re.compile(
-        r"must alternate|roles should alternate|system (?:message|role|prompt)s?\b.{0,40}(?:beginning|first|start)"
-        r"|(?:one|single) system|unexpected (?:message )?role|only user and assistant roles|raise_exception",
-        re.IGNORECASE,
-    ),
-    "run_alone": re.compile(r"Context size has been exceeded"),  # llama.cpp, when requests together fill its context
-    "shorten_ids": re.compile(r"(?:tool_calls\[\d+\]\.id|tool_call_id)'?: string too long"),
-    "drop_thinking": re.compile(
-        r"`signature` in `thinking`|`(?:redacted_)?thinking`.{0,40}block|Expected `thinking`|invalid_encrypted_content"
-        r"|chat_template_kwargs|enable_thinking|reasoning_effort|reasoning_content"
-        r"|thinking\.budget_tokens|[Tt]hinking (?:is|may not be) enabled"
-    ),
-}
 _NOT_THE_CLIENTS_FAULT = re.compile(r"credit balance|usage limits|API key not valid|LLM Provider NOT|n_cmpl cannot")
 """Told with a 400, though another backend would take the same request."""
 _THE_CLIENTS_FAULT = re.compile(r"Failed to parse tool call arguments as JSON")
@@ -77,9 +64,8 @@ def failure_from(status: int | None, body: bytes, retry_after_seconds: float | N
     message = f"it answered {status}: {message[:MAX_MESSAGE_CHARS]}"
     if _THE_CLIENTS_FAULT.search(text):
         return Failure("invalid_request", message)
-    for workaround, pattern in _WORKAROUNDS.items():
-        if status in (400, 422, 500) and pattern.search(text):
-            return NeedsWorkaround(workaround, message)
+    if status in (400, 422, 500) and (workaround := workaround_for(text)):
+        return NeedsWorkaround(workaround, message)
     kind = "upstream_error" if _NOT_THE_CLIENTS_FAULT.search(text) else _KIND_OF_STATUS.get(status, "upstream_error")
     return Failure(kind, message, retry_after_seconds=retry_after_seconds)
 

@@ -71,6 +71,7 @@ class Transfer:
             context_tokens=_context_tokens(plan),
             on_sent=self._on_sent,
             needs_new_connection="new_connection" in plan.workarounds,
+            needs_responses="use_responses" in plan.workarounds,
             flow=flow_of(plan.request),
         )
         try:

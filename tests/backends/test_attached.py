@@ -55,7 +55,7 @@ async def serve():
 async def test_a_server_that_tells_nothing_is_still_usable(fleet, serve, engine, pages):
     server = await serve(pages)
     backend = await apply(fleet, a={"engine": engine, "url": server.url, "local": True, "model": "m", "api_key": "k"})
-    assert (backend.capabilities, backend.status().state) == (Capabilities(model="m"), "ready")
+    assert (backend.capabilities, backend.status().state) == (Capabilities(model="m", server=engine), "ready")
     assert (await ask(backend))["authorization"] == "Bearer k"
 
 
@@ -63,7 +63,9 @@ async def test_a_server_that_tells_nothing_is_still_usable(fleet, serve, engine,
 async def test_llama_cpp_has_tools_only_if_its_template_can_show_a_call(fleet, serve, shows_calls):
     server = await serve({"/props": props(supports_tools=True, supports_tool_calls=shows_calls), "/v1/models": MODELS})
     backend = await apply(fleet, a={"engine": "llama.cpp", "url": server.url})
-    assert backend.capabilities == Capabilities(model="own", context=2048, tools=shows_calls, images=False, slots=4)
+    assert backend.capabilities == Capabilities(
+        server="llama.cpp", model="own", context=2048, tools=shows_calls, images=False, slots=4
+    )
 
 
 async def test_the_configs_word_comes_first_and_follows_a_reload(fleet, serve):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.dialects import sse
+from backends.http import sse
 from gateway.dialects.body import edited
 from gateway.dialects.openai import Count
 from gateway.dialects.reader import Reader

@@ -8,9 +8,9 @@ from typing import ClassVar
 from msgspec import Raw
 from msgspec.structs import replace
 
+from backends.http import sse
 from backends.interface import Capabilities, Endpoint
 from gateway.dialects import body as bodies
-from gateway.dialects import sse
 from gateway.dialects.base import Dialect, ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
 from gateway.dialects.chat import dialect as chat

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from backends.http import sse
 from cache.prompt import BYTES_PER_TOKEN
-from gateway.dialects import sse
 from gateway.dialects.body import Json
 from gateway.dialects.chat.answer import ChatReader, Chunk
 from gateway.dialects.messages.history import plain_id

@@ -7,8 +7,8 @@ import uuid
 from collections.abc import Mapping
 from typing import ClassVar
 
+from backends.http import sse
 from backends.interface import Capabilities, Endpoint
-from gateway.dialects import sse
 from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
 from gateway.dialects.chat import dialect as chat

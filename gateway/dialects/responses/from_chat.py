@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from gateway.dialects import sse
+from backends.http import sse
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat.answer import ChatReader, Choice, Chunk, Delta
 from gateway.dialects.responses.items import ID_MARK

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.dialects import sse
+from backends.http import sse
 from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, edited
 from gateway.dialects.chat.answer import as_text

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from backends.http.sse import EventSplitter, data_of, frame
 from gateway.dialects.body import check_depth
 from gateway.dialects.segments import SegmentMemo
-from gateway.dialects.sse import EventSplitter, data_of, frame
 from gateway.dialects.table import CHAT
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from gateway.failures import Failure
+from backends.interface import BackendError
 
 MAX_EVENT_BYTES = 32 * 2**20
 
@@ -28,7 +28,7 @@ class EventSplitter:
             rest += chunk
             if rest.find(b"\n\n", -len(chunk) - 1) < 0:
                 if len(rest) > MAX_EVENT_BYTES:
-                    raise Failure("upstream_error", "it sent an event of over 32 MiB")
+                    raise BackendError("it sent an event of over 32 MiB")
                 return []
             chunk = bytes(rest)
             rest.clear()
