@@ -1,11 +1,16 @@
-"""A `Response` whose bytes are made in this process, by a task that can be stopped at any moment."""
+"""A `Response` whose bytes are made in this process, by a task that can be stopped at any moment.
+
+The task runs on another thread's event loop, since litellm translates a whole request or answer without pausing.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import cache
 
 from backends.config import Timeouts
 from backends.interface import BackendError, TimedOut
@@ -23,6 +28,14 @@ Pieces = AsyncGenerator[Head | bytes, None]
 """A `Head`, then the body. It raises nothing but `BackendError`."""
 
 
+@cache
+def _producers_loop() -> asyncio.AbstractEventLoop:
+    """One for the process, as litellm's connections and background tasks are."""
+    loop = asyncio.SelectorEventLoop()
+    threading.Thread(target=loop.run_forever, name="litellm-loop", daemon=True).start()
+    return loop
+
+
 class Produced:
     def __init__(self, pieces: Pieces, timeouts: Timeouts, on_close: Callable[[], None]) -> None:
         self.status = 200
@@ -34,9 +47,11 @@ class Produced:
         self._has_begun = False
         self._has_ended = False
         self._on_close: Callable[[], None] | None = on_close
-        self._queue: asyncio.Queue[bytes | BackendError] = asyncio.Queue(_READ_AHEAD_PIECES)
+        self._queue: asyncio.Queue[bytes | BackendError] = asyncio.Queue()
+        self._room = asyncio.Semaphore(_READ_AHEAD_PIECES)
+        """In the queue. It belongs to the producers' loop, and all else here to the reader's."""
         self._first = b""
-        self._task = self._loop.create_task(self._produce(pieces))
+        self._task = asyncio.run_coroutine_threadsafe(self._produce(pieces), _producers_loop())
 
     async def open(self) -> None:
         """Wait for the first bytes, because litellm learns some providers' status no sooner."""
@@ -54,6 +69,7 @@ class Produced:
         if isinstance(piece, BackendError):
             self._queue.put_nowait(piece)  # a broken answer stays broken, however often it is read
             raise piece
+        _producers_loop().call_soon_threadsafe(self._room.release)
         if self._has_begun:
             self._deadline = None
         self._has_ended = not piece
@@ -85,11 +101,18 @@ class Produced:
         try:
             async with aclosing(pieces):
                 async for piece in pieces:
-                    if isinstance(piece, Head):
-                        self.status, self.retry_after_seconds = piece.status, piece.retry_after_seconds
-                    else:
-                        await self._queue.put(piece)
+                    await self._hand_over(piece)
         except BackendError as error:
-            await self._queue.put(error)
+            await self._hand_over(error)
         else:
-            await self._queue.put(b"")
+            await self._hand_over(b"")
+
+    async def _hand_over(self, piece: Head | bytes | BackendError) -> None:
+        await self._room.acquire()
+        self._loop.call_soon_threadsafe(self._receive, piece)
+
+    def _receive(self, piece: Head | bytes | BackendError) -> None:
+        if isinstance(piece, Head):
+            self.status, self.retry_after_seconds = piece.status, piece.retry_after_seconds
+        elif self._on_close is not None:
+            self._queue.put_nowait(piece)

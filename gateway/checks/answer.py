@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
+from gateway.checks.searches import has_signs_of_a_call
 from gateway.dialects.base import ParsedRequest
 from gateway.dialects.body import Json
 from gateway.dialects.transcript import Transcript
@@ -81,7 +82,7 @@ def expected_form(parsed: ParsedRequest, answer: Answer, is_cloud: bool) -> Expe
     may_be_empty = parsed.may_end_at_once or (
         is_cloud and [each.role for each in parsed.prompt.segments[-1:]] == ["tool"]
     )
-    if not (answer.calls or parsed.constrains_form or (parsed.prompt.has_tools and _may_hide_a_call(answer.text))):
+    if not (answer.calls or parsed.constrains_form or (parsed.prompt.has_tools and has_signs_of_a_call(answer.text))):
         return ExpectedForm(may_be_empty=may_be_empty)  # nothing below could matter, and the tools are long
     chat, left_out = parsed.dialect.as_chat(parsed, with_history=False)
     form = msgspec.json.decode(msgspec.json.encode({name: chat[name] for name in _FORM if name in chat}), type=_Form)
@@ -115,7 +116,3 @@ def chat_response(transcript: Transcript, answer_id: str | None, model: str) -> 
 
 def _unless_null(value: Raw) -> bytes | None:
     return None if value == Raw(b"null") else bytes(value)
-
-
-def _may_hide_a_call(text: str) -> bool:
-    return "<" in text or "{" in text

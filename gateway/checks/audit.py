@@ -48,7 +48,7 @@ class Audit(Check):
         is_own_answer = not _model_names(context, judge).isdisjoint(_model_names(context, context.backend))
         if is_own_answer or (context.must_stay_local and not judge.local) or random.random() >= self.settings.share:
             return SKIPPED
-        reply = await context.ask_model(judge.name, _question(context.chat_request, context.chat_response))
+        reply = await context.ask_model(judge.name, _question(await context.chat_request(), context.chat_response))
         if (is_accepted := _verdict(reply)) is None:
             return undecided("the judge said neither ACCEPT nor REJECT")
         return PASSED if is_accepted else rejected("the judge rejected it")

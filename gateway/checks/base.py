@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import ClassVar, Literal
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from msgspec import Struct
 from backends.config import Section
 from backends.units import Duration
 from gateway.checks.answer import Answer, ExpectedForm, answer_of, chat_response, expected_form
-from gateway.checks.workers import RunInWorker
+from gateway.checks.workers import RunElsewhere
 from gateway.dialects.base import ParsedRequest
 from gateway.dialects.body import Json
 from gateway.dialects.reader import Reader
@@ -47,7 +47,7 @@ def undecided(why: str | None = None) -> CheckResult:
     return CheckResult("undecided", why)
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckContext:
     """One answer, the request that it is for, and the ways to ask others about it."""
 
@@ -71,24 +71,29 @@ class CheckContext:
     """
     post: Callable[[str, bytes], Awaitable[bytes]]
     """Posts JSON to a URL. The check must see to `must_stay_local` itself."""
-    run_in_worker: RunInWorker
+    run_in_worker: RunElsewhere
     """Calls a function in another process, within a time limit. It is for work that could hold the event loop.
 
     The worker imports the function's module, so that should import little.
     """
+    read_request: RunElsewhere
+    """Calls a function that reads the request: in a thread, if the request is large."""
+    _expected: ExpectedForm | None = field(default=None, init=False)
 
     @cached_property
     def answer(self) -> Answer:
         return answer_of(self.reader.transcript)
 
-    @cached_property
-    def expected(self) -> ExpectedForm:
-        return expected_form(self.parsed, self.answer, self.backend.traits.is_cloud)
+    async def expected(self) -> ExpectedForm:
+        if self._expected is None:
+            is_cloud = self.backend.traits.is_cloud
+            self._expected = await self.read_request(expected_form, self.parsed, self.answer, is_cloud)
+        return self._expected
 
-    @cached_property
-    def chat_request(self) -> Json:
+    async def chat_request(self) -> Json:
         """In OpenAI's chat form, whichever API it came in. Some values are still `msgspec.Raw` JSON."""
-        return self.parsed.dialect.as_chat(self.parsed, with_history=True)[0]
+        as_chat = partial(self.parsed.dialect.as_chat, self.parsed, with_history=True)
+        return (await self.read_request(as_chat))[0]
 
     @cached_property
     def chat_response(self) -> Json:

@@ -15,7 +15,7 @@ class Complete(Check):
 
     async def run(self, context: CheckContext) -> CheckResult:
         answer, text = context.answer, context.answer.text.strip()
-        if not (text or answer.calls or answer.has_other_content or context.expected.may_be_empty):
+        if not (text or answer.calls or answer.has_other_content or (await context.expected()).may_be_empty):
             return rejected("it is empty")
         return rejected("it loops") if ends_in_a_loop(text) else PASSED
 

@@ -40,6 +40,8 @@ class Http(Check):
         if context.must_stay_local and not is_loopback(urlsplit(url).hostname or ""):
             return undecided()
         about = {"request_id": context.request_id, "backend": context.backend.name, "task": context.task}
-        body = msgspec.json.encode({**about, "request": context.chat_request, "response": context.chat_response})
+        body = msgspec.json.encode(
+            {**about, "request": await context.chat_request(), "response": context.chat_response}
+        )
         reply = msgspec.json.decode(await context.post(url, body), type=_Reply)
         return PASSED if reply.accepted else rejected("your check rejected it")

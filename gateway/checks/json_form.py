@@ -17,7 +17,7 @@ class JsonForm(Check):
     name = "json"
 
     async def run(self, context: CheckContext) -> CheckResult:
-        answer, expected = context.answer, context.expected
+        answer, expected = context.answer, await context.expected()
         if not expected.wants_json or answer.calls or answer.has_other_content:
             return PASSED
         schema = expected.schema or b'{"type": "object"}'

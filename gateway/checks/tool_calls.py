@@ -20,7 +20,7 @@ class ToolCalls(Check):
     judges_tool_calls = True
 
     async def run(self, context: CheckContext) -> CheckResult:
-        answer, expected = context.answer, context.expected
+        answer, expected = context.answer, await context.expected()
         if fault := _fault_in_choice(answer, expected):
             return rejected(fault)
         if answer.calls:

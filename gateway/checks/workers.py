@@ -29,7 +29,7 @@ class WorkerDied(Exception):
     """The function raised, crashed, or ran out of memory."""
 
 
-class RunInWorker(Protocol):
+class RunElsewhere(Protocol):
     async def __call__(self, function: Callable[..., T], *arguments: object) -> T: ...
 
 

@@ -37,6 +37,10 @@ class ParsedRequest(Struct, frozen=True):
     """The conversation key, if the body has one."""
 
     @property
+    def size_bytes(self) -> int:
+        return sum(map(len, self.fields.values()))
+
+    @property
     def settings(self) -> int:
         """A hash of what, beside the prompt, a cache may tell requests apart by."""
         given = [bytes(self.fields[name]) for name in self.dialect.cache_setting_fields if name in self.fields]

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
+from contextlib import nullcontext
 
 from cache.monitor import Monitor
 from gateway.access import confined_to
-from gateway.dialects.base import Dialect
+from gateway.dialects.base import Dialect, ParsedRequest
 from gateway.dialects.body import reading
 from gateway.dialects.segments import SegmentMemo
 from gateway.ledger.record import FeaturesRecord, Record, copy_as
 from gateway.pipeline.fingerprint import Fingerprinter
-from gateway.pipeline.large_bodies import LARGE_BODY_BYTES, off_the_loop
-from gateway.pipeline.request import Caller, RequestContext, label
-from gateway.policy import MAX_MODEL_NAME_CHARS, CurrentPolicy
+from gateway.pipeline.large_bodies import LARGE_BODY_BYTES, off_the_loop_if_large
+from gateway.pipeline.request import Caller, Fingerprint, RequestContext, label
+from gateway.policy import MAX_MODEL_NAME_CHARS, CurrentPolicy, Policy
 from routing.escalation import StickyEscalation
 from routing.inputs import RequestFeatures
 from routing.shape import Shapes
@@ -26,26 +28,24 @@ class Analyzer:
         self._current_policy = current_policy
         self._memo = SegmentMemo(current_policy().config.cache.memory)
         self._memo_of_large_bodies = SegmentMemo(current_policy().config.cache.memory)
-        self._fingerprinter = Fingerprinter(monitor, self._memo)
+        self._monitor = monitor
+        self._one_large_body = asyncio.Lock()
+        """So that each is committed before the next is matched: requests that come together often share a prefix."""
         self._shapes = Shapes()
         self._escalation = escalation
 
     async def analyze(self, dialect: Dialect, body: bytes, caller: Caller, request_id: str) -> RequestContext:
         policy = self._current_policy()
-        if len(body) < LARGE_BODY_BYTES:
-            parsed = dialect.parse(body, self._memo)
-        else:
-            parsed = await off_the_loop(dialect.parse, body, self._memo_of_large_bodies)
-        session = caller.session or label(parsed.session, "prompt_cache_key")
-        destination = caller.destination(policy, parsed.model)
-        with reading("request body"):  # a repair reads parts that parsing passed over
-            parsed, fingerprint = self._fingerprinter.analyze(
-                parsed, policy.config.cache, caller.key_name, session, request_id
+        async with self._one_large_body if len(body) >= LARGE_BODY_BYTES else nullcontext():
+            parsed, fingerprint, effort = await off_the_loop_if_large(
+                len(body), self._read, dialect, body, policy, caller, request_id
             )
-            effort = parsed.effort
+        destination = caller.destination(policy, parsed.model)
         prompt, turn = parsed.prompt, fingerprint.match.turn
         repeat_key = None if (variant := parsed.variant) is None else (turn.chain[-1], variant, destination.name)
-        escalation = self._escalation.assess((caller.key_name, session or turn.conversation), turn.prompt, repeat_key)
+        escalation = self._escalation.assess(
+            (caller.key_name, turn.session or turn.conversation), turn.prompt, repeat_key
+        )
         features = RequestFeatures(
             route=destination.name,
             shape=self._shapes.of(prompt, time.monotonic()) if dialect.service == "chat" else "embedding",
@@ -74,7 +74,7 @@ class Analyzer:
         describe(request, record)
         self._escalation.commit(record.conversation_key, request.escalation)
         if request.features.service == "chat":
-            self._fingerprinter.commit(request.fingerprint)
+            Fingerprinter(self._monitor, self._memo).commit(request.fingerprint)
             self._shapes.enter(request.parsed.prompt, time.monotonic())
 
     def finish(self, request: RequestContext, record: Record) -> None:
@@ -85,6 +85,19 @@ class Analyzer:
                 self._escalation.answered(record.conversation_key, answer.backend, request.escalation)
             if answer.outcome == "rejected":
                 self._escalation.rejected(record.conversation_key, record.id, answer.backend)
+
+    def _read(
+        self, dialect: Dialect, body: bytes, policy: Policy, caller: Caller, request_id: str
+    ) -> tuple[ParsedRequest, Fingerprint, str | None]:
+        """The repaired request, its fingerprint and its effort. It may run in a thread, so it changes only a memo."""
+        memo = self._memo if len(body) < LARGE_BODY_BYTES else self._memo_of_large_bodies
+        parsed = dialect.parse(body, memo)
+        session = caller.session or label(parsed.session, "prompt_cache_key")
+        with reading("request body"):  # a repair reads parts that parsing passed over
+            parsed, fingerprint = Fingerprinter(self._monitor, memo).analyze(
+                parsed, policy.config.cache, caller.key_name, session, request_id
+            )
+            return parsed, fingerprint, parsed.effort
 
 
 def describe(request: RequestContext, record: Record) -> None:

@@ -14,7 +14,7 @@ from gateway.failures import Declined, Failure, MalformedToolCall, Overflow
 from gateway.ledger.record import AttemptRecord, Judgement
 from gateway.pipeline.accounts import Accounts
 from gateway.pipeline.caching import Caching
-from gateway.pipeline.large_bodies import LARGE_BODY_BYTES, off_the_loop
+from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.limits import OutputLimit
 from gateway.pipeline.origin import Origin, Result
 from gateway.pipeline.ranker import AttemptPlan
@@ -77,8 +77,7 @@ class Attempt:
         )
         with reading("request body"):  # translation reads parts that parsing passed over
             build = build or parsed.dialect.upstream_request
-            is_large = sum(map(len, parsed.fields.values())) >= LARGE_BODY_BYTES
-            sent = await off_the_loop(build, parsed, target) if is_large else build(parsed, target)
+            sent = await off_the_loop_if_large(parsed.size_bytes, build, parsed, target)
         self._record.left_out = tuple(name[:MAX_LEFT_OUT_CHARS] for name in sent.left_out[:MAX_LEFT_OUT])
         self._record.budget_max_tokens = limit.max_tokens if limit.is_set_by_budget else None
         if sink:

@@ -17,6 +17,7 @@ from gateway.checks.workers import WorkerPool
 from gateway.dialects.reader import Reader
 from gateway.ledger.record import AttemptRecord, Record
 from gateway.pipeline.internal import InternalRequests
+from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.learning import Learning
 from gateway.pipeline.ranker import AttemptPlan
 from gateway.pipeline.transfer import read_all
@@ -52,6 +53,7 @@ class Checker:
             ask_model=partial(self._internal.ask_model, request, model_calls),
             post=self._post,
             run_in_worker=partial(self._workers.run, request.caller.key_name),
+            read_request=partial(off_the_loop_if_large, request.parsed.size_bytes),
         )
         return Review(route.built_checks, route.check_set.id, context, model_calls)
 

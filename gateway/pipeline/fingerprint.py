@@ -21,7 +21,10 @@ class Fingerprinter:
     def analyze(
         self, parsed: ParsedRequest, config: CacheConfig, key_name: str | None, session: str | None, request_id: str
     ) -> tuple[ParsedRequest, Fingerprint]:
-        """The request as it should go out, and its fingerprint. Changes nothing."""
+        """The request as it should go out, and its fingerprint. Changes nothing.
+
+        It may run in a thread while the loop commits others: it looks keys up in the monitor, and iterates over none.
+        """
         monitor, dialect, owner = self._monitor, parsed.dialect, digest((key_name or "").encode())
         repairs: tuple[str, ...] = ()
         prompt = parsed.prompt

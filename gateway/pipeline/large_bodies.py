@@ -9,11 +9,14 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-LARGE_BODY_BYTES = 2**19
-"""A body made of many tiny parts takes about 0.1 ms a kilobyte to translate."""
+LARGE_BODY_BYTES = 2**17
+"""A body made of many tiny parts takes up to 0.4 ms a kilobyte to read and translate."""
 # One thread, so that what it keeps needs no lock, and the loop shares the interpreter with no more than that.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="large-bodies")
 
 
-async def off_the_loop(function: Callable[..., T], *arguments: object) -> T:
+async def off_the_loop_if_large(size_bytes: int, function: Callable[..., T], *arguments: object) -> T:
+    """`size_bytes` is how much the function has to read."""
+    if size_bytes < LARGE_BODY_BYTES:
+        return function(*arguments)
     return await asyncio.get_running_loop().run_in_executor(_THREAD, function, *arguments)

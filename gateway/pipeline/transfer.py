@@ -20,6 +20,7 @@ from gateway.dialects.base import UpstreamRequest
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure, Kind, NeedsWorkaround
+from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.ranker import AttemptPlan
 from gateway.pipeline.sink import Sink
 from gateway.pipeline.snapshots import flow_of
@@ -82,7 +83,8 @@ class Transfer:
             if stream_to:
                 await self._relay(response, stream_to)
             else:
-                self.unsent = self.reader.whole(await read_all(response))
+                body = await read_all(response)
+                self.unsent = await off_the_loop_if_large(len(body), self.reader.whole, body)
         except asyncio.CancelledError:
             self.was_abandoned = True
             raise
