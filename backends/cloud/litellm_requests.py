@@ -16,6 +16,9 @@ from backends.interface import Endpoint
 
 Json = dict[str, Any]
 
+MAX_OBJECTS = 60_000
+"""litellm encodes a request in one call that keeps the interpreter's lock, for about a microsecond an object."""
+
 _SAMPLING = (
     "frequency_penalty", "logit_bias", "max_completion_tokens", "max_tokens", "n", "presence_penalty", "seed", "stop",
     "temperature", "top_p", "user",
@@ -102,6 +105,8 @@ def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
     """The keyword arguments for litellm that come from the client."""
     if endpoint not in _FIELDS:
         raise UnsendableRequest(f"{provider} does not serve /v1/{endpoint}")
+    if _count_objects(body) > MAX_OBJECTS:
+        raise UnsendableRequest(f"a request of more than {MAX_OBJECTS:,} JSON objects cannot be sent to {provider}")
     allowed = pick(body, _FIELDS[endpoint])
     for name in ("max_tokens", "max_completion_tokens"):
         if allowed.get(name) == -1:  # llama.cpp's word for no limit
@@ -135,6 +140,14 @@ def options_taken(supported: list[str] | None) -> frozenset[str]:
 
 def pick(source: Json, names: tuple[str, ...]) -> Json:
     return {name: source[name] for name in names if source.get(name) is not None}
+
+
+def _count_objects(body: Json) -> int:
+    containers: list[Any] = [body]
+    for container in containers:
+        values = container.values() if isinstance(container, dict) else container
+        containers += [value for value in values if isinstance(value, dict | list)]
+    return sum(isinstance(container, dict) for container in containers)
 
 
 def _objects(value: object) -> list[Json]:

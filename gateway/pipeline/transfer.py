@@ -34,6 +34,8 @@ LINGER_SECONDS = 0.05
 
 PROMPT_MARGIN = 1.15
 """The prompt's size is an estimate."""
+_CALL_BYTES = 100
+"""About what a call takes beside its name and arguments."""
 _OPENING_PIECES = 16
 _CALL_OPENINGS = ("<", "{", "[")
 _KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "unavailable", TimedOut: "timeout"}
@@ -115,7 +117,7 @@ class Transfer:
                 break  # only the usage is lost
             if not chunk:
                 break
-            unsent += reader.feed(chunk)
+            unsent += await off_the_loop_if_large(len(chunk), reader.feed, chunk)
             if reader.failure:
                 if sink.has_content and unsent:
                     await sink.write(bytes(unsent), reader, backend)
@@ -133,7 +135,8 @@ class Transfer:
             with suppress(TimeoutError, BackendError):
                 async with asyncio.timeout(LINGER_SECONDS):
                     await response.read()
-        self.unsent = bytes(unsent) + reader.finish()
+        ending_bytes = reader.output_bytes + _CALL_BYTES * len(reader.transcript.calls)  # some dialects repeat it all
+        self.unsent = bytes(unsent) + await off_the_loop_if_large(ending_bytes, reader.finish)
 
 
 def failure_of(error: BackendError) -> Failure:

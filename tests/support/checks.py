@@ -12,8 +12,11 @@ def faults_of(answer, expected):
     async def run_here(function, *arguments):
         return function(*arguments)
 
+    async def as_given():
+        return expected
+
     async def run():
-        context = SimpleNamespace(answer=answer, expected=expected, run_in_worker=run_here)
+        context = SimpleNamespace(answer=answer, expected=as_given, run_in_worker=run_here)
         return {name: (await build_check(name).run(context)).why for name in ("complete", "json", "tool_calls")}
 
     return asyncio.run(run())

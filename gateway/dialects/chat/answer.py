@@ -169,12 +169,18 @@ class ChatReader(Reader):
                 transcript.has_other_content = True
         if delta:
             transcript.has_other_content |= bool(delta.refusal or delta.audio or delta.function_call)
-            for position, piece in enumerate(delta.tool_calls or ()):
-                called = transcript.call(position if piece.index is None or choice.message else piece.index)
+            for index, piece in calls_in(choice, delta) if delta.tool_calls else ():
+                called = transcript.call(index)
                 called.id = called.id or piece.id or ""
                 if function := piece.function:
                     called.name = called.name or function.name or ""
                     called.arguments.append(as_text(function.arguments))
+
+
+def calls_in(choice: Choice, delta: Delta) -> list[tuple[int, ToolCallDelta]]:
+    """Each piece of a call, with that call's index in the answer."""
+    pieces = enumerate(delta.tool_calls or ())
+    return [(position if piece.index is None or choice.message else piece.index, piece) for position, piece in pieces]
 
 
 def as_text(arguments: Any) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 from backends.http import sse
 from gateway.dialects.body import Fields, Json
-from gateway.dialects.chat.answer import ChatReader, Choice, Chunk, Delta
+from gateway.dialects.chat.answer import ChatReader, Choice, Chunk, Delta, calls_in
 from gateway.dialects.responses.items import ID_MARK
 from gateway.dialects.responses.output import CustomCall, FunctionCall, Output, OutputMessage, Reasoning, Refusal
 from gateway.dialects.responses.tools import Toolbox
@@ -80,7 +80,7 @@ class TranslatingReader(ChatReader):
         if choice.index == 0 and (delta := choice.delta or choice.message):
             self._take_prose(delta)
             if delta.tool_calls:
-                self._take_calls()
+                self._take_calls([index for index, _ in calls_in(choice, delta)])
 
     def _take_prose(self, delta: Delta) -> None:
         if isinstance(thought := delta.reasoning_content or delta.reasoning, str) and thought:
@@ -94,9 +94,10 @@ class TranslatingReader(ChatReader):
         if delta.refusal:
             self._grow(self._current(Refusal), delta.refusal)
 
-    def _take_calls(self) -> None:
+    def _take_calls(self, indexes: list[int]) -> None:
         """The transcript has sorted the fragments by call. A call is announced once its name is known."""
-        for index, called in self.transcript.calls.items():
+        for index in indexes:
+            called = self.transcript.calls[index]
             if not called.name:
                 continue
             if index not in self._calls:
