@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def without_collections(call: Callable[[], T]) -> T:
+    """For a thread that decodes much JSON. The collector would walk it over and over, and hold up the event loop."""
+    gc.disable()
+    try:
+        return call()
+    finally:
+        gc.enable()
 
 
 def in_thread(call: Callable[[], T]) -> asyncio.Future[T]:

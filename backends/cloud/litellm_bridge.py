@@ -32,6 +32,7 @@ from backends.cloud.litellm_response import Head, Pieces, Produced
 from backends.config import BackendConfig
 from backends.http.retry_after import retry_after_seconds
 from backends.interface import CANNOT_BE_SENT, BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
+from backends.threads import without_collections
 
 litellm.disable_hf_tokenizer_download = True
 litellm.disable_token_counter = True
@@ -78,7 +79,7 @@ class Bridge:
     async def _answer(self, request: Outgoing, base_url: str | None, key: str | None) -> Pieces:
         has_begun = False
         try:
-            body = msgspec.json.decode(request.body, type=Json)
+            body = without_collections(lambda: msgspec.json.decode(request.body, type=Json))
             options = self._options(request, body) | {"model": self._model, "api_base": base_url, "api_key": key}
             if request.stream and request.endpoint == "chat/completions":
                 async with aclosing(self._events(options)) as events:

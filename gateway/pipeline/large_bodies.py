@@ -5,7 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
+
+from backends.threads import without_collections
 
 T = TypeVar("T")
 
@@ -19,4 +22,4 @@ async def off_the_loop_if_large(size_bytes: int, function: Callable[..., T], *ar
     """`size_bytes` is how much the function has to read."""
     if size_bytes < LARGE_BODY_BYTES:
         return function(*arguments)
-    return await asyncio.get_running_loop().run_in_executor(_THREAD, function, *arguments)
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, without_collections, partial(function, *arguments))

@@ -1,6 +1,7 @@
 """Work that grows with a body is done off the event loop, or is bounded."""
 
 import asyncio
+import gc
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from gateway.dialects.chat.dialect import Chat
 from gateway.dialects.responses.from_chat import TranslatingReader
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import DIALECTS
-from gateway.pipeline.large_bodies import LARGE_BODY_BYTES
+from gateway.pipeline.large_bodies import LARGE_BODY_BYTES, off_the_loop_if_large
 from tests.support.gateways import WEATHER, in_order, local, until
 from tests.support.upstream_base import Turn
 
@@ -65,6 +66,13 @@ def test_large_requests_that_come_together_are_each_matched_against_those_before
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda question: gateway.chat([*shared, {"role": "user", "content": question}]), "abcd"))
     assert [match.shared for match in matches] == [0, *[len(shared)] * 3]
+
+
+def test_collections_pause_for_a_large_body_and_resume_even_if_it_is_refused():
+    assert not asyncio.run(off_the_loop_if_large(LARGE_BODY_BYTES, gc.isenabled))
+    with pytest.raises(json.JSONDecodeError):
+        asyncio.run(off_the_loop_if_large(LARGE_BODY_BYTES, json.loads, "{"))
+    assert gc.isenabled()
 
 
 def test_a_piece_of_one_streamed_call_does_not_revisit_the_others(monkeypatch):
