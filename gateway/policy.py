@@ -17,7 +17,7 @@ from gateway.config.prices import price_of
 from gateway.failures import Failure
 from gateway.ledger.budgets import Budget
 from routing.inputs import EngineTraits, Profile
-from routing.names import matches_name
+from routing.names import matches_name, named
 
 DEFAULT_ROUTE = "auto"
 DEFAULT_BUDGET = BudgetConfig(usd=10, per="day")
@@ -104,7 +104,7 @@ class Policy:
 
     def _by_model_name(self, name: str, key: KeyConfig | None) -> Destination | None:
         """The backend that has this model. Without `routes`, any other name leads to the one default route."""
-        backends = [self._names[each.name] for each in self.profiles.values() if each.is_named(name)]
+        backends = [self._names[each.name] for each in named(self.profiles.values(), name)]
         allowed = [each for each in backends if _may_use(key, each)]
         if self.config.routes:
             return next(iter(allowed or backends), None)

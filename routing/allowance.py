@@ -40,6 +40,10 @@ class Exposure(Struct, frozen=True):
     cache_hours: int = 0
     service_tier: str | None = None
     modes: tuple[str, ...] = ()
+    extra_output_tokens: int = 0
+    """Billed as output beyond the answer's limit: a prediction that goes unused, or a compaction's summary."""
+    other_models: tuple[str, ...] = ()
+    """Those that the provider may call on as well, such as an advisor."""
 
 
 class TextTokens(NamedTuple):
@@ -66,6 +70,8 @@ class ReservationRequest(Struct, frozen=True):
     most_output_tokens: int
     least_output_tokens: int
     """With less room than this, the answer would be cut off and the money wasted."""
+    fees_usd: float = 0.0
+    """The part of `most_prompt_usd` that is for uses of the provider's own tools."""
 
 
 class Allowance(Struct, frozen=True):
@@ -94,9 +100,10 @@ def reservation_for(
         return tokens * rate * multiplier
 
     output_rate = max(each.output for each in rates(prompts[-1])) + max(price.reasoning_surcharge, 0)
-    most_usd = sum(map(prompt_usd, prompts)) + exposure.tool_uses * max(price.search_usd, default=0.0)
+    token_usd, fees_usd = output_rate * multiplier, exposure.tool_uses * max(price.search_usd, default=0.0)
+    most_usd = sum(map(prompt_usd, prompts)) + fees_usd + exposure.extra_output_tokens * token_usd
     ample_usd = prompt_usd(min(ample, context or ample))
-    return ReservationRequest(most_usd, ample_usd, output_rate * multiplier, most_output, least_output)
+    return ReservationRequest(most_usd, ample_usd, token_usd, most_output, least_output, fees_usd)
 
 
 def is_worth_counting(wanted: ReservationRequest, left_usd: float) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Literal
 
 from msgspec import Struct
@@ -12,7 +11,6 @@ from routing.price import Price
 from routing.shape import Shape
 
 Service = Literal["chat", "embedding", "rerank"]
-_VERSION_OR_TAG = re.compile(r"(?:-\d{8}|-\d{4}-\d\d-\d\d)?(?:\[\w+])?$")
 
 
 class RequestFeatures(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -77,11 +75,6 @@ class Profile(Struct, frozen=True):
     def identity(self) -> tuple[str, str]:
         """What evidence is filed under, so that a new model behind an old name starts afresh."""
         return self.name, self.model
-
-    def is_named(self, model: str | None) -> bool:
-        """Whether a client's `model` is this one's name, with or without its provider, a date or a tag like `[1m]`."""
-        names = (self.model, self.model.partition("/")[2] or self.model) if self.traits.is_cloud else (self.model,)
-        return model is not None and (model in names or _VERSION_OR_TAG.sub("", model) in names)
 
     @property
     def is_billed(self) -> bool:

@@ -12,6 +12,7 @@ from routing.decision import Candidate, Decision, Exclusion
 from routing.estimates import Estimates
 from routing.filters import filter_backends
 from routing.inputs import BackendSnapshot, RequestFeatures, RetryProgress
+from routing.names import named
 from routing.ordering import best_first_attempt, by_expected_cost, escalated, with_requested_first
 from routing.shape import Shape
 from routing.speed import Mean
@@ -66,11 +67,14 @@ class Router:
         # Only a first turn explores. Later ones would be moved back and forth by chance, and lose their cache.
         rng = rng if self._exploring_for(features) and features.turn == 1 else None
         attempts_left = route.max_attempts - progress.attempts
+        requested = _requested(features, snapshots)
         worthwhile = []
         for snapshot in eligible:
             candidate = estimated[snapshot.profile.name]
+            # Chance is no evidence, so it may not put another paid model before the one that was asked for.
+            chance = rng if snapshot.profile.local or not requested else None
             odds = self._acceptance.odds(
-                snapshot.profile, features, route.check_set.id, progress.was_rejected, now, rng
+                snapshot.profile, features, route.check_set.id, progress.was_rejected, now, chance
             )
             if progress.was_rejected and candidate.cost_usd - candidate.guessed_usd > worth_usd * odds.accepted:
                 excluded.append(Exclusion(candidate.backend, "worth", "another attempt would cost more than it gains"))
@@ -86,7 +90,7 @@ class Router:
         reason = "it is the only backend that can serve this request" if ranked else "no further attempt is worthwhile"
         if len(ranked) > 1:
             ranked, reason = self._rank(route, features, ranked, eligible, attempts_left, rejection_usd, now)
-            ranked, overruled = self._overrule(route, features, ranked, snapshots, estimated)
+            ranked, overruled = self._overrule(route, features, ranked, snapshots, estimated, requested)
             reason = overruled or reason
         return Decision(ranked, excluded, reason, rejection_usd, most_expensive.backend, most_expensive.turn_usd)
 
@@ -141,13 +145,13 @@ class Router:
         ranked: list[Candidate],
         snapshots: Sequence[BackendSnapshot],
         estimated: dict[str, Candidate],
+        requested: set[str],
     ) -> tuple[list[Candidate], str | None]:
         """What counts for more than the ranking, and the reason if it changed the first choice."""
         reason = None
         if route.strategy == "cost":
-            named = {each.profile.name for each in snapshots if each.profile.is_named(features.requested_model)}
-            if requested := next((each for each in ranked if each.backend in named and not each.local), None):
-                first, ranked = ranked[0], with_requested_first(ranked, requested)
+            if asked_for := next((each for each in ranked if each.backend in requested), None):
+                first, ranked = ranked[0], with_requested_first(ranked, asked_for)
                 reason = None if ranked[0] is first else "it is the model that was asked for"
             unloaded = {snapshot.profile.name for snapshot in snapshots if snapshot.load_seconds}
             loaded = [ranked[0], *(other for other in ranked[1:] if other.backend not in unloaded)]
@@ -165,6 +169,14 @@ class Router:
             if ranked[0] is not first:
                 reason = f"the conversation was stuck or rejected on {features.escalated_from[-1]}"
         return ranked, reason
+
+
+def _requested(features: RequestFeatures, snapshots: Sequence[BackendSnapshot]) -> set[str]:
+    """The backends, other than local ones, that have the model which the client asked for."""
+    if features.requested_model == features.route:
+        return set()
+    profiles = named([snapshot.profile for snapshot in snapshots], features.requested_model)
+    return {profile.name for profile in profiles if not profile.local}
 
 
 def _set_expected_cost(candidate: Candidate, odds: AcceptanceOdds, rejection_usd: float) -> None:

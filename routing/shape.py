@@ -29,17 +29,17 @@ class Opening:
 
 
 class Shapes:
-    """Tells shapes apart. Only `batch` needs memory: it is a fact about several requests."""
+    """Tells shapes apart. Only `batch` needs memory: it is a fact about several requests of one key."""
 
     def __init__(self) -> None:
         self._openings: OrderedDict[int, Opening] = OrderedDict()
 
-    def of(self, prompt: Prompt, now: float) -> Shape:
+    def of(self, prompt: Prompt, now: float, key: str | None = None) -> Shape:
         if prompt.has_tools:
             return "agent"
         if prompt.is_conversation:
             return "agent" if prompt.tokens >= LONG_PREFIX_TOKENS else "chat"
-        opening = self._openings.get(_lead(prompt))
+        opening = self._openings.get(_lead(prompt, key))
         if opening and (opening.in_flight + 1 >= BATCH_CONCURRENCY or now < opening.batch_until):
             return "batch"
         # Long instructions are written to be reused. Calling their first turn `chat` would move the second one cold.
@@ -48,11 +48,11 @@ class Shapes:
             return "long_context"
         return "agent" if has_long_preamble else "chat"
 
-    def enter(self, prompt: Prompt, now: float) -> None:
+    def enter(self, prompt: Prompt, now: float, key: str | None = None) -> None:
         """Count a one-turn request as in flight, until `leave`."""
         if prompt.is_conversation:
             return
-        lead = _lead(prompt)
+        lead = _lead(prompt, key)
         opening = self._openings.setdefault(lead, Opening())
         self._openings.move_to_end(lead)
         opening.in_flight += 1
@@ -61,10 +61,10 @@ class Shapes:
         if len(self._openings) > MAX_OPENINGS:
             self._openings.popitem(last=False)
 
-    def leave(self, prompt: Prompt) -> None:
-        if not prompt.is_conversation and (opening := self._openings.get(_lead(prompt))):
+    def leave(self, prompt: Prompt, key: str | None = None) -> None:
+        if not prompt.is_conversation and (opening := self._openings.get(_lead(prompt, key))):
             opening.in_flight = max(opening.in_flight - 1, 0)  # it may have been forgotten and seen anew meanwhile
 
 
-def _lead(prompt: Prompt) -> int:
-    return hash(prompt.segments[0].text[:LEAD_BYTES]) if prompt.segments else 0
+def _lead(prompt: Prompt, key: str | None) -> int:
+    return hash((key, prompt.segments[0].text[:LEAD_BYTES] if prompt.segments else b""))

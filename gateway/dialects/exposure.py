@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+import msgspec
 from msgspec import Raw
 
 from gateway.dialects.body import Fields, edited, items
@@ -24,7 +25,12 @@ _STORED_PROMPTS = ("previous_response_id", "conversation")
 _MOST_USES = re.compile(rb'"max_uses"\s*:\s*(\d{1,3})')
 _ANTHROPICS_TOOL = re.compile(rb'"type"\s*:\s*"(?:web_search|web_fetch|advisor)_20\d{6}"')
 _LIFETIME = re.compile(rb'"ttl"\s*:\s*"(1h|12h)"')
+_WHOLE_NUMBER = re.compile(rb'"?(\d{1,9})')
+_MODEL = re.compile(rb'"model"\s*:\s*"([\w.-]{1,128})"')
 _NAME = re.compile(rb'"(\w{1,32})"')
+_PROMPT_FIELDS = ("messages", "input", "prompt", "system", "instructions", "tools", "functions", "query", "documents")
+SUMMARY_TOKENS = 16_384
+MAX_OTHER_MODELS = 8
 USUAL_TOOL_USES = 10
 """Where the request sets no limit on a hosted tool."""
 
@@ -35,6 +41,8 @@ def exposure_of(fields: Fields) -> Exposure:
     kinds = Counter(match.lastgroup for match in _TYPES.finditer(body))
     names_stored_prompt = any(name in given for name in _STORED_PROMPTS) or given.get("prompt", b"")[:1] == b"{"
     lifetimes = set(_LIFETIME.findall(body))
+    may_compact = b'"compact' in given.get("context_management", b"")
+    other_models = _MODEL.findall(given.get("tools", b"") + given.get("fallbacks", b""))
 
     def named(field: str) -> list[str]:
         return [name.decode() for name in _NAME.findall(given.get(field, b"")[:40])]
@@ -48,7 +56,23 @@ def exposure_of(fields: Fields) -> Exposure:
         cache_hours=12 if b"12h" in lifetimes else 1 if lifetimes else 0,
         service_tier=next(iter(named("service_tier")), None),
         modes=(*named("speed"), *named("inference_geo")),
+        extra_output_tokens=len(given.get("prediction", b"")) + SUMMARY_TOKENS * may_compact,
+        other_models=tuple(dict.fromkeys(name.decode() for name in other_models))[:MAX_OTHER_MODELS],
     )
+
+
+def bytes_beside_the_prompt(fields: Fields) -> int:
+    """A provider may read any option to the model, as it does a schema or a suffix. A query goes with each document."""
+    size = sum(len(raw) for name, raw in fields.items() if name not in _PROMPT_FIELDS)
+    if "query" in fields and bytes(fields.get("documents", b""))[:1] == b"[":
+        size += len(fields["query"]) * len(msgspec.json.decode(fields["documents"], type=list[Raw]))
+    return size
+
+
+def drafts_per_choice(fields: Fields) -> int:
+    """With `best_of`, more answers are written and billed than are returned."""
+    best_of = _WHOLE_NUMBER.match(bytes(fields.get("best_of", b"")))
+    return max(int(best_of[1]), 1) if best_of else 1
 
 
 def _tool_uses(given: dict[str, bytes]) -> int:

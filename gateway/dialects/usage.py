@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +10,14 @@ from routing.bill import Extras, Step
 from routing.price import Usage
 
 _MOST = 2**40
-_NO_EXTRAS = Extras()
+_DECIMAL = re.compile(r"[0-9]+(?:\.[0-9]+)?(?:[eE]-?[0-9]+)?")
 _STANDARD = (None, "", "auto", "default", "standard", "on_demand", "global", "not_available")
 """Names for the ordinary service tier, speed and region."""
 _FREE_TOOLS = ("web_search_requests", "web_fetch_requests", "tool_search_requests")
 """No charge of their own, but for searches, which are counted apart."""
+_OTHER_READS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
+_WRITES = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+_UNPRICED_COUNTS = ("num_sources_used", "num_server_side_tools_used", "num_search_queries", "citation_tokens")
 _TICKS_PER_USD = 1e10  # xAI's unit
 
 
@@ -23,15 +27,17 @@ def counts_in(report: object) -> Usage:
         return Usage()
     details = _part(report, "prompt_tokens_details", "input_tokens_details")
     read_apart, written_apart = _count(report, "cache_read_input_tokens"), _count(report, "cache_creation_input_tokens")
-    prompt = _count(report, "prompt_tokens")
-    if prompt is None and (prompt := _count(report, "input_tokens")) is not None:
-        prompt += (read_apart or 0) + (written_apart or 0)  # Anthropic's leaves these out, and OpenAI has none
-    completion = _count(report, "completion_tokens", "output_tokens")
-    if prompt and completion is not None:  # some count thinking only in the total
-        completion = max(completion, (_count(report, "total_tokens") or 0) - prompt)
-    read = _first(
-        _count(details, "cached_tokens"), read_apart, _count(report, "prompt_cache_hit_tokens", "cached_tokens")
-    )
+    prompt, total = _count(report, "prompt_tokens", "input_tokens"), _count(report, "total_tokens") or 0
+    completion, apart = _count(report, "completion_tokens", "output_tokens"), (read_apart or 0) + (written_apart or 0)
+    if prompt is not None:
+        # Anthropic leaves the cache out of the prompt, and so do some that resell it under OpenAI's names.
+        is_anthropics = _count(report, "prompt_tokens") is None and not details
+        if is_anthropics or apart > prompt or total == prompt + apart + (completion or 0):
+            prompt += apart
+    if prompt and completion is not None:  # some count thinking only in the total, or only in the details
+        thinking = _reasoning_tokens(report)
+        completion = max(completion + (thinking if thinking > completion and not total else 0), total - prompt)
+    read = _largest(_count(details, "cached_tokens"), read_apart, *(_count(report, name) for name in _OTHER_READS))
     by_lifetime = _part(report, "cache_creation") or _part(
         details, "cache_write_tokens_details", "cache_creation_token_details"
     )
@@ -39,22 +45,21 @@ def counts_in(report: object) -> Usage:
         prompt or None,  # a prompt has tokens: a zero stands for a server that does not count
         completion if prompt else completion or None,
         read,
-        _first(_count(details, "cache_write_tokens", "cache_creation_tokens"), written_apart),
-        _first(_count(by_lifetime, "ephemeral_1h_input_tokens"), _count(details, "cache_write_1h_tokens")),
+        _largest(written_apart, *(_count(details, name) for name in _WRITES)),
+        _largest(_count(by_lifetime, "ephemeral_1h_input_tokens"), _count(details, "cache_write_1h_tokens")),
         _count(by_lifetime or _part(report, "cache_write_tokens_details"), "ttl_12h_tokens"),
     )
 
 
 def extras_in(report: object, service_tier: object = None, hosted_calls: Sequence[str] = ()) -> Extras:
     """OpenAI's APIs have the last two beside `usage`, in the answer itself."""
-    if not isinstance(report, dict):
-        return _NO_EXTRAS
+    report = report if isinstance(report, dict) else {}
     tools, tier = _part(report, "server_tool_use"), report.get("service_tier") or service_tier
     prompt = _part(report, "prompt_tokens_details", "input_tokens_details")
     completion = _part(report, "completion_tokens_details", "output_tokens_details")
     unknown = [name for name in tools if name not in _FREE_TOOLS and _count(tools, name)]
     unknown += [name for name in ("audio_tokens",) if _count(prompt, name) or _count(completion, name)]
-    unknown += [name for name in ("num_sources_used", "num_search_queries", "citation_tokens") if _count(report, name)]
+    unknown += [name for name in _UNPRICED_COUNTS if _count(report, name)]
     unknown += sorted(set(hosted_calls) - {"web_search_call"})
     searches = _count(tools, "web_search_requests") or _count(prompt, "web_search_requests")
     modes = report.get("speed"), report.get("inference_geo")
@@ -63,11 +68,15 @@ def extras_in(report: object, service_tier: object = None, hosted_calls: Sequenc
         service_tier=_name(tier),
         modes=tuple(filter(None, map(_name, modes))),
         searches=searches or hosted_calls.count("web_search_call"),
-        reasoning_tokens=_count(completion, "reasoning_tokens") or 0,
+        reasoning_tokens=_reasoning_tokens(report),
         steps=tuple(map(_step, iterations)) if isinstance(iterations, list) else (),
         unknown=tuple(filter(None, map(_name, unknown[:8]))),
         cost_usd=_cost_usd(report),
     )
+
+
+def _reasoning_tokens(report: dict[str, Any]) -> int:
+    return _count(_part(report, "completion_tokens_details", "output_tokens_details"), "reasoning_tokens") or 0
 
 
 def _step(iteration: object) -> Step:
@@ -77,10 +86,10 @@ def _step(iteration: object) -> Step:
 
 
 def _cost_usd(report: dict[str, Any]) -> float | None:
-    """OpenRouter's, Perplexity's or xAI's own total."""
+    """OpenRouter's, Perplexity's, DeepInfra's or xAI's own total."""
     if (ticks := report.get("cost_in_usd_ticks")) is not None:
         return _dollars(ticks / _TICKS_PER_USD) if type(ticks) is int and ticks < 2**63 else None
-    cost = _dollars(_part(report, "cost").get("total_cost", report.get("cost")))
+    cost = _dollars(_part(report, "cost").get("total_cost", report.get("cost", report.get("estimated_cost"))))
     if cost is not None and report.get("is_byok"):  # with the user's own key, that is only OpenRouter's fee
         upstream = _dollars(_part(report, "cost_details").get("upstream_inference_cost"))
         return None if upstream is None else cost + upstream
@@ -89,8 +98,8 @@ def _cost_usd(report: dict[str, Any]) -> float | None:
 
 def _count(report: dict[str, Any], *names: str) -> int | None:
     for name in names:
-        if type(count := report.get(name)) is int and 0 <= count <= _MOST:
-            return count
+        if type(count := report.get(name, "")) in (int, float) and 0 <= count <= _MOST and count == int(count):
+            return int(count)
     return None
 
 
@@ -101,11 +110,14 @@ def _part(report: dict[str, Any], *names: str) -> dict[str, Any]:
     return {}
 
 
-def _first(*counts: int | None) -> int | None:
-    return next((count for count in counts if count is not None), None)
+def _largest(*counts: int | None) -> int | None:
+    """Of one count's spellings. A server may fill those that it does not use with zeros."""
+    return max((count for count in counts if count is not None), default=None)
 
 
 def _dollars(value: Any) -> float | None:
+    if isinstance(value, str) and _DECIMAL.fullmatch(value):
+        value = float(value)
     return float(value) if type(value) in (int, float) and 0 <= value <= _MOST else None
 
 

@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
-from functools import partial
+from functools import lru_cache, partial
+from itertools import count
 from math import inf
 from typing import Any, Literal, get_args
 
@@ -167,9 +168,9 @@ def _place(
         spent, expired, reserved = (
             connection.scalar(query if budget.key is None else query.where(table.c.key == budget.key)) or 0.0
             for table, query in (
-                (spending, _sum(spending, since)),
-                (reservations, _sum(reservations, since).where(~is_live)),
-                (reservations, _sum(reservations, since).where(is_live)),
+                (spending, _sum(spending, first_day, since)),
+                (reservations, _sum(reservations, first_day, since).where(~is_live)),
+                (reservations, _sum(reservations, first_day, since).where(is_live)),
             )
         )
         known[budget.key, first_day] = used = closed + spent + expired
@@ -213,10 +214,20 @@ def _read_closed_days(connection: Connection) -> _ClosedDays:
     }
 
 
-def _sum(table: Table, first_day: int) -> Select[Any]:
-    """Tomorrow counts, as another replica's clock may be a little ahead. A later day was booked by a wrong clock."""
-    days = range(first_day, _today() + 2)  # named one by one, so that the index leads straight to one key's rows
+def _sum(table: Table, first_day: int, since: int = 0) -> Select[Any]:
+    """Over the whole period that began on `first_day`: the clock may have gone back within it.
+
+    Tomorrow counts too, as another replica's clock may be a little ahead. A later day was booked by a wrong clock.
+    """
+    end = max(_end_of_period(first_day), _today() + 2)
+    days = range(max(first_day, since), end)  # named one by one, so that the index leads straight to one key's rows
     return select(func.sum(table.c.usd)).where(table.c.day.in_(days))
+
+
+@lru_cache(maxsize=16)
+def _end_of_period(first_day: int) -> int:
+    """The day after the longest period that begins on this one."""
+    return next(day for day in count(first_day) if first_day not in _first_days(day))
 
 
 def _first_days(day: int) -> set[int]:

@@ -46,9 +46,10 @@ class Analyzer:
         escalation = self._escalation.assess(
             (caller.key_name, turn.session or turn.conversation), turn.prompt, repeat_key
         )
+        is_chat = dialect.service == "chat"
         features = RequestFeatures(
             route=destination.name,
-            shape=self._shapes.of(prompt, time.monotonic()) if dialect.service == "chat" else "embedding",
+            shape=self._shapes.of(prompt, time.monotonic(), caller.key_name) if is_chat else "embedding",
             prompt_tokens=prompt.tokens,
             service=dialect.service,
             task=caller.task,
@@ -75,11 +76,11 @@ class Analyzer:
         self._escalation.commit(record.conversation_key, request.escalation)
         if request.features.service == "chat":
             Fingerprinter(self._monitor, self._memo).commit(request.fingerprint)
-            self._shapes.enter(request.parsed.prompt, time.monotonic())
+            self._shapes.enter(request.parsed.prompt, time.monotonic(), request.features.key)
 
     def finish(self, request: RequestContext, record: Record) -> None:
         if request.features.service == "chat":
-            self._shapes.leave(request.parsed.prompt)
+            self._shapes.leave(request.parsed.prompt, request.features.key)
         if answer := record.answer:
             if record.status == "ok":
                 self._escalation.answered(record.conversation_key, answer.backend, request.escalation)

@@ -16,6 +16,7 @@ from gateway.pipeline.transfer import Transfer
 from routing.bill import Bill, Extras, bill
 from routing.decision import INABILITIES
 from routing.inputs import Profile
+from routing.names import named, without_tag
 from routing.price import Price, Usage
 
 MAX_ANSWER_ID_CHARS = 200
@@ -35,7 +36,7 @@ def record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer, 
     if not transfer.may_be_billed:
         return
     usage = reader.usage
-    is_exact = usage.prompt_tokens is not None and usage.completion_tokens is not None and reader.finished
+    is_exact = _was_counted(transfer)
     if not is_exact:
         written = -(-reader.output_bytes // BYTES_PER_TOKEN) + _unseen_tokens(plan, transfer, limit)
         usage = replace(
@@ -48,6 +49,8 @@ def record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer, 
     if profile.price.tiers:
         extras = extras_in(reader.report, reader.service_tier, reader.hosted_calls)
         extras = extras if reader.finished else replace(extras, cost_usd=None)
+        if not extras.searches and extras.cost_usd is None and _searches_untold(plan, attempt):
+            extras = replace(extras, searches=1, unknown=(*extras.unknown, "web_search"))
         attempt.extras = None if extras == Extras() else copy_as(ExtrasRecord, extras)
         attempt.cost_usd, is_priced = bill_for(profile, attempt, time.time() - transfer.seconds)
         is_exact = is_priced and (is_exact or extras.cost_usd is not None)
@@ -68,17 +71,21 @@ def bill_for(profile: Profile, attempt: AttemptRecord, at: float) -> Bill:
 
 def budget_usd(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | None, limit: OutputLimit) -> float:
     """The attempt's cost, or where the provider may have billed more than was seen, the most that it can have."""
-    if not (transfer and transfer.may_be_billed and limit.reservation) or transfer.reader.finished:
+    if not (transfer and transfer.may_be_billed and limit.reservation) or _was_counted(transfer):
+        return attempt.cost_usd
+    if attempt.extras and attempt.extras.cost_usd is not None:
         return attempt.cost_usd
     reservation, reader = limit.reservation, transfer.reader
     usd, token_usd = attempt.cost_usd, reservation.wanted.output_token_usd
     written, may_have_thought = attempt.usage.completion_tokens or 0, _may_have_thought(plan, transfer)
-    if reader.usage.prompt_tokens is None and (may_have_thought or plan.request.features.images):
+    if reader.usage.prompt_tokens is None and (reader.began or transfer.was_abandoned):
         usd = max(usd, reservation.wanted.ample_prompt_usd + written * token_usd)
+    if reader.began or transfer.was_abandoned:
+        usd += reservation.wanted.fees_usd
     if not may_have_thought:
         return usd
     unseen = max(reservation.output_tokens - written, 0)
-    if plan.request.parsed.stream:  # a provider stops a stream when it is left, but may finish a plain answer
+    if plan.request.parsed.stream or reader.finished:  # a provider stops a stream that is left, but not a plain answer
         in_that_time = round(transfer.seconds * FASTEST_TOKENS_PER_SECOND)
         unseen = min(unseen, in_that_time + (0 if reader.began else TOKENS_BEFORE_STOPPING))
     return usd + unseen * token_usd
@@ -98,12 +105,13 @@ def baseline_usd(plan: AttemptPlan, answer: AttemptRecord) -> float:
         cached = min(max(warm_tokens, usage.cached_tokens or 0), usage.prompt_tokens or 0)
         return price.cost_usd(Usage(usage.prompt_tokens, usage.completion_tokens, cached), 0)
 
-    if plan.profile.is_named(asked):
+    requested = named(plan.request.destination.profiles, asked) if asked != plan.request.destination.name else []
+    if plan.profile in requested:
         return answer.cost_usd
     for snapshot in plan.ranking.snapshots:
-        if snapshot.profile.is_named(asked) and snapshot.profile.price.tiers:
+        if snapshot.profile in requested and snapshot.profile.price.tiers:
             return elsewhere_usd(snapshot.profile.price, snapshot.warm_tokens)
-    if asked and asked != plan.request.destination.name and (price := listed_price(asked)):
+    if asked and asked != plan.request.destination.name and (price := listed_price(without_tag(asked))):
         return elsewhere_usd(price, plan.prediction.warm_tokens)
 
     unable = {each.backend for each in decision.excluded if each.kind in INABILITIES}
@@ -118,15 +126,27 @@ def baseline_usd(plan: AttemptPlan, answer: AttemptRecord) -> float:
     return max(costs)
 
 
+def _was_counted(transfer: Transfer) -> bool:
+    """Whether the provider told the whole call's tokens. A stream may be cut between its last word and its usage."""
+    reader = transfer.reader
+    return reader.finished and reader.usage.prompt_tokens is not None and reader.usage.completion_tokens is not None
+
+
+def _searches_untold(plan: AttemptPlan, attempt: AttemptRecord) -> bool:
+    """OpenAI's search models charge for a search that their answers do not report."""
+    is_asked = "web_search_options" in plan.request.parsed.fields and "web_search_options" not in attempt.left_out
+    return plan.profile.model.startswith("openai/") and (is_asked or "-search-" in plan.profile.model)
+
+
 def _may_have_thought(plan: AttemptPlan, transfer: Transfer) -> bool:
-    """Whether an unfinished call may have written what was never seen: thinking, or an answer that is not streamed."""
+    """Whether an uncounted call may have written what was never seen: thinking, or an answer that is not streamed."""
     if not transfer.reader.began:
         return transfer.was_abandoned and plan.request.features.service == "chat"
-    return plan.backend.capabilities.thinks
+    return plan.backend.capabilities.thinks or listed_price(plan.profile.model) is None
 
 
 def _unseen_tokens(plan: AttemptPlan, transfer: Transfer, limit: OutputLimit) -> int:
-    if transfer.reader.finished or not (plan.profile.is_billed and _may_have_thought(plan, transfer)):
+    if not (plan.profile.is_billed and _may_have_thought(plan, transfer)):
         return 0
     tokens = round((transfer.first_token_seconds or transfer.seconds) * THINKING_TOKENS_PER_SECOND)
     most = limit.max_tokens or plan.request.parsed.max_tokens or plan.backend.capabilities.max_output

@@ -8,8 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cache.prompt import Segment
+from gateway.config.prices import listed_price
 from gateway.dialects.counting import can_count
-from gateway.dialects.exposure import exposure_of
+from gateway.dialects.exposure import bytes_beside_the_prompt, drafts_per_choice, exposure_of
 from gateway.failures import NeedsCount
 from gateway.ledger.budgets import BudgetKeeper, Reservation
 from gateway.pipeline.ranker import AttemptPlan
@@ -24,8 +25,10 @@ from routing.allowance import (
 )
 from routing.estimates import Estimates
 
-UNKNOWN_MAX_OUTPUT_TOKENS = 32_768
+UNKNOWN_MAX_OUTPUT_TOKENS = 131_072
 """What is set aside for a paid answer that neither the client nor the price table limits."""
+WIDELY_ACCEPTED_MAX_TOKENS = 32_768
+"""The most that a budget sends as such an answer's limit: a model may refuse one that is above its own."""
 LEAST_UNMEASURED_TOKENS = 16
 MESSAGE_TOKENS = 20
 """For a message's role, markup and ids."""
@@ -56,20 +59,24 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
     most = lowered or parsed.max_tokens
     if most is None:
         most = plan.backend.capabilities.max_output or room or UNKNOWN_MAX_OUTPUT_TOKENS
+        room = room or WIDELY_ACCEPTED_MAX_TOKENS
+    answers = parsed.choices * drafts_per_choice(parsed.fields)
     # Several embeddings are not bound by one context.
     context = plan.backend.capabilities.context if request.features.service == "chat" else None
     exposure, text = _prompt_to_pay_for(plan)
+    prices = [plan.profile.price, *filter(None, map(listed_price, exposure.other_models))]
 
     def wanted() -> ReservationRequest:
         least = estimates.output_tokens(plan.profile, request.features, assumed=LEAST_UNMEASURED_TOKENS)
-        return reservation_for(plan.profile.price, exposure, text, context, most * parsed.choices, least)
+        own, *others = (reservation_for(price, exposure, text, context, most * answers, least) for price in prices)
+        return replace(own, most_prompt_usd=own.most_prompt_usd + sum(each.most_prompt_usd for each in others))
 
     if plan.counted_tokens is None and can_count(parsed, plan.backend.capabilities):
         left_usd = budget_keeper.left_usd(budgets) or 0.0
         if plan.candidate.cost_usd < left_usd and is_worth_counting(wanted(), left_usd):
             raise NeedsCount
     reservation = await budget_keeper.reserve(request.caller.key_name or "", budgets, wanted)
-    affordable = max(reservation.output_tokens // parsed.choices, 1)
+    affordable = max(reservation.output_tokens // answers, 1)
     max_tool_uses = (reservation.is_tight and exposure.tool_uses) or None
     if affordable < most:
         return OutputLimit(min(affordable, room or affordable), True, reservation, True, max_tool_uses)
@@ -85,7 +92,8 @@ def _prompt_to_pay_for(plan: AttemptPlan) -> tuple[Exposure, TextTokens]:
     known_tokens, segments = counted or (TOOLS_PREAMBLE_TOKENS * prompt.has_tools, prompt.segments)
     if not any(each.has_media for each in segments):  # counted already, or only a tool's arguments that look like it
         exposure = replace(exposure, images=0, has_files=False)
-    return exposure, text_tokens([each.text for each in segments], known_tokens + MESSAGE_TOKENS * len(segments))
+    known_tokens += MESSAGE_TOKENS * len(segments) + bytes_beside_the_prompt(plan.request.parsed.fields)
+    return exposure, text_tokens([each.text for each in segments], known_tokens)
 
 
 def _counted_before(plan: AttemptPlan) -> tuple[int, Sequence[Segment]] | None:

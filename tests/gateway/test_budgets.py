@@ -130,6 +130,8 @@ def test_a_conversations_counted_past_is_not_set_aside_again_by_the_byte(start, 
         ({"tools": [{"type": "web_search"}], "max_tool_calls": 40}, Exposure(tool_uses=40)),
         ({"web_search_options": {}, "service_tier": "priority"}, Exposure(tool_uses=10, service_tier="priority")),
         ({"cache_control": {"ttl": "1h"}, "speed": "fast"}, Exposure(cache_hours=1, modes=("fast",))),
+        ({"prediction": {"content": "abc"}}, Exposure(extra_output_tokens=17)),
+        ({"context_management": {"edits": [{"type": "compact_20260112"}]}}, Exposure(extra_output_tokens=16_384)),
         ({"prompt_cache_options": {"ttl": "12h"}}, Exposure(cache_hours=12)),
     ],
 )

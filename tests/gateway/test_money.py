@@ -43,7 +43,7 @@ def test_a_paid_stream_that_is_left_is_charged_for_its_whole_prompt(start, opena
     record = gateway.record(request_id)
     assert (record["status"], record["cost_basis"], len(record["attempts"])) == ("cancelled", "estimated", 1)
     assert record["cost_usd"] == pytest.approx(10_000 * 3e-6, rel=0.05)
-    until(lambda: gateway.status()["budgets"][0]["spent_usd"] == pytest.approx(record["cost_usd"]))
+    until(lambda: gateway.status()["budgets"][0]["spent_usd"] == pytest.approx(record["attempts"][0]["budget_usd"]))
 
 
 def test_a_providers_refusal_costs_nothing(start, openai_api):

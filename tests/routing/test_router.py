@@ -78,3 +78,10 @@ def test_what_drafts_gain_on_edits_is_not_expected_of_other_shapes():
 
     assert speeds.of(profile, "agent").decode(200) == pytest.approx(1.0)
     assert speeds.of(profile, "chat").decode(50) == pytest.approx(1.0)
+
+
+def test_one_keys_batch_does_not_make_anothers_chat_one():
+    shapes, question = Shapes(), prompt(("system", 100), ("user", 10))
+    for _ in range(4):
+        shapes.enter(question, now=0, key="a")
+    assert [shapes.of(question, now=0, key=key) for key in "ab"] == ["batch", "chat"]
