@@ -64,7 +64,7 @@ class Stoker:
         self.internal = InternalRequests(current_policy, fleet, analyzer, ranker, executor, accounts)
         self.learning = Learning(router, escalation, database, journal, metrics)
         self.keep_warm = KeepWarm(self.internal.refresh_cache)
-        self.checker = Checker(self.internal, self.learning, fleet)
+        self.checker = Checker(self.internal, self.learning)
         self.pipeline = Pipeline(analyzer, executor, self.checker, self.keep_warm, accounts)
 
     async def apply(self, policy: Policy) -> None:

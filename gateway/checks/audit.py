@@ -12,7 +12,6 @@ from pydantic import Field
 
 from gateway.checks.base import PASSED, SKIPPED, Check, CheckContext, CheckResult, CheckSettings, rejected, undecided
 from gateway.dialects.body import Json
-from routing.inputs import Profile
 
 MAX_VERDICT_TOKENS = 2048
 _INSTRUCTIONS = """You review another assistant's work. Between the two lines {fence} is JSON with a conversation and \
@@ -45,17 +44,13 @@ class Audit(Check):
 
     async def run(self, context: CheckContext) -> CheckResult:
         judge = context.profiles[self.backends[0]]
-        is_own_answer = not _model_names(context, judge).isdisjoint(_model_names(context, context.backend))
+        is_own_answer = judge.model == context.backend.model
         if is_own_answer or (context.must_stay_local and not judge.local) or random.random() >= self.settings.share:
             return SKIPPED
         reply = await context.ask_model(judge.name, _question(await context.chat_request(), context.chat_response))
         if (is_accepted := _verdict(reply)) is None:
             return undecided("the judge said neither ACCEPT nor REJECT")
         return PASSED if is_accepted else rejected("the judge rejected it")
-
-
-def _model_names(context: CheckContext, backend: Profile) -> set[str]:
-    return {backend.model, context.served_model(backend.name) or backend.model}
 
 
 def _question(request: Json, response: Json) -> Json:

@@ -60,8 +60,6 @@ class CheckContext:
     """The one that answered."""
     profiles: Mapping[str, Profile]
     """Every backend, by name."""
-    served_model: Callable[[str], str | None]
-    """The model that a backend, by name, says it serves. The config of an attached one need not name it."""
     must_stay_local: bool
     ask_model: Callable[[str, Json], Awaitable[str]]
     """Sends a backend, by name, a chat request such as `{"messages": [...]}`, and returns the text of its answer.

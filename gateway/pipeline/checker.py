@@ -8,7 +8,6 @@ from contextlib import closing
 from functools import partial
 
 from backends.config import Timeouts
-from backends.fleet import Fleet
 from backends.interface import BackendError
 from backends.relay import Relay
 from gateway.checks.base import CheckContext
@@ -30,8 +29,7 @@ MAX_LATE_REVIEWS = 1024
 
 
 class Checker:
-    def __init__(self, internal: InternalRequests, learning: Learning, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, internal: InternalRequests, learning: Learning) -> None:
         self._internal = internal
         self._learning = learning
         self._relay = Relay()
@@ -48,7 +46,6 @@ class Checker:
             reader=reader,
             backend=plan.profile,
             profiles=request.policy.profiles,
-            served_model=self._served_model,
             must_stay_local=must_stay_local(route, request.features),
             ask_model=partial(self._internal.ask_model, request, model_calls),
             post=self._post,
@@ -77,10 +74,6 @@ class Checker:
         await review.run(may_wait=True)
         if (judgement := review.judgement()) != before:
             await self._learning.take_late_judgement(record, judgement)
-
-    def _served_model(self, name: str) -> str | None:
-        backend = self._fleet.backends.get(name)  # a reload may have removed it
-        return backend.capabilities.model if backend else None
 
     async def _post(self, url: str, body: bytes) -> bytes:
         posting = self._relay.post(url, body, {}, Timeouts(), reuse_connection=False, stream=False)

@@ -246,14 +246,6 @@ def test_an_audit_that_does_not_apply_is_no_trouble(pair, openai_api, caplog):
     assert (backends, len(openai_api.requests), "no verdict" in caplog.text) == (["big", "small"], 1, False)
 
 
-@pytest.mark.parametrize(("judges_model", "verdict"), [("scripted", None), ("another", "rejected")])
-def test_a_model_does_not_audit_itself_under_another_backends_name(start, engine, openai_api, judges_model, verdict):
-    openai_api.model, openai_api.default = judges_model, Turn("REJECT")
-    routes = in_order("small", checks=[{"audit": "judge", "share": 1}])
-    gateway = start(backends={"small": local(engine), "judge": local(openai_api)}, routes=routes)
-    assert gateway.record(gateway.chat().id)["verdict"] == verdict
-
-
 def test_one_repeated_question_does_not_move_others_that_share_its_key(pair):
     gateway = pair()
     questions = [[{"role": "user", "content": text}] for text in ("One?", "One?", "Two?", "Three?")]
