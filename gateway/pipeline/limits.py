@@ -68,8 +68,12 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
 
     def wanted() -> ReservationRequest:
         least = estimates.output_tokens(plan.profile, request.features, assumed=LEAST_UNMEASURED_TOKENS)
-        own, *others = (reservation_for(price, exposure, text, context, most * answers, least) for price in prices)
-        return replace(own, most_prompt_usd=own.most_prompt_usd + sum(each.most_prompt_usd for each in others))
+        by_model = [reservation_for(price, exposure, text, context, most * answers, least) for price in prices]
+        return replace(
+            by_model[0],
+            most_prompt_usd=sum(each.most_prompt_usd for each in by_model),
+            output_token_usd=max(each.output_token_usd for each in by_model),
+        )
 
     if plan.counted_tokens is None and can_count(parsed, plan.backend.capabilities):
         left_usd = budget_keeper.left_usd(budgets) or 0.0

@@ -50,6 +50,8 @@ def test_a_budget_refuses_what_is_costly_outside_its_messages(start, openai_api,
     for api, body in [
         ("chat/completions", chat | {"response_format": {"type": "json_schema", "json_schema": {"name": DIGITS}}}),
         ("chat/completions", chat | {"prediction": {"type": "content", "content": DIGITS[:16_000]}}),
+        ("chat/completions", chat | {"messages": [{"role": "assistant", "function_call": {"arguments": DIGITS}}]}),
+        ("chat/completions", chat | {"messages": [{"role": "assistant", "tool_calls": [{"custom": DIGITS}]}]}),
         ("completions", {"model": "big", "prompt": "So", "max_tokens": 10, "suffix": DIGITS}),
         ("rerank", {"model": "big", "query": DIGITS[:800], "documents": ["a"] * 100}),
         ("messages", chat | {"model": "haiku", "tools": [advisor]}),

@@ -46,6 +46,7 @@ class _Message(Struct):
     reasoning_content: str | None = None
     tool_calls: list[Json] | None = None
     tool_call_id: str | None = None
+    function_call: Json | None = None
 
 
 _OPTIONS = msgspec.json.Decoder(_Options)
@@ -151,7 +152,8 @@ def _message_segment(raw: Raw) -> Segment:
                 media.append(part.get(str(part.get("type"))))
     elif message.content:
         texts.append(message.content)
-    calls = [call.get("function") for call in message.tool_calls or ()]
+    calls = [call.get("function") or call.get("custom") for call in message.tool_calls or ()]
+    calls += [message.function_call] if message.function_call else []
     return segment(_ROLES.get(message.role, "user"), texts, media, calls)
 
 

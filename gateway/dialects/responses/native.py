@@ -129,8 +129,9 @@ class ResponsesReader(Reader):
             self.began |= event.item.type not in ("message", "reasoning")
             if event.type == "response.output_item.done":
                 self._done.append(event.item)
+                self.hosted_calls += [event.item.type] * _is_charged_for(event.item)
         elif event.response:
-            self.answer_id = event.response.id
+            self.answer_id, self.service_tier = event.response.id, event.response.service_tier
             if event.type in ("response.completed", "response.incomplete", "response.failed"):
                 event.response.status = event.type.removeprefix("response.")
                 self._conclude(event.response)
