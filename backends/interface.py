@@ -138,8 +138,6 @@ class Outgoing(Struct, frozen=True):
     on_sent: Callable[[], None] | None = None
     """Called when its wait for the engine and a slot is over."""
     needs_new_connection: bool = False
-    needs_responses: bool = False
-    """The provider has refused this chat request, and pointed to its Responses API."""
     flow: Flow = NO_KEY
 
 

@@ -9,6 +9,7 @@ Kind = Literal[
     "context_overflow",
     "unauthenticated",
     "budget_spent",
+    "out_of_credit",
     "forbidden",
     "not_found",
     "model_not_found",
@@ -27,6 +28,7 @@ STATUS: dict[Kind, int] = {
     "context_overflow": 400,
     "unauthenticated": 401,
     "budget_spent": 402,
+    "out_of_credit": 402,
     "forbidden": 403,
     "not_found": 404,
     "model_not_found": 404,
@@ -71,6 +73,20 @@ class Overflow(Failure):
     def room_tokens(self) -> int:
         """What is left for an answer, when the upstream gave its exact counts."""
         return self.context - self.prompt_tokens if self.context and self.prompt_tokens else 0
+
+
+class Refused(Failure):
+    """The backend is well, and has said no to this request. That says nothing of the next backend."""
+
+    def __init__(self, kind: Kind, message: str, status: int | None = None, code: str | None = None) -> None:
+        super().__init__(kind, message)
+        self._status = status or STATUS[kind]
+        self.code = code
+        """The upstream's own, which clients act on."""
+
+    @property
+    def status(self) -> int:
+        return self._status
 
 
 class Declined(Failure):

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from backends.config import Service
 from backends.interface import Capabilities, Endpoint
+from backends.translated import Translator
 from cache.prompt import Prompt
 from gateway.dialects import edits
 from gateway.dialects.body import Fields, Json
@@ -115,6 +116,8 @@ class UpstreamRequest(Struct, frozen=True):
     left_out: tuple[str, ...] = ()
     """What the request offered that this backend cannot have, such as a hosted tool."""
     repairs: tuple[str, ...] = ()
+    translator: Translator | None = None
+    """Turns the answer into what the reader takes, where the endpoint gives something else."""
 
 
 class Dialect(ABC):

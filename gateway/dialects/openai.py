@@ -10,7 +10,7 @@ from backends.http import sse
 from gateway.dialects.base import Dialect
 from gateway.dialects.body import Json
 from gateway.dialects.reader import Reader
-from gateway.failures import Failure, Kind, Overflow
+from gateway.failures import Failure, Kind, Overflow, Refused
 
 Count = Annotated[int, Meta(ge=0, le=2**40)]
 
@@ -18,20 +18,21 @@ _TYPES = {401: "authentication_error", 402: "insufficient_quota", 403: "permissi
 _CODES: dict[Kind, str] = {
     "context_overflow": "context_length_exceeded",
     "unauthenticated": "invalid_api_key",
+    "out_of_credit": "insufficient_quota",
     "rate_limited": "rate_limit_exceeded",
 }
 
 
 def error_body(failure: Failure) -> Json:
     error_type = _TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "server_error")
-    message = failure.message
+    error_type, message = "insufficient_quota" if failure.kind == "out_of_credit" else error_type, failure.message
     if isinstance(failure, Overflow) and failure.context and failure.prompt_tokens:
         # Clients recognise an overflow by OpenAI's own words as often as by its code.
         message += (
             f" This model's maximum context length is {failure.context} tokens."
             f" However, your messages resulted in {failure.prompt_tokens} tokens."
         )
-    code = _CODES.get(failure.kind, failure.kind)
+    code = (isinstance(failure, Refused) and failure.code) or _CODES.get(failure.kind, failure.kind)
     return {"error": {"message": message, "type": error_type, "param": None, "code": code}}
 
 

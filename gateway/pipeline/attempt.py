@@ -9,6 +9,7 @@ from typing import Self
 from gateway.checks.review import Review
 from gateway.dialects.base import Target
 from gateway.dialects.body import reading
+from gateway.dialects.chat.to_responses import through_responses_if_needed
 from gateway.dialects.hints import Hints
 from gateway.failures import Declined, Failure, MalformedToolCall, Overflow
 from gateway.ledger.record import AttemptRecord, Judgement
@@ -78,6 +79,7 @@ class Attempt:
         with reading("request body"):  # translation reads parts that parsing passed over
             build = build or parsed.dialect.upstream_request
             sent = await off_the_loop_if_large(parsed.size_bytes, build, parsed, target)
+            sent = await off_the_loop_if_large(parsed.size_bytes, through_responses_if_needed, sent, target)
         self._record.left_out = tuple(name[:MAX_LEFT_OUT_CHARS] for name in sent.left_out[:MAX_LEFT_OUT])
         self._record.budget_max_tokens = limit.max_tokens if limit.is_set_by_budget else None
         if sink:

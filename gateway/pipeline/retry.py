@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from gateway.failures import Declined, Failure, MalformedToolCall, NeedsWorkaround, Overflow, Workaround
+from gateway.failures import Declined, Failure, Kind, MalformedToolCall, NeedsWorkaround, Overflow, Refused, Workaround
 from gateway.pipeline.request import RequestContext
 from routing.decision import Decision, ExclusionReason
 from routing.inputs import BackendSnapshot, RetryProgress
 
-_PERMANENT_KINDS = ("context_overflow", "budget_spent", "invalid_request")
+_REFUSAL_KINDS: tuple[Kind, ...] = ("too_large", "invalid_request", "not_found", "forbidden", "out_of_credit")
+"""In rising order of how much they tell a client."""
+_PERMANENT_KINDS = ("context_overflow", "budget_spent", *_REFUSAL_KINDS)
 
 
 class RetryState:
@@ -27,6 +29,7 @@ class RetryState:
         """Of the latest attempt, in words."""
         self._can_lower_max_tokens = bool(request.parsed.max_tokens)
         self._failures: list[Failure] = []
+        self._refusals: dict[str, Failure] = {}
         self.loads_awaited: set[str] = set()
 
     def exclusion_of(self, backend: str) -> ExclusionReason | None:
@@ -58,6 +61,10 @@ class RetryState:
         if isinstance(failure, Declined):
             self._ruled_out[backend] = ExclusionReason("api", failure.message)
             return True
+        if isinstance(failure, Refused | NeedsWorkaround) and failure.kind in _REFUSAL_KINDS:
+            self._ruled_out[backend] = ExclusionReason("tried", "it refused the request")
+            self._refusals[backend] = failure
+            return True
         self.failed_replicas.add((backend, replica))
         if failure.kind == "overloaded" or all((backend, each) in self.failed_replicas for each in range(replicas)):
             self._ruled_out[backend] = ExclusionReason("tried", failure.kind.replace("_", " "))
@@ -67,7 +74,7 @@ class RetryState:
         """Why nothing is left, as the failure that the client can best act on."""
         by_name = {snapshot.profile.name: snapshot for snapshot in snapshots}
         transient = [each for each in self._failures if each.kind not in _PERMANENT_KINDS]
-        reasons = [each.message for each in transient]
+        reasons = [each.message for each in (*transient, *self._refusals.values())]
         reasons += [f"{each.backend}: {each.reason}" for each in decision.excluded if each.kind != "tried"]
         message = f"No backend of {route!r} can serve this request. {'; '.join(reasons)}"
 
@@ -83,7 +90,12 @@ class RetryState:
             return Failure("rate_limited", message, retry_after_seconds=soonest)
         if excluded_for("budget"):  # the message names an overflow too, but the budget is what has changed
             return Failure("budget_spent", message)
-        if overflows := [each for each in self._failures if isinstance(each, Overflow)]:
+        overflows = [each for each in self._failures if isinstance(each, Overflow)]
+        refusals = sorted(self._refusals.values(), key=lambda each: _REFUSAL_KINDS.index(each.kind))
+        if refusals and not (overflows and refusals[-1].kind == "too_large"):
+            refusals[-1].message = "; ".join(each.message for each in reversed(refusals))
+            return refusals[-1]
+        if overflows:
             return overflows[-1]
         if too_small := [each for each in excluded_for("context") if 0 < (each.context or 0) < each.prompt_tokens]:
             largest = max(too_small, key=lambda snapshot: snapshot.context or 0)

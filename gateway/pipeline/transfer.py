@@ -16,6 +16,7 @@ from backends.interface import (
     StaleConnection,
     TimedOut,
 )
+from backends.translated import Translated
 from gateway.dialects.base import UpstreamRequest
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
@@ -74,7 +75,6 @@ class Transfer:
             context_tokens=_context_tokens(plan),
             on_sent=self._on_sent,
             needs_new_connection="new_connection" in plan.workarounds,
-            needs_responses="use_responses" in plan.workarounds,
             flow=flow_of(plan.request),
         )
         try:
@@ -82,6 +82,8 @@ class Transfer:
             if response.status != 200:
                 self.may_be_billed = False
                 raise failure_from(response.status, await read_all(response), response.retry_after_seconds)
+            if sent.translator:
+                response = Translated(response, sent.translator)
             if stream_to:
                 await self._relay(response, stream_to)
             else:

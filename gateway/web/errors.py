@@ -37,7 +37,7 @@ def error_response(scope: Scope, failure: Failure, headers: Mapping[str, str] | 
 
 def retry_advice(failure: Failure) -> dict[str, str]:
     """The headers that the official SDKs obey."""
-    advice = {"x-should-retry": "false"} if failure.kind == "budget_spent" else {}
+    advice = {"x-should-retry": "false"} if failure.kind in ("budget_spent", "out_of_credit") else {}
     if failure.retry_after_seconds is not None:
         advice["retry-after"] = str(math.ceil(failure.retry_after_seconds))
     return advice

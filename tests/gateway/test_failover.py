@@ -56,13 +56,6 @@ def test_a_stream_that_breaks_off_raises_in_the_sdk(pair, engine, second_engine,
     assert second_engine.requests == []
 
 
-def test_a_request_that_is_wrong_is_not_tried_elsewhere(pair, engine, second_engine):
-    engine.script(Turn(status=400, error="temperature is too high in /opt/engine/sampler.py"))
-    reply = pair.chat()
-    assert (reply.status, second_engine.requests) == (400, [])
-    assert reply.json["error"]["message"].endswith("temperature is too high in …")
-
-
 def test_a_stream_that_fails_everywhere_keeps_its_status(pair, engine, second_engine):
     engine.script(Turn(status=500))
     second_engine.script(Turn(fault="error_event_first", error={"message": "The queue is full.", "code": 503}))

@@ -24,7 +24,10 @@ from gateway.dialects.segments import SegmentMemo
 from gateway.failures import Failure, Kind
 
 # Codex sends a failed request again unless it knows the code as a lasting one.
-_LASTING_CODES: dict[Kind, str] = {"invalid_request": "invalid_prompt", "budget_spent": "insufficient_quota"}
+_LASTING_CODES: dict[Kind, str] = {
+    **dict.fromkeys(("invalid_request", "forbidden", "not_found", "too_large"), "invalid_prompt"),
+    **dict.fromkeys(("budget_spent", "out_of_credit"), "insufficient_quota"),
+}
 
 
 class Responses(OpenAIDialect):

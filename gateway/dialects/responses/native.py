@@ -21,7 +21,7 @@ from gateway.dialects.usage import counts_in
 from gateway.failures import Failure
 
 _MAY_BE_OURS = re.compile(rb"stoker[:0-9a-f]")
-_LEAST_OUTPUT_TOKENS = 16
+LEAST_OUTPUT_TOKENS = 16
 """OpenAI refuses a lower limit."""
 
 
@@ -30,7 +30,7 @@ def outgoing(fields: Fields, target: Target) -> bytes:
     if target.capabilities.model:
         body["model"] = target.capabilities.model
     if target.max_tokens is not None:
-        body["max_output_tokens"] = max(target.max_tokens, _LEAST_OUTPUT_TOKENS)
+        body["max_output_tokens"] = max(target.max_tokens, LEAST_OUTPUT_TOKENS)
     if target.max_tool_uses:
         body["max_tool_calls"] = target.max_tool_uses
     drop_thinking = "drop_thinking" in target.workarounds
@@ -70,10 +70,10 @@ class _Item(Struct, gc=False):
     action: Any = None
 
 
-def _is_charged_for(item: _Item) -> bool:
+def is_charged_for(item_type: str, action: object) -> bool:
     """A search's visits to the pages that it found are free."""
-    is_visit = isinstance(item.action, dict) and item.action.get("type") in ("open_page", "find", "find_in_page")
-    return item.type in _CHARGED_CALLS and not is_visit
+    is_visit = isinstance(action, dict) and action.get("type") in ("open_page", "find", "find_in_page")
+    return item_type in _CHARGED_CALLS and not is_visit
 
 
 _CHARGED_CALLS = ("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call")
@@ -129,7 +129,7 @@ class ResponsesReader(Reader):
             self.began |= event.item.type not in ("message", "reasoning")
             if event.type == "response.output_item.done":
                 self._done.append(event.item)
-                self.hosted_calls += [event.item.type] * _is_charged_for(event.item)
+                self.hosted_calls += [event.item.type] * is_charged_for(event.item.type, event.item.action)
         elif event.response:
             self.answer_id, self.service_tier = event.response.id, event.response.service_tier
             if event.type in ("response.completed", "response.incomplete", "response.failed"):
@@ -142,7 +142,9 @@ class ResponsesReader(Reader):
     def _conclude(self, response: _Response) -> None:
         self.answer_id = response.id
         self.report, self.service_tier, self.usage = response.usage, response.service_tier, counts_in(response.usage)
-        self.hosted_calls = [item.type for item in response.output or self._done if _is_charged_for(item)]
+        self.hosted_calls = [
+            item.type for item in response.output or self._done if is_charged_for(item.type, item.action)
+        ]
         if response.error:
             raise failure_from(None, msgspec.json.encode({"error": response.error}))
         if response.status not in ("completed", "incomplete"):
