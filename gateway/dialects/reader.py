@@ -50,6 +50,8 @@ class Reader(ABC):
             return self._whole(body)
         except _UNREADABLE:
             raise Failure("upstream_error", "its answer is not the JSON that was expected") from None
+        except BackendError as error:
+            raise Failure("upstream_error", str(error)) from None
 
     def feed(self, chunk: bytes) -> bytes:
         """A failure is left in `failure`, so that the events before it are not lost with it."""

@@ -2,125 +2,126 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import msgspec
-from msgspec import Struct
 
 from backends.http import sse
-from gateway.dialects.body import edited
-from gateway.dialects.openai import Count
+from cache.prompt import BYTES_PER_TOKEN
+from gateway.dialects.body import Json, edited
+from gateway.dialects.chat.assembly import assembled, is_stream
+from gateway.dialects.chat.chunk import Choice, Chunk, Delta, ToolCallDelta, as_text
+from gateway.dialects.chat.mender import Mender
+from gateway.dialects.chat.think_tags import ThinkTags
 from gateway.dialects.reader import Reader
-from gateway.dialects.upstream_errors import failure_from
 from gateway.dialects.usage import counts_in
 from gateway.failures import Failure
 from routing.speed import Drafts
 
-
-class Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Any = None
-
-
-class ToolCallDelta(Struct, gc=False):
-    index: int | None = None
-    id: str | None = None
-    function: Function | None = None
-
-
-class Delta(Struct, gc=False):
-    """A piece of a message, or the whole of one."""
-
-    content: Any = None
-    reasoning_content: str | None = None
-    reasoning: Any = None
-    refusal: str | None = None
-    tool_calls: list[ToolCallDelta] | None = None
-    thinking_blocks: list[dict[str, Any]] | None = None
-    """Anthropic's signed thinking, as litellm hands it on. In a stream, fragments."""
-    audio: Any = None
-    function_call: Any = None
-
-
-class Choice(Struct, gc=False):
-    index: int = 0
-    delta: Delta | None = None
-    message: Delta | None = None
-    text: str | None = None
-    finish_reason: str | None = None
-
-
-class Timings(Struct, gc=False):
-    """llama.cpp's own measurements."""
-
-    prompt_ms: float | None = None
-    draft_n: Count | None = None
-    draft_n_accepted: Count | None = None
-
-
-class SGLangExtras(Struct, gc=False):
-    cached_tokens_details: dict[str, Count | str | None] | None = None
-
-
-class Chunk(Struct, gc=False):
-    """An event of a stream, or a whole answer."""
-
-    id: str | None = None
-    object: str | None = None
-    choices: list[Choice] | None = None
-    usage: dict[str, Any] | None = None
-    usage_so_far: dict[str, Any] | None = None
-    """From Stoker's bridge to litellm, in case the stream breaks off. No client is sent it."""
-    service_tier: Any = None
-    error: Any = None
-    timings: Timings | None = None
-    sglext: SGLangExtras | None = None
-    metadata: dict[str, Any] | None = None
-
-
-_CHUNK = msgspec.json.Decoder(Chunk)
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 class ChatReader(Reader):
-    """Relays chat as it came, except for what Stoker asked for and the client did not."""
+    """Relays chat as it came, except for what needs mending, and what Stoker asked for and the client did not."""
 
-    def __init__(self, wants_usage: bool, hidden: bool = False, choices: int = 1, prefill: str = "") -> None:
+    def __init__(
+        self,
+        wants_usage: bool,
+        hidden: bool = False,
+        choices: int = 1,
+        prefill: str = "",
+        model: str = "",
+        estimated_prompt_tokens: int = 0,
+        is_chat: bool = True,
+    ) -> None:
         super().__init__()
         self._wants_usage = wants_usage
         self._hides_extras = hidden
         self._choices = choices
         self._prefill = prefill
+        self._estimated_prompt_tokens = estimated_prompt_tokens
+        self._mender = Mender(model, is_chat)
+        self._think_tags = ThinkTags(is_past=bool(prefill))
         self._finished_choices: set[int] = set()
+        self._first_choice_bytes = self._summed_tokens = 0
+        self._is_plain: bool | None = None
+        """Whether one JSON document is coming, where a stream was asked for."""
+        self._last_usage: tuple[bytes, Chunk] | None = None
+
+    def feed(self, chunk: bytes) -> bytes:
+        if self._is_plain is False:
+            return super().feed(chunk)
+        if self._is_plain is None:
+            chunk = chunk.removeprefix(b"\xef\xbb\xbf").lstrip()
+            self._is_plain = chunk.startswith(b"{") if chunk else None
+            chunk = b"data: " + chunk if self._is_plain else chunk
+        return super().feed(chunk.translate(None, b"\r\n") if self._is_plain else chunk)
+
+    def finish(self) -> bytes:
+        if not self._is_plain:
+            return super().finish()
+        out = super().feed(b"\n\ndata: [DONE]\n\n")  # the document is read as a stream's only event
+        if self.failure:
+            raise self.failure
+        return out + self._ending()
 
     def _whole(self, body: bytes) -> bytes:
-        chunk = self._read(body)
-        if not chunk.choices:
-            raise Failure("upstream_error", "its answer has no choices")
-        self.began = self.finished = True
+        body, chunk = self._read_whole(body)
         if chunk.metadata and not all(isinstance(value, str) for value in chunk.metadata.values()):
             body = edited(body, metadata=None)  # SGLang's own use of the field breaks OpenAI's schema
+        if chunk.usage is not None:
+            body = self._with_sound_usage(body, chunk.usage)
         return edited(body, sglext=None) if chunk.sglext and self._hides_extras else body
 
     def _event(self, data: bytes) -> bytes:
         if data == b"[DONE]":
             if not self.began:
                 raise Failure("upstream_error", "its stream ended without an answer")
+            out = b"".join(map(self._event, self._mender.missing_endings()))
             self.finished = self.ended = True
-            return b""
-        chunk = self._read(data)
-        if chunk.usage and not self._wants_usage:
-            return sse.frame(edited(data, usage=None)) if chunk.choices else b""
-        if not chunk.choices and not chunk.usage and (self._hides_extras or not chunk.sglext):
+            return out
+        data, chunk = self._mender.event(data)
+        self._take(chunk)
+        if chunk.usage is not None:  # some servers repeat it in every chunk, and clients add those up
+            self._last_usage = (data, chunk) if chunk.usage else self._last_usage
+            return self._framed(edited(data, usage=None)) if chunk.choices else b""
+        if not chunk.choices and (self._hides_extras or not chunk.sglext):
             return b""  # clients that asked for no usage take the first choice unseen
+        return self._framed(data)
+
+    def _framed(self, data: bytes) -> bytes:
         return sse.frame(data)
 
     def _ending(self) -> bytes:
-        return b"data: [DONE]\n\n"
+        out = b""
+        if self._wants_usage and self._last_usage:
+            data, chunk = self._last_usage
+            out = sse.frame(self._with_sound_usage(edited(data, choices=[]) if chunk.choices else data, chunk.usage))
+        return out + b"data: [DONE]\n\n"
+
+    def _with_sound_usage(self, data: bytes, report: Json | None) -> bytes:
+        """The schema has no way to say that a count is unknown, so the client gets an estimate. The record says so."""
+        if report and report is self.report and all(type(report.get(name)) is int for name in _COUNTS):
+            return data
+        prompt = self.usage.prompt_tokens or self._estimated_prompt_tokens
+        completion = self.usage.completion_tokens or -(-self.output_bytes // BYTES_PER_TOKEN)
+        counts = dict(zip(_COUNTS, (prompt, completion, prompt + completion), strict=True))
+        return edited(data, usage=(report or {}) | counts)
+
+    def _read_whole(self, body: bytes) -> tuple[bytes, Chunk]:
+        if is_stream(body):
+            body = assembled(body, self._mender.model, self._mender.is_chat)
+        body, chunk = self._mender.whole(body)
+        self._take(chunk)
+        if not chunk.choices:
+            raise Failure("upstream_error", "its answer has no choices")
+        self.began = self.finished = True
+        return body, chunk
 
     def _read(self, data: bytes) -> Chunk:
-        chunk = _CHUNK.decode(data)
-        if chunk.error or chunk.object == "error":
-            raise failure_from(None, data)
+        _, chunk = self._mender.event(data)
+        self._take(chunk)
+        return chunk
+
+    def _take(self, chunk: Chunk) -> None:
         self.answer_id = self.answer_id or chunk.id
         for choice in chunk.choices or ():
             if chunk.timings and choice.message and isinstance(choice.message.content, str):
@@ -129,6 +130,7 @@ class ChatReader(Reader):
             self._note(choice)
         self.service_tier = chunk.service_tier or self.service_tier
         if report := chunk.usage or chunk.usage_so_far:
+            report = self._for_all_choices(report, chunk) if self._choices > 1 else report
             self.report, counts = report, counts_in(report)
             known = self.usage.cached_tokens if counts.cached_tokens is None else counts.cached_tokens
             self.usage = msgspec.structs.replace(counts, cached_tokens=known)
@@ -139,20 +141,37 @@ class ChatReader(Reader):
             self.prefill_seconds = chunk.timings.prompt_ms / 1000
         if chunk.timings and chunk.timings.draft_n:
             self.drafts = Drafts(chunk.timings.draft_n, chunk.timings.draft_n_accepted or 0)
-        return chunk
+
+    def _for_all_choices(self, report: Json, chunk: Chunk) -> Json:
+        """llama.cpp counts one choice. A stream has a report for each; a whole answer's others go by their size."""
+        counts = counts_in(report)
+        tokens = counts.completion_tokens
+        if not (tokens and chunk.timings and chunk.timings.predicted_n == tokens):
+            return report
+        if not chunk.choices:
+            tokens = self._summed_tokens = self._summed_tokens + tokens
+        elif len(chunk.choices) > 1:
+            share = self._first_choice_bytes / self.output_bytes if self._first_choice_bytes else 1 / self._choices
+            was_all_cut = all(choice.finish_reason == "length" for choice in chunk.choices)
+            tokens = tokens * len(chunk.choices) if was_all_cut else round(tokens / share)
+        return report | {"completion_tokens": tokens, "total_tokens": (counts.prompt_tokens or 0) + tokens}
 
     def _note(self, choice: Choice) -> None:
         size = len(choice.text or "")
         if delta := choice.delta or choice.message:
+            if not self._think_tags.is_past and choice.index == 0:
+                self.began |= bool(delta.content)
+                self._think_tags.separate(delta, is_last=bool(choice.finish_reason))
             size += len(str(delta.content or delta.refusal or ""))
             size += len(str(delta.reasoning_content or delta.reasoning or ""))
             for call in delta.tool_calls or ():
                 size += len(f"{call.function.name or ''}{call.function.arguments or ''}") if call.function else 0
         self.output_bytes += size
         if choice.index == 0:
+            self._first_choice_bytes += size
             self._transcribe(choice, delta)
         if choice.finish_reason:
-            if choice.finish_reason in ("error", "abort"):
+            if choice.finish_reason == "error":
                 raise Failure("upstream_error", "it gave up in the middle of the answer")
             self._finished_choices.add(choice.index)
             self.began, self.finished = True, len(self._finished_choices) >= self._choices
@@ -168,27 +187,16 @@ class ChatReader(Reader):
             else:
                 transcript.has_other_content = True
         if delta:
-            transcript.has_other_content |= bool(delta.refusal or delta.audio or delta.function_call)
+            transcript.has_other_content |= bool(delta.refusal or delta.audio)
             for index, piece in calls_in(choice, delta) if delta.tool_calls else ():
                 called = transcript.call(index)
                 called.id = called.id or piece.id or ""
                 if function := piece.function:
-                    called.name = called.name or function.name or ""
+                    called.name += function.name or ""
                     called.arguments.append(as_text(function.arguments))
 
 
 def calls_in(choice: Choice, delta: Delta) -> list[tuple[int, ToolCallDelta]]:
     """Each piece of a call, with that call's index in the answer."""
-    pieces = enumerate(delta.tool_calls or ())
-    return [(position if piece.index is None or choice.message else piece.index, piece) for position, piece in pieces]
-
-
-def as_text(arguments: Any) -> str:
-    """Some engines send a call's arguments as an object."""
-    return (
-        arguments
-        if isinstance(arguments, str)
-        else ""
-        if arguments is None
-        else msgspec.json.encode(arguments).decode()
-    )
+    pieces = delta.tool_calls or []
+    return list(enumerate(pieces)) if choice.message else [(piece.index, piece) for piece in pieces]

@@ -77,7 +77,14 @@ class Chat(OpenAIDialect):
         return self._parsed(fields, Prompt.of(segments))
 
     def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
-        reader = ChatReader(parsed.wants_usage, bool(target.capabilities.request_fields), parsed.choices)
+        reader = ChatReader(
+            parsed.wants_usage,
+            bool(target.capabilities.request_fields),
+            parsed.choices,
+            model=target.capabilities.model or parsed.model or "",
+            estimated_prompt_tokens=parsed.prompt.tokens,
+            is_chat=self.history == "messages",
+        )
         body = outgoing(parsed.fields, parsed.stream, target)
         return UpstreamRequest(self.endpoint, body, reader, left_out=left_out(parsed.fields, target))
 

@@ -12,7 +12,8 @@ from msgspec import Raw, Struct
 from backends.http import sse
 from cache.prompt import BYTES_PER_TOKEN
 from gateway.dialects.body import Json
-from gateway.dialects.chat.answer import ChatReader, Chunk
+from gateway.dialects.chat.answer import ChatReader
+from gateway.dialects.chat.chunk import Chunk
 from gateway.dialects.messages.history import plain_id
 from gateway.dialects.messages.native_answer import MESSAGE_STOP
 from gateway.dialects.messages.request import OUR_SIGNATURE
@@ -42,10 +43,9 @@ class FromChat(ChatReader):
     def __init__(
         self, model: str, estimated_prompt_tokens: int, stop_sequences: Sequence[str] = (), prefill: str = ""
     ) -> None:
-        super().__init__(wants_usage=True, prefill=prefill)
+        super().__init__(wants_usage=True, prefill=prefill, estimated_prompt_tokens=estimated_prompt_tokens)
         self.answer_id = f"msg_{uuid.uuid4().hex}"
         self._model = model
-        self._estimated_prompt_tokens = estimated_prompt_tokens
         self._stop_sequences = stop_sequences
         self._stop_sequence: str | None = None
         self._has_refused = False
@@ -53,10 +53,7 @@ class FromChat(ChatReader):
         self._index = -1
 
     def _whole(self, body: bytes) -> bytes:
-        chunk = self._read(body)
-        if not chunk.choices:
-            raise Failure("upstream_error", "its answer has no choices")
-        self.began = self.finished = True
+        body, chunk = self._read_whole(body)
         said = dict(self._said(chunk, body))
         content = [_block(kind, text, OUR_SIGNATURE) for kind, text in said.items() if text]
         calls = [call | {"input": Raw(arguments)} for call, arguments in self._calls()]

@@ -8,7 +8,8 @@ import msgspec
 
 from backends.http import sse
 from gateway.dialects.body import Fields, Json
-from gateway.dialects.chat.answer import ChatReader, Choice, Chunk, Delta, calls_in
+from gateway.dialects.chat.answer import ChatReader, calls_in
+from gateway.dialects.chat.chunk import Choice, Chunk, Delta
 from gateway.dialects.responses.items import ID_MARK
 from gateway.dialects.responses.output import CustomCall, FunctionCall, Output, OutputMessage, Reasoning, Refusal
 from gateway.dialects.responses.tools import Toolbox
@@ -55,7 +56,7 @@ class TranslatingReader(ChatReader):
             self._emit(name, {"response": self._response("in_progress")})
 
     def _whole(self, body: bytes) -> bytes:
-        super()._whole(body)
+        self._read_whole(body)
         return msgspec.json.encode(self._completed())
 
     def _event(self, data: bytes) -> bytes:
@@ -69,11 +70,10 @@ class TranslatingReader(ChatReader):
         self._emit(response["status"], {"response": response})
         return self._flushed()
 
-    def _read(self, data: bytes) -> Chunk:
-        chunk = super()._read(data)
+    def _take(self, chunk: Chunk) -> None:
+        super()._take(chunk)
         if chunk.usage:
             self._reasoning_tokens = extras_in(chunk.usage).reasoning_tokens
-        return chunk
 
     def _note(self, choice: Choice) -> None:
         super()._note(choice)
@@ -103,7 +103,7 @@ class TranslatingReader(ChatReader):
             if index not in self._calls:
                 origin = self._toolbox.origin(called.name)
                 kind = CustomCall if origin.is_custom else FunctionCall
-                self._calls[index] = kind(called.id or f"call_{self._tag}{index}", origin)
+                self._calls[index] = kind(called.id, origin)
                 self._open(self._calls[index])
             if piece := "".join(called.arguments[self._fragments_taken.get(index, 0) :]):
                 self._grow(self._calls[index], piece)

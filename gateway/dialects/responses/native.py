@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from backends.http import sse
 from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, edited
-from gateway.dialects.chat.answer import as_text
+from gateway.dialects.chat.chunk import as_text
 from gateway.dialects.hints import add_hints
 from gateway.dialects.reader import Reader
 from gateway.dialects.responses.items import CALLS, raw_items, read_item
