@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, model_validator
 
-from backends.units import Duration, File, Program, Size, Urls, beside_config
+from backends.units import Duration, File, Program, Size, Urls, beside_config, find_program
 
 if TYPE_CHECKING:
     from backends.engines.engine import Engine
 
 CLOUD = "cloud"
+COMMAND = "command"
 Service = Literal["chat", "embedding", "rerank"]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -88,6 +89,8 @@ class BackendConfig(Section):
     """Let a launched llama.cpp draft several tokens ahead, which speeds up answers that repeat their input."""
     chat_template: File | None = None
     """A Jinja file that replaces the model's own template."""
+    command: tuple[str, ...] = ()
+    """For `engine: command`: a server's program and arguments, with `{port}` where its port goes."""
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     binary: Program | None = None
@@ -124,14 +127,29 @@ class BackendConfig(Section):
                 f"{a_backend} may be a proxy to anywhere. "
                 "Say `local: true`, or give its `price: {input: …, output: …}`"
             )
-        if self.model is None and not (self.url and engine):
+        if self.model is None and not (self.url and engine) and self.engine != COMMAND:
             raise ValueError("this backend needs a `model`. Add one, or attach to a running engine with `url`")
         return self
+
+    @model_validator(mode="after")
+    def _check_the_command(self, info: ValidationInfo) -> Self:
+        if self.engine != COMMAND:
+            if self.command:
+                raise ValueError("only `engine: command` takes a `command`. Change the engine, or use `args`")
+            return self
+        if self.url:
+            raise ValueError("a command backend is launched. To attach to a `url`, use `engine: openai-compatible`")
+        if not self.command or not any("{port}" in part for part in (*self.command, *self.args, *self.env.values())):
+            raise ValueError('this backend needs a `command` with "{port}" in it, like [my-server, --port, "{port}"]')
+        program, *arguments = self.command
+        return self.model_copy(update={"command": (find_program(program, info), *arguments)})
 
     @model_validator(mode="after")
     def _find_the_model_beside_the_config(self, info: ValidationInfo) -> Self:
         """`ORG/REPO` looks like a path too: it is one only if it exists."""
         if not (info.context and self.is_launched and self.model) or self.model.lower().startswith("hf:"):
+            return self
+        if self.command:  # its `model` is the name by which the server knows it
             return self
         path = beside_config(self.model, info)
         looks_like_a_path = self.model[0] in "./~" or self.model.count("/") > 1 or path.suffix.lower() == ".gguf"

@@ -60,6 +60,8 @@ class Capabilities:
     """What the price table says that a cloud model takes, such as `adaptive_thinking`. It is silent on much."""
     serves: Service | None = None
     context: int | None = None
+    cuts_long_prompts: bool | None = None
+    """It may answer a prompt that does not fit, having read only a part of it."""
     max_output: int | None = None
     tools: bool | None = None
     images: bool | None = None

@@ -77,7 +77,7 @@ def _file(path: str, info: ValidationInfo) -> str:
     return str(beside_config(path, info)) if info.context else path
 
 
-def _program(name: str, info: ValidationInfo) -> str:
+def find_program(name: str, info: ValidationInfo) -> str:
     """As in a shell, a name with no slash is looked up on PATH."""
     return _file(name, info) if "/" in name else name
 
@@ -91,4 +91,4 @@ Urls = Annotated[
 ]
 File = Annotated[str, Field(min_length=1), AfterValidator(_file)]
 Folder = Annotated[Path, AfterValidator(beside_config)]
-Program = Annotated[str, Field(min_length=1), AfterValidator(_program)]
+Program = Annotated[str, Field(min_length=1), AfterValidator(find_program)]

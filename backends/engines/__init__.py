@@ -7,12 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from backends.engines import llama_cpp, llama_cpp_python, openai_compatible, sglang
+from backends.engines import command, llama_cpp, llama_cpp_python, lm_studio, openai_compatible, sglang, vllm
 from backends.engines.engine import Engine
 
 ENGINES: Mapping[str, Engine] = {
     "llama.cpp": llama_cpp.ENGINE,
     "llama-cpp-python": llama_cpp_python.ENGINE,
     "sglang": sglang.ENGINE,
+    "lm-studio": lm_studio.ENGINE,
+    "vllm": vllm.ENGINE,
+    "command": command.ENGINE,
     "openai-compatible": openai_compatible.ENGINE,
 }

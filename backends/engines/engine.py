@@ -10,6 +10,8 @@ from backends.config import BackendConfig, Service
 from backends.interface import Capabilities, MemoryUse, Tier
 from backends.sharing.pools import Amounts
 
+LOOPBACK = "127.0.0.1"
+
 
 class Get(Protocol):
     async def __call__(self, path: str, question: object = None) -> object | None:
@@ -53,13 +55,15 @@ class Sizing(Protocol):
 @dataclass(frozen=True, slots=True)
 class Launch:
     command: Sequence[str]
-    """`--host`, `--port` and the user's `args` are added to this."""
+    """`address` and the user's `args` are added to this. `{port}` is filled in, here and in the environment."""
     key_variable: str
-    """The key travels in the environment, because any user can read a command line."""
+    """The key travels in the environment, because any user can read a command line. `{key}` there stands for it too."""
     sizing: Sizing
     env: Mapping[str, str] = field(default_factory=dict)
     serves: Service | None = None
     context: int | None = None
+    address: Sequence[str] = ("--host", LOOPBACK, "--port", "{port}")
+    """Empty where Stoker cannot say where to listen. The server is then stopped if it is open to other machines."""
     savable: Savable | None = None
     fallback: Callable[[], Launch | None] = lambda: None
     """Blocks. A plainer way to run the same model, for when this one does not fit or does not start."""

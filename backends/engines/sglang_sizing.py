@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import subprocess
 from collections.abc import Mapping
-from pathlib import Path
 
 from backends.config import BackendConfig
 from backends.engines.arguments import option
 from backends.engines.engine import Footprint
 from backends.engines.environment import inherited_environment
+from backends.engines.measures import free_on_nvidia_gpus, safetensors_bytes
 from backends.interface import MemoryUse, Tier
 from backends.placement.host_memory import host_memory
 from backends.sharing.pools import ALL_GPUS, RAM, Amounts, gpu_pool
 
 STATIC_SHARE = 0.88
 """Of what SGLang uses on a GPU, about this much is the weights and cache that --mem-fraction-static limits."""
-_FREE_MEMORY = ("nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits")
 
 
 class SglangSizing:
@@ -29,11 +27,11 @@ class SglangSizing:
         self._is_on_cpu = option(config.args, "--device") == "cpu"
 
     def survey(self) -> Amounts:
-        free = {} if self._is_on_cpu else _free_on_nvidia_gpus(self._env)
+        free = {} if self._is_on_cpu else free_on_nvidia_gpus(self._env)
         return {RAM: host_memory()[0]} | {pool: size for pool, size in free.items() if pool in self._gpus}
 
     def fit(self, room: Amounts, step_down: int) -> Footprint:
-        weight_bytes = _weight_bytes(self._config.model or "")
+        weight_bytes = safetensors_bytes(self._config.model or "")
         gpus = {pool: room[pool] for pool in self._gpus if pool in room and not self._is_on_cpu}
         share, arguments = 1.0, []
         cap_bytes = min((cap for cap in (self._config.vram, room.get(ALL_GPUS)) if cap is not None), default=None)
@@ -54,24 +52,3 @@ class SglangSizing:
     def _number(self, *names: str) -> float | None:
         value = option(self._config.args, *names) or ""
         return float(value) if value.replace(".", "", 1).isdecimal() else None
-
-
-def _free_on_nvidia_gpus(env: Mapping[str, str]) -> Amounts:
-    """Under both of the names that CUDA_VISIBLE_DEVICES may use."""
-    try:
-        listing = subprocess.run(_FREE_MEMORY, env=env, capture_output=True, text=True, timeout=60, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return {}
-    rows = [line.split(", ") for line in listing.splitlines()]
-    return {f"GPU {name}": int(mib) * 2**20 for *names, mib in rows if mib.isdecimal() for name in names}
-
-
-def _weight_bytes(model: str) -> int:
-    """0 until SGLang has downloaded the model."""
-    folder = Path(model).expanduser()
-    if "/" in model and not folder.is_absolute() and not folder.exists():
-        from huggingface_hub import try_to_load_from_cache
-
-        config_file = try_to_load_from_cache(model.removeprefix("hf:"), "config.json")
-        folder = Path(config_file).parent if isinstance(config_file, str) else folder
-    return sum(file.stat().st_size for file in folder.glob("*.safetensors"))

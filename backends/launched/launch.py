@@ -9,12 +9,13 @@ import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from ipaddress import ip_address
 from typing import Any
 
 from backends.config import BackendConfig
 from backends.engines import ENGINES
 from backends.engines.arguments import option
-from backends.engines.engine import Launch, LaunchError, Savable
+from backends.engines.engine import LOOPBACK, Launch, LaunchError, Savable
 from backends.interface import BackendError, Capabilities
 from backends.launched.persist import SavedSlots
 from backends.launched.placing import Placing
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 
 _LAUNCH_SETTINGS = (
     "engine", "model", "serves", "context", "vram", "speculate", "chat_template", "args", "env", "binary", "python",
-    "api_key",
+    "api_key", "command",
 )  # fmt: skip
 WATCH_SECONDS = 2.0
 
@@ -104,12 +105,15 @@ class Life:
 
     async def _load(self, launch: Launch, placement: Sequence[str], name: str) -> Server:
         # Chosen only now: a port that was free before a long download may not be after it.
-        port = option(self.config.args, "--port") or _free_port()
+        own_port = option(self.config.args, "--port") or ""
+        port = own_port if own_port.isdecimal() else _free_port()
         savable = self._savable(launch, name)
         saving = [*savable.flags, str(self._files.folder)] if savable else []
         # The user's arguments come last, where they win.
-        command = [*launch.command, *placement, *saving, "--host", "127.0.0.1", "--port", port, *self.config.args]
+        command = [*launch.command, *placement, *saving, *launch.address, *self.config.args]
+        command = [part.replace("{port}", port) for part in command]
         env = {**launch.env, **self.config.env, launch.key_variable: self._key}
+        env = {name: value.replace("{port}", port).replace("{key}", self._key) for name, value in env.items()}
         loop = asyncio.get_running_loop()
 
         def on_line(line: str) -> None:
@@ -119,13 +123,16 @@ class Life:
         try:
             self.process = EngineProcess(command, env, writes_prompts=savable is not None, on_line=on_line)
         except (OSError, ValueError) as error:
-            raise LaunchError(f"could not be launched: {error}. Check its `binary` or `python`.") from error
-        server = Server(f"http://127.0.0.1:{port}", self._key, self.config, self._relay)
+            setting = "`command`" if self.config.command else "`binary` or `python`"
+            raise LaunchError(f"could not be launched: {error}. Check its {setting}.") from error
+        server = Server(f"http://{LOOPBACK}:{port}", self._key, self.config, self._relay)
         try:
             async with asyncio.timeout(self.config.timeouts.load):
                 told = await self._wait_until_it_tells(server, self.process)
         except TimeoutError:
             raise LaunchError(f"was not ready after {self.config.timeouts.load:g} s (`timeouts.load`).") from None
+        if not launch.address:
+            _refuse_if_exposed(self.process.listening_hosts(int(port)), [*command, *env.values()])
         self.capabilities = replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
         if savable:
             slots = SavedSlots(self._files, savable.identity, server.get)
@@ -212,6 +219,16 @@ def _as_launch_error() -> Iterator[None]:
         yield
     except (ModelError, OSError) as error:
         raise LaunchError(f"could not be launched: {error}") from error
+
+
+def _refuse_if_exposed(hosts: set[str], settings: Sequence[str]) -> None:
+    """Some servers listen on every address unless they are told otherwise. One that the user named is allowed."""
+    for host in hosts:
+        if not ip_address(host).is_loopback and not any(host in setting for setting in settings):
+            raise LaunchError(
+                f"listens on {host}, where other machines can reach it, and was stopped. "
+                f"Make its `command` listen on {LOOPBACK}, or name {host} there."
+            )
 
 
 def _free_port() -> str:

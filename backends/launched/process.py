@@ -90,6 +90,19 @@ class EngineProcess:
         await asyncio.wait([self.exited], timeout=TERM_GRACE_SECONDS)
         await asyncio.wait([self._log_ended], timeout=TERM_GRACE_SECONDS)
 
+    def listening_hosts(self, port: int) -> set[str]:
+        """The addresses at which it, or a child of it, has this port open."""
+        import psutil
+
+        hosts: set[str] = set()
+        with suppress(psutil.Error):
+            engine = psutil.Process(self._engine.pid)
+            for process in (engine, *engine.children(recursive=True)):
+                with suppress(psutil.Error):
+                    sockets = [each.laddr for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
+                    hosts |= {address.ip for address in sockets if address and address.port == port}
+        return hosts
+
     def describe_exit(self) -> str:
         code = self.exited.result()
         return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code} ({signal.strsignal(-code)})"
