@@ -40,7 +40,8 @@ class Attached(Upstream):
         self._is_retired = False
 
     def accepts(self, config: BackendConfig) -> bool:
-        return all(getattr(config, key) == getattr(self.config, key) for key in ("engine", "url", "model", "api_key"))
+        settings = ("engine", "url", "model", "api_key", "headers")
+        return all(getattr(config, key) == getattr(self.config, key) for key in settings)
 
     async def start(self) -> None:
         for replica in self._replicas:

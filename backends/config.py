@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os.path
+import re
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, model_validator
 
+from backends.extras import LIMIT_FIELDS, ExtraBody, Headers
 from backends.units import Duration, File, Program, Size, Urls, beside_config, find_program
 
 if TYPE_CHECKING:
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 
 CLOUD = "cloud"
 COMMAND = "command"
+_LEAST_TOKEN_CHARS = 7
+"""Longer than `Bearer`."""
 Service = Literal["chat", "embedding", "rerank"]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -64,6 +68,12 @@ class BackendConfig(Section):
     url: Urls = ()
     """Attach to these replicas. Without it, Stoker launches the engine."""
     api_key: SecretStr | None = None
+    headers: Headers = {}
+    """Sent with every request. The values are kept as secrets."""
+    extra_body: ExtraBody = {}
+    """Merged into every request. It wins over the client's fields."""
+    options: dict[str, SecretStr] = {}
+    """litellm's options for a cloud provider, such as `api_version` or `aws_region_name`. Kept as secrets."""
     local: bool | None = None
     """Whether prompts sent here stay with you. Only `openai-compatible` needs to say."""
     serves: Service | None = None
@@ -116,6 +126,31 @@ class BackendConfig(Section):
         from backends.engines import ENGINES  # every engine's file imports this one
 
         return None if self.is_cloud else ENGINES[self.engine]
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The limit that `extra_body` puts in the place of the client's."""
+        limits = (value for name, value in self.extra_body.items() if name in LIMIT_FIELDS and isinstance(value, int))
+        return min(limits, default=None) if self.extra_body else None
+
+    def without_secrets(self, text: str) -> str:
+        """For an upstream's words, which may quote what it was sent. A header's token may be quoted by itself."""
+        if self.api_key:
+            text = text.replace(self.api_key.get_secret_value(), "…")
+        values = [each.get_secret_value() for each in (*self.headers.values(), *self.options.values())]
+        tokens = [word for value in values for word in re.split(r"[\s,;=]", value) if len(word) >= _LEAST_TOKEN_CHARS]
+        for secret in sorted(filter(None, values + tokens), key=len, reverse=True):
+            is_long = len(secret) >= _LEAST_TOKEN_CHARS
+            text = re.sub(re.escape(secret) if is_long else rf"(?<!\w){re.escape(secret)}(?!\w)", "…", text)
+        return text
+
+    @model_validator(mode="after")
+    def _find_credentials_beside_the_config(self, info: ValidationInfo) -> Self:
+        given = self.options.get("vertex_credentials")
+        if not (info.context and given) or given.get_secret_value().lstrip().startswith("{"):
+            return self
+        path = SecretStr(str(beside_config(given.get_secret_value(), info)))
+        return self.model_copy(update={"options": self.options | {"vertex_credentials": path}})
 
     @model_validator(mode="after")
     def _check_it_can_be_reached(self) -> Self:

@@ -56,15 +56,24 @@ def _bytes(value: object) -> object:
 
 
 def _checked_url(url: str) -> str:
+    url = url.strip()
+    if re.fullmatch(r"[\w.\[\]:-]+(?:/(?!/)\S*)?", url) and not re.match("https?:/", url, re.IGNORECASE):
+        raise ValueError("this is not an HTTP URL, as it has no scheme. Put http:// or https:// before it")
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         is_valid = False
-    if not is_valid or re.search(r"[\s,]", url):
+    if "," not in url and re.search(r"[\s\u200b\ufeff]", url):
+        raise ValueError("this is not an HTTP URL, as it has a space in it. Remove that, or write it as %20")
+    if re.search(r"[<>{}]", url):
+        raise ValueError("this URL still has a placeholder in brackets. Put your own value there")
+    if not is_valid or "," in url:
         raise ValueError("this is not an HTTP URL. Write it like http://127.0.0.1:8080, and several as a list")
-    if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError("a base URL holds no password, query or fragment. Put credentials in `api_key`")
+    if "@" in parts.netloc or parts.fragment or not re.fullmatch(r"(?:api-version=[\w.-]+)?", parts.query):
+        raise ValueError(
+            "a base URL holds no password, no fragment, and no query but `api-version`. Put credentials in `api_key`"
+        )
     return url
 
 

@@ -83,7 +83,7 @@ def _upstream(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list
 UPSTREAM = Program("upstream", _upstream, "/health")
 STOKER = stoker("stoker", engine="openai-compatible", model=MODEL, local=True)
 THROUGH_LITELLM = stoker(
-    "through litellm", engine="cloud", model=f"hosted_vllm/{MODEL}", tools=True, price={"input": 1, "output": 1}
+    "through litellm", engine="cloud", model=f"llamafile/{MODEL}", tools=True, price={"input": 1, "output": 1}
 )
 PEERS = {
     "smg": Program("smg", _smg, "/readiness", "smg==1.13.0"),

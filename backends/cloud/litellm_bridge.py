@@ -26,10 +26,11 @@ import msgspec
 import openai
 
 from backends.cloud import litellm_replies as replies
+from backends.cloud.account import Account, Place
 from backends.cloud.litellm_claude import mended_history, with_fitted_thinking
 from backends.cloud.litellm_requests import Json, UnsendableRequest, arguments, options_taken, pick
 from backends.cloud.litellm_response import Head, Pieces, Produced
-from backends.config import BackendConfig
+from backends.extras import with_extra_body, with_headers
 from backends.http.retry_after import retry_after_seconds
 from backends.interface import CANNOT_BE_SENT, BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
 from backends.threads import without_collections
@@ -49,9 +50,10 @@ _LITELLM_PREFIX = re.compile(r"^(?:[\w.]+(?:Error|Exception)(?::| -) )+")
 class Bridge:
     """One model behind litellm. Making it blocks for a second or more: do that off the event loop."""
 
-    def __init__(self, model: str, config: BackendConfig) -> None:
-        self._model = model
-        self._config = config
+    def __init__(self, account: Account) -> None:
+        self._account = account
+        self._model = model = account.litellm_name
+        self._config = account.config
         self._provider, _, name = model.partition("/")
         supported = litellm.get_supported_openai_params(name, self._provider)
         self._knows_tools = supported is None or "tools" in supported
@@ -64,23 +66,19 @@ class Bridge:
         question = [{"role": "user", "content": "Ready?"}]
         list(litellm.completion("anthropic/rehearsal", question, stream=True, api_key="none", mock_response="Yes."))
 
-    async def post(
-        self,
-        request: Outgoing,
-        base_url: str | None,
-        key: str | None,
-        *,
-        on_close: Callable[[], None],
-    ) -> Response:
-        response = Produced(self._answer(request, base_url, key), self._config.timeouts, on_close)
+    async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
+        response = Produced(
+            self._answer(request, self._account.places[request.replica]), self._config.timeouts, on_close
+        )
         await response.open()
         return response
 
-    async def _answer(self, request: Outgoing, base_url: str | None, key: str | None) -> Pieces:
+    async def _answer(self, request: Outgoing, place: Place) -> Pieces:
         has_begun = False
         try:
-            body = without_collections(lambda: msgspec.json.decode(request.body, type=Json))
-            options = self._options(request, body) | {"model": self._model, "api_base": base_url, "api_key": key}
+            text = with_extra_body(request.body, request.endpoint, self._config.extra_body)
+            body = without_collections(lambda: msgspec.json.decode(text, type=Json))
+            options = self._options(request, body) | self._connection(place)
             if request.stream and request.endpoint == "chat/completions":
                 async with aclosing(self._events(options)) as events:
                     async for event in events:
@@ -96,11 +94,21 @@ class Bridge:
         except BackendError:
             raise
         except Exception as error:  # noqa: BLE001 - litellm lets its providers' exceptions through, of any class
-            refusal = None if has_begun else _refusal(error, key)
+            refusal = None if has_begun else _refusal(error, place.key)
             if refusal is None:
                 raise self._failure(error) from None
             for piece in refusal:
                 yield piece
+
+    def _connection(self, place: Place) -> Json:
+        options: Json = {name: value.get_secret_value() for name, value in self._config.options.items()}
+        if url := place.url:
+            options["api_base"] = str(url.root() if self._provider == "anthropic" else url)
+            if url.api_version:
+                options.setdefault("api_version", url.api_version)
+        if self._config.headers:
+            options["extra_headers"] = with_headers({}, self._config.headers)
+        return options | {"model": self._model, "api_key": place.key}
 
     def _options(self, request: Outgoing, body: Json) -> Json:
         options = arguments(request.endpoint, body, self._provider)

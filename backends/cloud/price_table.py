@@ -141,11 +141,15 @@ def providers() -> set[str]:
     return {"anthropic", "openai", *(name.partition("/")[0] for name in _table() if "/" in name)}
 
 
-@cache
-def _table() -> dict[str, msgspec.Raw]:
+def litellm_file(name: str) -> Path:
     spec = find_spec("litellm")
     assert spec is not None and spec.origin is not None, "litellm is a dependency"
-    path = Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
+    return Path(spec.origin).parent / name
+
+
+@cache
+def _table() -> dict[str, msgspec.Raw]:
+    path = litellm_file("model_prices_and_context_window_backup.json")
     return msgspec.json.decode(path.read_bytes(), type=dict[str, msgspec.Raw])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import date
 from pathlib import Path
 
+from backends.cloud.account import Account
 from gateway.commands.settings import DEFAULT_PATH, load
 from gateway.policy import Policy
 from routing.price import DEFAULT_PER_HOUR, Price
@@ -21,6 +22,9 @@ def run(given: Path | None) -> None:
         print(f"  route {name}: {', '.join(destination.route.backends)}; strategy {destination.route.strategy}")
     for budget in policy.budgets_seen_by(None):
         print(f"  {budget}{', by default' if budget.key is None and policy.has_default_budget else ''}")
+    for name, backend in policy.config.backends.items():
+        for lack in Account.of(backend).lacks() if backend.is_cloud else ():
+            print(f"Warning: backend {name}: {lack}.")
     for notice in policy.notices(date.today()):
         print(notice)
 

@@ -47,7 +47,7 @@ def load_for_engines(path: Path | None, model: str | None = None) -> Config:
 
 def _holds_secrets(where: Where) -> bool:
     match where:
-        case ("backends", _, "api_key" | "env", *_) | ("keys", _, "key"):
+        case ("backends", _, "api_key" | "env" | "headers" | "options" | "extra_body", *_) | ("keys", _, "key"):
             return True
     return False
 

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
+from backends.cloud.account import Account
+from backends.cloud.apis import native_providers
+from backends.cloud.options import fault_in_option
 from backends.cloud.price_table import providers
 from backends.http.address import is_loopback
 from gateway.config.errors import Where, suggestion
@@ -28,6 +31,7 @@ def cross_check(config: Config, quote: Quote) -> Findings:
     yield from _secrets(config)
     yield from _keys(config, quote)
     yield from _launching(config, quote)
+    yield from _options(config)
     yield from _prices(config)
     yield from _routes(config, quote)
     yield from _rules(config, quote)
@@ -100,10 +104,21 @@ def _launching(config: Config, quote: Quote) -> Findings:
             yield ("backends", name, "env"), "a variable's name is not valid. Write each as `NAME: value`"
 
 
+def _options(config: Config) -> Findings:
+    for name, backend in config.backends.items():
+        if backend.options and not backend.is_cloud:
+            yield ("backends", name, "options"), "these are a cloud provider's. Put a request's fields in `extra_body`"
+            continue
+        for option in backend.options:
+            if fault := fault_in_option(option, Account.of(backend)):
+                yield ("backends", name, "options", option), fault
+
+
 def _prices(config: Config) -> Findings:
     for name, backend in config.backends.items():
         provider, slash, _ = (backend.model or "").partition("/")
-        meant = get_close_matches(provider, providers(), n=1, cutoff=0.85) if slash and backend.is_cloud else []
+        known = providers() | native_providers() if slash and backend.is_cloud else ()
+        meant = get_close_matches(provider, known, n=1, cutoff=0.85)
         if meant and meant != [provider]:
             yield ("backends", name, "model"), f"there is no such provider. Did you mean `{meant[0]}`?"
             continue

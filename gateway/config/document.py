@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
+from pydantic import JsonValue
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from gateway.config.errors import Problem, Where, closest, suggestion
@@ -49,6 +51,8 @@ class Document:
 
     def _read(self, node: Node, annotation: Any, where: Where, label: Node) -> object:
         self._lines[where] = _line(label)
+        if annotation is JsonValue:
+            return self._read_json(node, where)
         slot = Slot.of(annotation)
         if _is_null(node):
             return self._read_nothing(node, slot, where)
@@ -63,6 +67,21 @@ class Document:
             return self._read_text(node, slot, where)
         self._refuse(where, f"found {_KINDS[type(node)]}. Write {slot}")
         return None
+
+    def _read_json(self, node: Node, where: Where) -> object:
+        """With no annotation to go by, unquoted text that JSON reads as a number, a truth value or null is one."""
+        if isinstance(node, MappingNode):
+            return self._read(node, dict[str, JsonValue], where, node)
+        if isinstance(node, SequenceNode):
+            return self._read(node, list[JsonValue], where, node)
+        assert isinstance(node, ScalarNode)
+        if _is_null(node):
+            return None
+        text = self._read_text(node, Slot.of(str), where)
+        try:
+            return text if node.style else msgspec.json.decode(text.lower(), type=bool | int | float)
+        except msgspec.DecodeError:
+            return text
 
     def _read_nothing(self, node: Node, slot: Slot, where: Where) -> object:
         """A list with every item commented out is an empty list, not a return to a default that may allow more."""

@@ -111,8 +111,7 @@ def _can_be_judged(plan: AttemptPlan, transfer: Transfer, limit: OutputLimit) ->
 
 
 def _name_the_backend(failure: Failure, plan: AttemptPlan) -> None:
-    """In a message that the client will see, and without the backend's key, which a provider may quote."""
-    if secret := plan.backend.config.api_key:
-        failure.message = failure.message.replace(secret.get_secret_value(), "…")
+    """In a message that the client will see, and without the backend's secrets, which a provider may quote."""
+    failure.message = plan.backend.config.without_secrets(failure.message)
     if not isinstance(failure, Overflow | Declined) and failure.kind != "budget_spent":
         failure.message = f"{plan.profile.name}: {failure.message.removeprefix(f'{plan.profile.name} ')}"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from cache.prompt import Segment
@@ -50,8 +51,10 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
     """Set the attempt's money aside, waiting for it if need be."""
     request, parsed = plan.request, plan.request.parsed
     room = _room_tokens(plan)
-    lowered = room if room and parsed.max_tokens and room < parsed.max_tokens else None
-    is_clients_limit = parsed.max_tokens is not None and lowered is None
+    configured = None if parsed.max_tokens == 0 else plan.backend.config.max_tokens
+    asked = configured or parsed.max_tokens
+    is_clients_limit = asked is not None and not (room and room < asked)
+    lowered = configured if is_clients_limit or not asked else room
     budgets = request.policy.budgets_for(request.caller.key)
     if not (budgets and plan.profile.is_billed):
         return OutputLimit(lowered, is_clients_limit)
@@ -88,7 +91,8 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
 
 
 def _prompt_to_pay_for(plan: AttemptPlan) -> tuple[Exposure, TextTokens]:
-    exposure, prompt = exposure_of(plan.request.parsed.fields), plan.request.parsed.prompt
+    extra = {name: Raw(msgspec.json.encode(value)) for name, value in plan.backend.config.extra_body.items()}
+    exposure, prompt = exposure_of({**plan.request.parsed.fields, **extra}), plan.request.parsed.prompt
     if plan.counted_tokens:
         tokens = round(plan.counted_tokens * COUNT_MARGIN)
         return replace(exposure, images=0, has_files=False, has_stored_prompt=False), TextTokens(tokens, tokens)
@@ -97,6 +101,7 @@ def _prompt_to_pay_for(plan: AttemptPlan) -> tuple[Exposure, TextTokens]:
     if not any(each.has_media for each in segments):  # counted already, or only a tool's arguments that look like it
         exposure = replace(exposure, images=0, has_files=False)
     known_tokens += MESSAGE_TOKENS * len(segments) + bytes_beside_the_prompt(plan.request.parsed.fields)
+    known_tokens += sum(map(len, extra.values()))
     return exposure, text_tokens([each.text for each in segments], known_tokens)
 
 

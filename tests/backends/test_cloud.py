@@ -13,12 +13,14 @@ from backends.interface import BackendError, NotSent, Outgoing, TimedOut
 from backends.relay import Relay
 from tests.support.upstreams import NO_USAGE, AnthropicUpstream, OpenAIUpstream, Tokens, Turn, eventually, signature
 
-CLAUDE, DEEPSEEK, VLLM = "anthropic/claude-sonnet-4-5", "deepseek/deepseek-chat", "hosted_vllm/small"
+CLAUDE, VLLM = "anthropic/claude-sonnet-4-5", "hosted_vllm/small"
+BRIDGED = "llamafile/small"
+"""Like OpenAI, but reached through litellm."""
 QUESTION = [{"role": "user", "content": "Hi"}]
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object", "properties": {}}}}]
 CALLS = [("add", {"a": 1}), ("add", {"a": 2})]
 
-either_provider = pytest.mark.parametrize("model", [CLAUDE, DEEPSEEK])
+either_provider = pytest.mark.parametrize("model", [CLAUDE, BRIDGED])
 streamed_or_not = pytest.mark.parametrize("stream", [False, True])
 
 
@@ -81,9 +83,15 @@ async def test_messages_go_to_anthropic_natively(rig, suffix):
     assert (request.headers["x-api-key"], request.headers["anthropic-beta"]) == ("sk-secret", "b1")
 
 
-@pytest.mark.parametrize("model", ["openai/gpt-5", CLAUDE, DEEPSEEK])
+@pytest.mark.parametrize("model", ["openai/gpt-5", CLAUDE, "deepseek/deepseek-chat", BRIDGED])
 async def test_a_key_from_the_environment_never_goes_to_a_custom_url(rig, monkeypatch):
-    for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "DEEPSEEK_API_KEY"):
+    for name in (
+        "OPENAI_API_KEY",
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_AUTH_TOKEN",
+        "DEEPSEEK_API_KEY",
+        "LLAMAFILE_API_KEY",
+    ):
         monkeypatch.setenv(name, "from-the-environment")
     del rig.config["api_key"]
     await rig.ask()
@@ -145,13 +153,13 @@ async def test_thinking_and_cache_marks_survive_both_ways(rig, stream):
     assert (answer[-1] if stream else answer)["usage"]["prompt_tokens_details"]["cache_write_1h_tokens"] == 800
 
 
-@pytest.mark.parametrize("model", [DEEPSEEK])
+@pytest.mark.parametrize("model", [BRIDGED])
 async def test_reasoning_in_the_history_reaches_a_provider_that_takes_it(rig):
     await rig.ask(messages=[*QUESTION, {"role": "assistant", "content": "A", "reasoning_content": "Hm."}, *QUESTION])
     assert rig.upstream.requests[0].json["messages"][1]["reasoning_content"] == "Hm."
 
 
-@pytest.mark.parametrize("model", [DEEPSEEK])
+@pytest.mark.parametrize("model", [BRIDGED])
 @streamed_or_not
 async def test_usage_that_was_not_reported_is_left_out(rig, stream):
     rig.upstream.script(Turn(usage=NO_USAGE))
@@ -270,7 +278,7 @@ async def test_images_reach_anthropic_inline_or_as_a_link_that_it_fetches_itself
     assert (sources[0]["data"], sources[1]["url"], fetches) == ("AAAA", urls[1], [])
 
 
-@pytest.mark.parametrize("model", ["perplexity/sonar"])
+@pytest.mark.parametrize("model", ["featherless_ai/small"])
 async def test_tools_are_refused_rather_than_dropped(rig):
     assert "tools: true" in (await rig.ask(tools=TOOLS, status=400))["error"]["message"]
     rig.config["tools"] = True
