@@ -47,6 +47,15 @@ backends:
     prior_acceptance: 0.9        # the share of its answers that you expect to accept; default 0.8
     # price: {input: 3, output: 15}   # USD per million tokens, if yours differ from the table
 
+  # docs/backends.md has an entry for each other server and provider.
+  # router:
+  #   engine: cloud
+  #   model: openrouter/qwen/qwen3-coder
+  #   api_key: ${OPENROUTER_API_KEY}
+  #   price: {input: 0.3, output: 1.2}
+  #   headers: {x-title: stoker}
+  #   extra_body: {provider: {zdr: true}}   # merged into every request
+
 routes:
   # Clients ask for the model `auto`. A backend's name works too, with no fallback.
   auto:
