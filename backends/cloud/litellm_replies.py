@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from backends.cloud.litellm_requests import Json, pick
+from backends.cloud.litellm_signatures import call_from_litellm
 
 _CONTENT = ("content", "refusal", "reasoning_content", "thinking_blocks", "tool_calls", "annotations")
 _FINISH_REASONS = (None, "stop", "length", "tool_calls", "content_filter")
@@ -100,7 +101,10 @@ def _choice(choice: Json, **content: object) -> Json:
 
 
 def _content(message: Json) -> Json:
-    return {name: message[name] for name in _CONTENT if message.get(name) not in (None, [])}
+    content = {name: message[name] for name in _CONTENT if message.get(name) not in (None, [])}
+    if "tool_calls" in content:
+        content["tool_calls"] = [call_from_litellm(call) for call in content["tool_calls"]]
+    return content
 
 
 def _vector(values: list[float], as_base64: bool) -> list[float] | str:

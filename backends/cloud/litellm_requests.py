@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from backends.cloud.litellm_signatures import call_for_litellm
 from backends.interface import Endpoint
 
 Json = dict[str, Any]
@@ -157,6 +158,8 @@ def _objects(value: object) -> list[Json]:
 def _message(message: Json, provider: str) -> Json:
     allowed = {"content": None} | pick(message, _MESSAGE_FIELDS)
     allowed["content"] = allowed["content"] or message.get("refusal") or allowed["content"]
+    if "tool_calls" in allowed:
+        allowed["tool_calls"] = [call_for_litellm(call) for call in _objects(allowed["tool_calls"])]
     if not isinstance(allowed["content"], str | None):
         allowed["content"] = [_part(part, provider) for part in _objects(allowed["content"])]
     return allowed

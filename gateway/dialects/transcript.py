@@ -11,6 +11,8 @@ class Called:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     """Fragments, to be joined."""
+    extra_content: object = None
+    """Where Gemini puts its signature."""
 
 
 @dataclass(slots=True)

@@ -191,6 +191,7 @@ class ChatReader(Reader):
             for index, piece in calls_in(choice, delta) if delta.tool_calls else ():
                 called = transcript.call(index)
                 called.id = called.id or piece.id or ""
+                called.extra_content = piece.extra_content or called.extra_content
                 if function := piece.function:
                     called.name += function.name or ""
                     called.arguments.append(as_text(function.arguments))

@@ -23,6 +23,7 @@ class ToolCallDelta(Struct, gc=False):
     id: str | UnsetType = UNSET
     type: str = "function"
     function: Function | None = None
+    extra_content: Any = None
 
 
 class Delta(Struct, gc=False):
@@ -36,6 +37,8 @@ class Delta(Struct, gc=False):
     tool_calls: list[ToolCallDelta] | None = None
     thinking_blocks: list[dict[str, Any]] | None = None
     """Anthropic's signed thinking, as litellm hands it on. In a stream, fragments."""
+    reasoning_details: Any = None
+    extra_content: Any = None
     audio: Any = None
     function_call: Any = None
 

@@ -44,6 +44,7 @@ class _Message(Struct):
     role: str
     content: str | list[Json] | None = None
     reasoning_content: str | None = None
+    reasoning: Any = None
     tool_calls: list[Json] | None = None
     tool_call_id: str | None = None
     function_call: Json | None = None
@@ -149,7 +150,8 @@ def outgoing(fields: Fields | Json, stream: bool, target: Target) -> bytes:
 
 def _message_segment(raw: Raw) -> Segment:
     message = _MESSAGE.decode(raw)
-    texts: list[str | bytes] = [message.reasoning_content] if message.reasoning_content else []
+    thought = message.reasoning_content or message.reasoning
+    texts: list[str | bytes] = [thought] if thought and isinstance(thought, str) else []
     media = []
     if isinstance(message.content, list):
         for part in message.content:

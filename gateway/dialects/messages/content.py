@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from backends.interface import Capabilities
 from gateway.dialects.body import Json
 from gateway.dialects.messages.request import THINKING, Block, Message, Source, blocks
+from gateway.dialects.reasoning import restored, unsealed
 
 UNTRANSLATABLE = "untranslatable"
 """The type of a part that stands for content which chat cannot carry. It is never sent."""
@@ -34,6 +36,14 @@ def translated(message: Message) -> list[Json]:
     if rest or (message.role == "user" and not results):
         results.append({"role": message.role, "content": _joined(rest)})
     return results
+
+
+def with_state(message: Message, capabilities: Capabilities) -> list[Json]:
+    """Translated, with what this backend can read of the state that its thinking blocks hold."""
+    turns = translated(message)
+    if message.role == "assistant" and (seals := [block.seal for block in blocks(message.content) if block.seal]):
+        return [restored(turns[0], unsealed(seals, capabilities))]
+    return turns
 
 
 def _assistant(content: list[Block]) -> Json:

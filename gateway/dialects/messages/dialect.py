@@ -21,6 +21,7 @@ from gateway.dialects.messages.native_answer import MessagesReader
 from gateway.dialects.messages.prompt import prompt_of
 from gateway.dialects.messages.request import OPTIONS
 from gateway.dialects.reader import Reader
+from gateway.dialects.reasoning import maker_of
 from gateway.dialects.segments import SegmentMemo
 from gateway.failures import Failure, Overflow
 
@@ -76,7 +77,9 @@ class Messages(Dialect):
         left_out += tuple(name for name in chat_fitting.left_out(body, target) if name in parsed.fields)
         model = target.capabilities.model or parsed.model or ""
         prefill = body["messages"][-1]["content"] if "continue_final_message" in body else ""
-        reader = FromChat(model, parsed.prompt.tokens, options.stop_sequences or (), prefill)
+        thinks = options.thinking is not None and options.thinking.type != "disabled"
+        stops, maker = options.stop_sequences or (), maker_of(target.capabilities)
+        reader = FromChat(model, parsed.prompt.tokens, stops, prefill, maker=maker, expects_thinking=thinks)
         repairs = ("billing_block",) * (b'"x-anthropic-billing-header:' in bytes(parsed.fields.get("system", b"")))
         outgoing = chat.outgoing(body, parsed.stream, target)
         return UpstreamRequest("chat/completions", outgoing, reader, left_out=left_out, repairs=repairs)

@@ -16,7 +16,8 @@ from gateway.dialects.chat.answer import ChatReader
 from gateway.dialects.chat.chunk import Chunk
 from gateway.dialects.messages.history import plain_id
 from gateway.dialects.messages.native_answer import MESSAGE_STOP
-from gateway.dialects.messages.request import OUR_SIGNATURE
+from gateway.dialects.messages.request import OUR_SIGNATURE, SEAL
+from gateway.dialects.reasoning import StateCollector
 from gateway.failures import Failure, MalformedToolCall
 
 LEAST_UNIQUE_ID_CHARS = 9
@@ -41,7 +42,14 @@ class FromChat(ChatReader):
     """Text and thinking stream as they come. Tool calls wait for the end: they may interleave, or not be JSON."""
 
     def __init__(
-        self, model: str, estimated_prompt_tokens: int, stop_sequences: Sequence[str] = (), prefill: str = ""
+        self,
+        model: str,
+        estimated_prompt_tokens: int,
+        stop_sequences: Sequence[str] = (),
+        prefill: str = "",
+        *,
+        maker: str = "",
+        expects_thinking: bool = False,
     ) -> None:
         super().__init__(wants_usage=True, prefill=prefill, estimated_prompt_tokens=estimated_prompt_tokens)
         self.answer_id = f"msg_{uuid.uuid4().hex}"
@@ -51,12 +59,16 @@ class FromChat(ChatReader):
         self._has_refused = False
         self._open_kind: str | None = None
         self._index = -1
+        self._state = StateCollector(maker)
+        self._expects_thinking = expects_thinking
 
     def _whole(self, body: bytes) -> bytes:
         body, chunk = self._read_whole(body)
         said = dict(self._said(chunk, body))
-        content = [_block(kind, text, OUR_SIGNATURE) for kind, text in said.items() if text]
         calls = [call | {"input": Raw(arguments)} for call, arguments in self._calls()]
+        if self._needs_thinking_block(bool(calls)):
+            said = {"thinking": ""} | said
+        content = [_block(kind, text, self._signature()) for kind, text in said.items()]
         return msgspec.json.encode(self._message(content + calls) | self._stop(bool(calls)))
 
     def _event(self, data: bytes) -> bytes:
@@ -64,6 +76,8 @@ class FromChat(ChatReader):
             return super()._event(data)
         out = b""
         for kind, text in self._said(self._read(data), data):
+            if kind == "text" and self._open_kind is None and self._needs_thinking_block(has_calls=False):
+                out += self._open(_block("thinking", "", ""))
             if kind != self._open_kind:
                 out += self._open(_block(kind, "", ""))
             out += self._delta({"type": f"{kind}_delta", kind: text})
@@ -72,6 +86,8 @@ class FromChat(ChatReader):
     def _ending(self) -> bytes:
         calls = self._calls()
         events = []
+        if calls and self._open_kind != "thinking" and self._needs_thinking_block(has_calls=True):
+            events.append(self._open(_block("thinking", "", "")))
         for call, arguments in calls:
             events += [self._open(call), self._delta({"type": "input_json_delta", "partial_json": arguments})]
         events += [self._close(), _event("message_delta", delta=self._stop(bool(calls)), usage=self._usage())]
@@ -89,6 +105,7 @@ class FromChat(ChatReader):
             return []
         if delta.content and not isinstance(delta.content, str):
             raise Failure("upstream_error", "its answer's content is not text")
+        self._state.note(choice, delta)
         self._has_refused |= bool(delta.refusal)
         said = (("thinking", delta.reasoning_content or delta.reasoning), ("text", delta.content or delta.refusal))
         return [(kind, text) for kind, text in said if text and isinstance(text, str)]
@@ -105,8 +122,16 @@ class FromChat(ChatReader):
                 raise MalformedToolCall
             is_unique = len(called.id) >= LEAST_UNIQUE_ID_CHARS and called.id not in calls
             call_id = called.id if is_unique else plain_id(f"{self.answer_id}{index}")
+            self._state.note_call(call_id, called.extra_content)
             calls[call_id] = {"type": "tool_use", "id": call_id, "name": called.name, "input": {}}, arguments
         return list(calls.values())
+
+    def _needs_thinking_block(self, has_calls: bool) -> bool:
+        """For state to travel in. Only calls depend on it, and a plain answer is expected to be one text block."""
+        return self._state.pending.is_opaque and (has_calls or self._expects_thinking)
+
+    def _signature(self) -> str:
+        return SEAL + seal if (seal := self._state.seal()) else OUR_SIGNATURE
 
     def _stop(self, has_calls: bool) -> Json:
         reason = "refusal" if self._has_refused else _STOP_REASONS.get(self.transcript.finish_reason or "")
@@ -140,8 +165,8 @@ class FromChat(ChatReader):
         """What must come before the next block: the end of the open one, or else the start of the message."""
         if self._open_kind is None:
             return _event("message_start", message=self._message([]))
-        signature = {"type": "signature_delta", "signature": OUR_SIGNATURE}
-        signed = self._delta(signature) if self._open_kind == "thinking" else b""
+        is_thinking = self._open_kind == "thinking"
+        signed = self._delta({"type": "signature_delta", "signature": self._signature()}) if is_thinking else b""
         return signed + _event("content_block_stop", index=self._index)
 
 

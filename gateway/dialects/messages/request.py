@@ -13,6 +13,8 @@ from gateway.dialects.openai import Count
 
 OUR_SIGNATURE = "c3Rva2VyOnVuc2lnbmVk"
 """On all thinking that Anthropic did not sign. It is "stoker:unsigned" in base64, for clients that decode it."""
+SEAL = "c3Rva2VyOnN0YXRl"
+"""Opens a signature that holds a model's sealed state. It is "stoker:state", and the whole is still base64."""
 THINKING = ("thinking", "redacted_thinking")
 
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -46,7 +48,11 @@ class Block(Struct):
 
     @property
     def is_foreign_thinking(self) -> bool:
-        return self.type == "thinking" and self.signature in (None, "", OUR_SIGNATURE)
+        return self.type == "thinking" and (self.signature in (None, "", OUR_SIGNATURE) or bool(self.seal))
+
+    @property
+    def seal(self) -> str:
+        return self.signature.removeprefix(SEAL) if self.signature and self.signature.startswith(SEAL) else ""
 
 
 class Message(Struct):

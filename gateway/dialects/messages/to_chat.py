@@ -8,7 +8,7 @@ from backends.interface import Capabilities
 from gateway.dialects import body as bodies
 from gateway.dialects.base import ParsedRequest, Target
 from gateway.dialects.body import Fields, Json
-from gateway.dialects.messages.content import translated
+from gateway.dialects.messages.content import with_state
 from gateway.dialects.messages.history import plain_id
 from gateway.dialects.messages.prompt import ToolsSegment, message_segments
 from gateway.dialects.messages.request import (
@@ -51,7 +51,10 @@ def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target
     fields, is_openai = parsed.fields, "responses" in target.capabilities.native
     may_think = "drop_thinking" not in target.workarounds
     tools = TOOLS.decode(fields.get("tools", b"null")) or []
-    body: Json = {"model": parsed.model or "", "messages": _messages(fields, keep_thinking=may_think and not is_openai)}
+    body: Json = {
+        "model": parsed.model or "",
+        "messages": _messages(fields, target.capabilities, may_think and not is_openai),
+    }
     body |= _tools([tool for tool in tools if not tool.is_hosted], options.tool_choice, is_openai)
     body |= {name: fields[name] for name in _SAMPLING if name in fields}
     if options.max_tokens is not None:
@@ -72,11 +75,11 @@ def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target
     return body, tuple(left_out)
 
 
-def _messages(fields: Fields, keep_thinking: bool) -> list[Json]:
+def _messages(fields: Fields, capabilities: Capabilities, keep_thinking: bool) -> list[Json]:
     system = instructions(SYSTEM.decode(fields.get("system", b"null")))
     messages: list[Json] = [{"role": "system", "content": system}] if system else []
     for raw in bodies.items(fields, "messages"):
-        messages += translated(MESSAGE.decode(raw))
+        messages += with_state(MESSAGE.decode(raw), capabilities)
     if not keep_thinking:
         for message in messages:
             message.pop("reasoning_content", None)

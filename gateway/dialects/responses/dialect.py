@@ -15,6 +15,7 @@ from gateway.dialects.chat import dialect as chat
 from gateway.dialects.chat import fitting as chat_fitting
 from gateway.dialects.openai import OpenAIDialect, error_body
 from gateway.dialects.reader import Reader
+from gateway.dialects.reasoning import maker_of
 from gateway.dialects.responses import native
 from gateway.dialects.responses.from_chat import TranslatingReader, envelope
 from gateway.dialects.responses.items import ID_MARK
@@ -58,7 +59,8 @@ class Responses(OpenAIDialect):
         translation = translated(parsed.fields, parsed.stream, target)
         echo = envelope(parsed.fields, target.capabilities.model or parsed.model or "", int(time.time()))
         prefill = "".join(last["content"] for last in translation.body["messages"][-1:] if last["role"] == "assistant")
-        reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, parsed.stream, prefill)
+        maker = maker_of(target.capabilities)
+        reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, parsed.stream, prefill, maker=maker)
         body = chat.outgoing(translation.body, parsed.stream, target)
         left_out = translation.left_out + chat_fitting.left_out(translation.body, target)
         return UpstreamRequest("chat/completions", body, reader, left_out=left_out)

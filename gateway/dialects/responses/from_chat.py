@@ -10,6 +10,7 @@ from backends.http import sse
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat.answer import ChatReader, calls_in
 from gateway.dialects.chat.chunk import Choice, Chunk, Delta
+from gateway.dialects.reasoning import StateCollector
 from gateway.dialects.responses.items import ID_MARK
 from gateway.dialects.responses.output import CustomCall, FunctionCall, Output, OutputMessage, Reasoning, Refusal
 from gateway.dialects.responses.tools import Toolbox
@@ -40,7 +41,9 @@ def envelope(fields: Fields, model: str, created_at: int) -> Json:
 class TranslatingReader(ChatReader):
     """Text and reasoning take turns. Calls stay open side by side until the end, as their fragments may interleave."""
 
-    def __init__(self, tag: str, envelope: Json, toolbox: Toolbox, stream: bool, prefill: str = "") -> None:
+    def __init__(
+        self, tag: str, envelope: Json, toolbox: Toolbox, stream: bool, prefill: str = "", *, maker: str = ""
+    ) -> None:
         super().__init__(wants_usage=True, prefill=prefill)
         self.answer_id = f"resp{ID_MARK}{tag}"
         self.sequence_number = 0
@@ -50,6 +53,7 @@ class TranslatingReader(ChatReader):
         self._prose: Output | None = None
         self._calls: dict[int, FunctionCall] = {}
         self._fragments_taken: dict[int, int] = {}
+        self._state = StateCollector(maker)
         self._reasoning_tokens = 0
         self._events: list[bytes] = []
         for name in ("created", "in_progress"):
@@ -78,6 +82,7 @@ class TranslatingReader(ChatReader):
     def _note(self, choice: Choice) -> None:
         super()._note(choice)
         if choice.index == 0 and (delta := choice.delta or choice.message):
+            self._state.note(choice, delta)
             self._take_prose(delta)
             if delta.tool_calls:
                 self._take_calls([index for index, _ in calls_in(choice, delta)])
@@ -85,8 +90,8 @@ class TranslatingReader(ChatReader):
     def _take_prose(self, delta: Delta) -> None:
         if isinstance(thought := delta.reasoning_content or delta.reasoning, str) and thought:
             self._grow(self._current(Reasoning), thought)
-        for fragment in delta.thinking_blocks or ():
-            self._current(Reasoning).sign(fragment)
+        if delta.thinking_blocks or (delta.reasoning_details and not self._outputs):
+            self._current(Reasoning)
         if delta.content:
             if not isinstance(delta.content, str):
                 raise Failure("upstream_error", "its answer's content is not text")
@@ -104,10 +109,19 @@ class TranslatingReader(ChatReader):
                 origin = self._toolbox.origin(called.name)
                 kind = CustomCall if origin.is_custom else FunctionCall
                 self._calls[index] = kind(called.id, origin)
+                self._carry_state(index)
                 self._open(self._calls[index])
             if piece := "".join(called.arguments[self._fragments_taken.get(index, 0) :]):
                 self._grow(self._calls[index], piece)
             self._fragments_taken[index] = len(called.arguments)
+
+    def _carry_state(self, index: int) -> None:
+        """A call depends on its state, which gets a reasoning item of its own where none is open."""
+        called = self.transcript.calls[index]
+        self._state.note_call(self._calls[index].call_id, called.extra_content)
+        called.extra_content = None
+        if self._state.pending.is_opaque:
+            self._current(Reasoning)
 
     def _current(self, kind: type[Prose]) -> Prose:
         prose = self._prose
@@ -133,6 +147,8 @@ class TranslatingReader(ChatReader):
 
     def _close(self, output: Output, status: str) -> None:
         output.status = status
+        if isinstance(output, Reasoning):
+            output.seal = self._state.seal()
         for name, fields in output.ending():
             self._emit(name, {"item_id": output.id, "output_index": output.index, **fields})
         self._emit("output_item.done", {"output_index": output.index, "item": output.item()})
@@ -140,6 +156,8 @@ class TranslatingReader(ChatReader):
     def _completed(self) -> Json:
         if len(self._calls) < len(self.transcript.calls):
             raise Failure("upstream_error", "it called a tool without naming it")
+        for index in self._calls:  # for state that came after its call had begun
+            self._carry_state(index)
         reason = _INCOMPLETE.get(self.transcript.finish_reason)
         status = "incomplete" if reason else "completed"
         for output in self._outputs:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 from typing import Literal
 
 import msgspec
@@ -10,7 +9,6 @@ from msgspec import Raw, Struct
 
 from gateway.dialects import body as bodies
 from gateway.dialects.body import Fields, Json
-from gateway.failures import Failure
 
 ID_MARK = "_stoker"
 """Follows the usual prefix in every id that Stoker makes: `msg_stoker…`."""
@@ -75,6 +73,11 @@ class Item(Struct, gc=False):
     @property
     def is_ours(self) -> bool:
         return is_our_id(self.id) or (self.encrypted_content or "").startswith(SEAL)
+
+    @property
+    def seal(self) -> str:
+        content = self.encrypted_content or ""
+        return content.removeprefix(SEAL) if content.startswith(SEAL) else ""
 
     @property
     def is_providers_reasoning(self) -> bool:
@@ -144,17 +147,3 @@ def raw_items(fields: Fields) -> list[Raw]:
 
 def is_our_id(identifier: str | None) -> bool:
     return ID_MARK in (identifier or "")[:16]
-
-
-def sealed(thinking_blocks: list[Json]) -> str:
-    """Anthropic's signed thinking, packed for the client to bring back. It is opaque, not secret."""
-    return SEAL + base64.b64encode(msgspec.json.encode(thinking_blocks)).decode()
-
-
-def unsealed(encrypted_content: str | None) -> list[Json]:
-    if not (encrypted_content and encrypted_content.startswith(SEAL)):
-        return []
-    try:
-        return msgspec.json.decode(base64.b64decode(encrypted_content.removeprefix(SEAL)), type=list[Json])
-    except (ValueError, msgspec.DecodeError, RecursionError):
-        raise Failure("invalid_request", "A reasoning item's `encrypted_content` is damaged: leave it out.") from None

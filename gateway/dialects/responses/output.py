@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from gateway.dialects.body import Json
-from gateway.dialects.responses.items import sealed
+from gateway.dialects.responses.items import SEAL
 from gateway.dialects.responses.tools import ToolOrigin, custom_input
 
 Event = tuple[str, Json]
@@ -82,20 +82,11 @@ class Reasoning(Output):
 
     def __init__(self) -> None:
         super().__init__()
-        self._blocks: list[Json] = []
-
-    def sign(self, fragment: Json) -> None:
-        """Take a fragment of Anthropic's thinking blocks. A block ends with its signature."""
-        last = self._blocks[-1] if self._blocks else {}
-        if last.get("type") == fragment.get("type") == "thinking" and not last.get("signature"):
-            last.update(fragment, thinking=f"{last.get('thinking') or ''}{fragment.get('thinking') or ''}")
-        else:
-            self._blocks.append(dict(fragment))
+        self.seal = ""
 
     def item(self) -> Json:
-        signed = [block for block in self._blocks if block.get("signature") or block.get("data")]
         summary = [self._part(self.text)] if self.pieces else []
-        return {"type": "reasoning", "id": self.id, "summary": summary, "encrypted_content": sealed(signed)}
+        return {"type": "reasoning", "id": self.id, "summary": summary, "encrypted_content": SEAL + self.seal}
 
     def growth(self, piece: str) -> Iterator[Event]:
         if not self.pieces:
@@ -116,6 +107,7 @@ class FunctionCall(Output):
 
     def __init__(self, call_id: str, origin: ToolOrigin) -> None:
         super().__init__()
+        self.call_id = call_id
         self._naming = {"call_id": call_id, "name": origin.name}
         if origin.namespace:
             self._naming["namespace"] = origin.namespace

@@ -7,10 +7,12 @@ from itertools import groupby, takewhile
 import msgspec
 from msgspec import Struct
 
+from backends.interface import Capabilities
 from gateway.dialects import body as bodies
 from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, Json
-from gateway.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS, Item, raw_items, read_item, unsealed
+from gateway.dialects.reasoning import is_claude, is_readable, restored, unsealed
+from gateway.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS, Item, raw_items, read_item
 from gateway.dialects.responses.tools import ResponsesToolChoice, Toolbox, custom_arguments, function_name
 
 # Engines know three levels, and refuse the others.
@@ -61,10 +63,10 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
     left_out += [name for name in fields if name not in _UNDERSTOOD and bytes(fields[name]) not in _ASKS_NOTHING]
 
     may_think = "drop_thinking" not in target.workarounds
-    signed = "messages" in target.capabilities.native or "claude" in (target.capabilities.model or "")
+    signed = is_claude(target.capabilities)
     kept = [Item("message", role="system", content=options.instructions)] if options.instructions else []
     for item in items:
-        if item.type == "reasoning" and not (may_think and _is_taken(item, signed)):
+        if item.type == "reasoning" and not _is_taken(item, target.capabilities, may_think):
             left_out.append("reasoning")
         elif item.type in ("message", "reasoning", *CALLS, *OUTPUTS):
             kept.append(item)
@@ -77,7 +79,7 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
     tools = toolbox.chat_fields(options.tool_choice)
     body = {
         "model": fields.get("model"),
-        "messages": _messages(kept, signed),
+        "messages": _messages(kept, target.capabilities),
         **tools,
         "parallel_tool_calls": options.parallel_tool_calls if tools else None,
         "response_format": _response_format(text.format or {}),
@@ -91,9 +93,13 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
     return Translation(given, toolbox, tuple(dict.fromkeys(left_out)))
 
 
-def _is_taken(reasoning: Item, signed: bool) -> bool:
-    """Claude takes back only the thinking that it signed. Other models take any that is plain text."""
-    return bool(unsealed(reasoning.encrypted_content)) if signed else not reasoning.is_providers_reasoning
+def _is_taken(reasoning: Item, capabilities: Capabilities, may_think: bool) -> bool:
+    """Claude takes back only its own thinking, and others any that is plain text. A call's signature always goes."""
+    if not may_think:
+        return bool(unsealed([reasoning.seal], capabilities).call_extras)
+    if is_claude(capabilities):
+        return is_readable(reasoning.seal, capabilities)
+    return not reasoning.is_providers_reasoning
 
 
 def _is_anothers_turn(items: list[Item]) -> bool:
@@ -102,12 +108,12 @@ def _is_anothers_turn(items: list[Item]) -> bool:
     return bool(calls) and not str(calls[-1].call_id).startswith("toolu")
 
 
-def _messages(items: list[Item], signed: bool) -> list[Json]:
+def _messages(items: list[Item], capabilities: Capabilities) -> list[Json]:
     messages: list[Json] = []
     for role, group in groupby(items, _role):
         run = list(group)
         if role == "assistant":
-            messages += _assistant_turn(run, signed)
+            messages += _assistant_turn(run, capabilities)
         elif role == "tool":
             messages += _tool_results(run)
         elif role == "system" and not messages and not any(map(_media, run)):
@@ -131,18 +137,17 @@ def _content(item: Item) -> str | list[Json]:
     return [part.media or {"type": "text", "text": part.words} for part in item.parts if part.media or part.words]
 
 
-def _assistant_turn(run: list[Item], signed: bool) -> list[Json]:
+def _assistant_turn(run: list[Item], capabilities: Capabilities) -> list[Json]:
     """Text that thinking or a call interrupted is put together as it was written: a signature covers it."""
     passages = (group for is_text, group in groupby(run, lambda item: item.type == "message") if is_text)
     text = "".join("\n\n".join(item.text for item in passage) for passage in passages)
     thoughts = [item for item in run if item.type == "reasoning"]
-    blocks = [block for item in thoughts for block in unsealed(item.encrypted_content)]
     extras = {
         "reasoning_content": "".join(item.text for item in thoughts),
-        "thinking_blocks": blocks if signed else None,
         "tool_calls": [_tool_call(item) for item in run if item.type in CALLS],
     }
-    return [{"role": "assistant", "content": text, **{name: value for name, value in extras.items() if value}}]
+    message = {"role": "assistant", "content": text, **{name: value for name, value in extras.items() if value}}
+    return [restored(message, unsealed((item.seal for item in thoughts), capabilities))]
 
 
 def _tool_call(item: Item) -> Json:
