@@ -110,13 +110,13 @@ def restored(message: Json, state: ReasoningState) -> Json:
         "reasoning_details": state.reasoning_details,
         "extra_content": state.extra_content,
     }
-    whole = message | {name: value for name, value in fields.items() if value}
+    whole: Json = message | {name: value for name, value in fields.items() if value}
     if state.says_reasoning and _USUAL_NAME in whole:
         whole["reasoning"] = whole.pop(_USUAL_NAME)
     if state.call_extras and "tool_calls" in whole:
         whole["tool_calls"] = [
             call | {"extra_content": extra} if (extra := state.call_extras.get(call["id"])) else call
-            for call in whole["tool_calls"]
+            for call in message["tool_calls"]
         ]
     return whole
 

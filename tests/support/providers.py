@@ -135,6 +135,20 @@ class OpenAI(ChatProvider):
                 yield f"No tool call found for function call output with call_id {item['call_id']}."
 
 
+class OpenAIResponses(OpenAI):
+    """A model that uses tools while reasoning only through Responses."""
+
+    name = "openai/gpt-5.6"
+
+    def objections(self, body):
+        if "messages" in body and body.get("tools") and body.get("reasoning_effort") != "none":
+            yield (
+                "Function tools with reasoning_effort are not supported for gpt-5.6 in /v1/chat/completions. "
+                "Please use /v1/responses instead."
+            )
+        yield from super().objections(body)
+
+
 class Anthropic(AnthropicUpstream):
     name = "anthropic/claude-sonnet-4-5"
 
@@ -388,7 +402,7 @@ class Ollama(ChatProvider):
         return ({"tool_calls": [call | {"index": 0}]} for call in calls)
 
 
-PROVIDERS = (OpenAI, Anthropic, Gemini, DeepSeek, Mistral, XAI, OpenRouter, VLLM, LMStudio, Ollama)
+PROVIDERS = (OpenAI, OpenAIResponses, Anthropic, Gemini, DeepSeek, Mistral, XAI, OpenRouter, VLLM, LMStudio, Ollama)
 
 
 def _calls(message):
