@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -69,6 +69,12 @@ class Prompt(Struct, frozen=True):
     def is_conversation(self) -> bool:
         """It holds an answer. A first turn does not: nothing yet tells it from a single question."""
         return self.opening < len(self.segments)
+
+    @property
+    def asks_about_media(self) -> bool:
+        """Some has come since the latest answer. A tool's does not count, though chat has it in a user's message."""
+        since = list(takewhile(lambda each: each.role != "assistant", reversed(self.segments)))
+        return not any(each.role == "tool" for each in since) and any(each.has_media for each in since)
 
     @property
     def preamble_tokens(self) -> int:

@@ -96,16 +96,18 @@ class Declined(Failure):
         super().__init__("invalid_request", message)
 
 
-Workaround = Literal["fold_roles", "drop_thinking", "shorten_ids", "run_alone", "new_connection", "use_responses"]
-"""A change to how a request is sent, for a backend that has failed on it as it was."""
+Workaround = str
+"""A change to how a request is sent, for a backend that has failed on it as it was: `new_connection`, or the name of a
+row in the table of quirks, with what the refusal told after a colon."""
 
 
 class NeedsWorkaround(Failure):
     """The backend is well, and would take the request if it were sent another way."""
 
-    def __init__(self, workaround: Workaround, message: str, kind: Kind = "invalid_request") -> None:
+    def __init__(self, workarounds: tuple[Workaround, ...], message: str, kind: Kind = "invalid_request") -> None:
         super().__init__(kind, message)
-        self.workaround = workaround
+        self.workarounds = workarounds
+        """To try one after another, for as long as the same failure comes back."""
 
     @property
     def is_backends_fault(self) -> bool:

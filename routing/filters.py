@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from routing.config import RouteConfig, When
 from routing.decision import Exclusion, ExclusionKind, ExclusionReason
 from routing.inputs import BackendSnapshot, RequestFeatures
@@ -28,6 +30,9 @@ def _filter(
 ) -> tuple[list[BackendSnapshot], list[Exclusion]]:
     use = next((rule.use for rule in route.rules if rule.use and matches(rule.when, features)), None)
     local_only = must_stay_local(route, features)
+
+    if features.images_are_past and not any(_may_see(snapshot, use, local_only) for snapshot in snapshots):
+        features = replace(features, images=False)  # a note will stand in, or the conversation could never go on
 
     left, excluded = [], []
     for snapshot in snapshots:
@@ -114,6 +119,11 @@ def _exclusion(
     if profile.is_billed and snapshot.budget_left_usd is not None and snapshot.budget_left_usd <= 0:
         return ExclusionReason("budget", "the budget is spent")
     return None
+
+
+def _may_see(snapshot: BackendSnapshot, use: tuple[str, ...] | None, local_only: bool) -> bool:
+    is_allowed = (not use or snapshot.profile.name in use) and (snapshot.profile.local or not local_only)
+    return is_allowed and snapshot.serves in (None, "chat") and snapshot.images is not False
 
 
 def _models_for(features: RequestFeatures, snapshots: Sequence[BackendSnapshot]) -> set[str]:

@@ -22,6 +22,8 @@ class RequestFeatures(Struct, frozen=True, omit_defaults=True, gc=False):
     key: str | None = None
     tools: bool = False
     images: bool = False
+    images_are_past: bool = False
+    """None came with the latest question: they are in tool results, or in earlier turns."""
     max_tokens: int | None = None
     choices: int = 1
     stream: bool = False

@@ -77,7 +77,7 @@ class Listing:
     has_unknown_charges: bool = False
     thinks: bool = False
     supports: Mapping[str, bool] = field(default_factory=dict)
-    """Its `supports_*` keys, without that prefix, and `chat_api`."""
+    """Its `supports_*` keys, without that prefix, with `chat_api` and `thinking_always_on`."""
     retired_on: str | None = None
     """An ISO date."""
     successor: str | None = None
@@ -122,7 +122,7 @@ def listing(model: str) -> Listing | None:
         has_unknown_charges=any(entry.get(name) for name in _UNKNOWN_CHARGES),
         thinks=bool(entry.get("supports_reasoning")),
         supports={key.removeprefix("supports_"): bool(entry[key]) for key in entry if key.startswith("supports_")}
-        | {"chat_api": entry.get("mode") != "responses"},
+        | {"chat_api": entry.get("mode") != "responses", "thinking_always_on": bool(entry.get("thinking_always_on"))},
         retired_on=entry.get("deprecation_date"),
         successor=entry.get("successor_model"),
         context=entry.get("max_input_tokens"),

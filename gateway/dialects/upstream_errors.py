@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from backends.interface import CANNOT_BE_SENT
-from gateway.dialects.workarounds import workaround_for
+from gateway.dialects.workarounds import workarounds_for
 from gateway.failures import Declined, Failure, Kind, NeedsWorkaround, Overflow, Refused
 
 MAX_MESSAGE_CHARS = 600
@@ -86,8 +86,8 @@ def failure_from(status: int | None, body: bytes, retry_after_seconds: float | N
         return Refused("out_of_credit", message, status)
     if _THE_CLIENTS_FAULT.search(text):
         return Refused("invalid_request", message)
-    if status in (400, 404, 422, 500) and (workaround := workaround_for(text)):
-        return NeedsWorkaround(workaround, message)
+    if status in (400, 404, 422, 500) and (workarounds := workarounds_for(text)):
+        return NeedsWorkaround(workarounds, message)
     if status in _REFUSALS and not (status == 404 and _NO_SUCH_MODEL_OR_PATH.search(reason)):
         return Refused(_REFUSALS[status], message, code=code)
     return Failure(_FAULTS.get(status, "upstream_error"), message, retry_after_seconds=retry_after_seconds)

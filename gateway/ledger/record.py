@@ -77,6 +77,7 @@ class FeaturesRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     key: str | None = None
     tools: bool = False
     images: bool = False
+    images_are_past: bool = False
     max_tokens: int | None = None
     choices: int = 1
     stream: bool = False

@@ -56,6 +56,7 @@ class Analyzer:
             key=caller.key_name,
             tools=prompt.has_tools,
             images=prompt.has_media,
+            images_are_past=prompt.has_media and not prompt.asks_about_media,
             max_tokens=parsed.max_tokens,
             choices=parsed.choices,
             stream=parsed.stream,

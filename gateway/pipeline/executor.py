@@ -70,7 +70,7 @@ class Executor:
             if is_worth_retrying and not (sink and sink.has_content):
                 return None
             raise
-        self._ranker.note_answered(plan)
+        self._ranker.note_answered(plan, retry)
         return result
 
     def _plan(self, request: RequestContext, origin: Origin, retry: RetryState) -> AttemptPlan:

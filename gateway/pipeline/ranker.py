@@ -6,10 +6,12 @@ import time
 from random import Random
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from backends.fleet import Fleet
 from backends.interface import Backend
 from cache.prediction import CachePrediction
+from gateway.dialects.workarounds import Lessons
 from gateway.failures import Workaround
 from gateway.pipeline.request import RequestContext
 from gateway.pipeline.retry import RetryState
@@ -53,13 +55,15 @@ class Ranker:
         self._fleet = fleet
         self._snapshots = snapshots
         self._rng = Random()
-        self._needs_folded_roles: set[tuple[str, str]] = set()
+        self._lessons = Lessons()
 
     def rank(self, request: RequestContext, retry: RetryState | None = None, *, explore: bool = False) -> Ranking:
         """Changes nothing. Without `explore`, nothing is left to chance."""
         retry, snapshots, predictions = retry or RetryState(request), [], {}
         for profile in request.destination.profiles:
             snapshot, predictions[profile.name] = self._snapshots.take(profile, request, retry)
+            if request.features.images and "note_images" in self._workarounds(request, profile, retry):
+                snapshot = replace(snapshot, images=False)
             snapshots.append(snapshot)
         route, rng = request.destination.route, self._rng if explore else None
         decision = self._router.decide(route, request.features, snapshots, time.time(), retry.progress, rng)
@@ -77,9 +81,9 @@ class Ranker:
         candidate = decision.candidates[0]
         name = candidate.backend
         backend, profile = self._fleet.backends[name], request.policy.profiles[name]
-        workarounds = retry.workarounds.get(name, frozenset())
-        if backend.capabilities.needs_strict_roles or profile.identity in self._needs_folded_roles:
-            workarounds |= {"fold_roles"}
+        workarounds = self._workarounds(request, profile, retry)
+        if request.features.images and backend.capabilities.images is False:
+            workarounds |= {"note_images"}
         self._snapshots.note_placement(name, ranking.predictions[name].cache_id.replica)
         return AttemptPlan(
             request=request,
@@ -95,10 +99,16 @@ class Ranker:
             counted_tokens=retry.counted_tokens.get(name),
         )
 
-    def note_answered(self, plan: AttemptPlan) -> None:
-        """A chat template that needed its roles folded once will need it every time."""
-        if "fold_roles" in plan.workarounds:
-            self._needs_folded_roles.add(plan.profile.identity)
+    def note_answered(self, plan: AttemptPlan, retry: RetryState) -> None:
+        """What it took to get an answer is likely to be needed again."""
+        profile, features = plan.profile, plan.request.features
+        if tried := retry.workarounds.get(profile.name):
+            helpful = [each for each in tried if (profile.name, each) not in retry.tried_in_vain]
+            self._lessons.note(profile.identity, features.key, features.effort, helpful)
+
+    def _workarounds(self, request: RequestContext, profile: Profile, retry: RetryState) -> frozenset[Workaround]:
+        known = self._lessons.recall(profile.identity, request.features.key, request.features.effort)
+        return known.union(retry.workarounds.get(profile.name, ()))
 
 
 def _reason(decision: Decision, retry: RetryState) -> str:

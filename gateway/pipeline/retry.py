@@ -7,6 +7,8 @@ from gateway.pipeline.request import RequestContext
 from routing.decision import Decision, ExclusionReason
 from routing.inputs import BackendSnapshot, RetryProgress
 
+MOST_WORKAROUNDS = 12
+"""For one request on one backend. Some servers refuse unknown fields one at a time."""
 _REFUSAL_KINDS: tuple[Kind, ...] = ("too_large", "invalid_request", "not_found", "forbidden", "out_of_credit")
 """In rising order of how much they tell a client."""
 _PERMANENT_KINDS = ("context_overflow", "budget_spent", *_REFUSAL_KINDS)
@@ -21,6 +23,7 @@ class RetryState:
         self._ruled_out: dict[str, ExclusionReason] = {}
         self.failed_replicas: set[tuple[str, int]] = set()
         self.workarounds: dict[str, frozenset[Workaround]] = {}
+        self.tried_in_vain: set[tuple[str, Workaround]] = set()
         self.exact_room_tokens: dict[str, int] = {}
         """Room for the answer, by backend, where an overflow error gave the exact counts."""
         self.counted_tokens: dict[str, int] = {}
@@ -105,9 +108,11 @@ class RetryState:
     def _adopt_workaround(self, backend: str, failure: Failure) -> bool:
         """Note another way to ask the same backend, if the failure suggests one that has not been tried."""
         tried = self.workarounds.get(backend, frozenset())
-        if isinstance(failure, NeedsWorkaround) and failure.workaround not in tried:
-            self.workarounds[backend] = tried | {failure.workaround}
-            return True
+        if isinstance(failure, NeedsWorkaround) and len(tried) < MOST_WORKAROUNDS:
+            self.tried_in_vain |= {(backend, each) for each in tried.intersection(failure.workarounds)}
+            if untried := [each for each in failure.workarounds if each not in tried]:
+                self.workarounds[backend] = tried | {untried[0]}
+                return True
         # If the prompt itself fits, what did not was the room that the client asked for.
         room_tokens = failure.room_tokens if isinstance(failure, Overflow) and self._can_lower_max_tokens else 0
         if room_tokens > 0 and backend not in self.exact_room_tokens:

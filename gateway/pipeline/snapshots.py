@@ -11,6 +11,7 @@ from backends.interface import Capabilities, Flow, Status
 from cache.index import CacheId
 from cache.monitor import Monitor
 from cache.prediction import CachePrediction
+from gateway.dialects import privacy
 from gateway.dialects.hints import own_marks
 from gateway.ledger.budgets import BudgetKeeper
 from gateway.pipeline.request import RequestContext
@@ -36,6 +37,8 @@ class Snapshots:
         exclusion = retry.exclusion_of(profile.name)
         if not exclusion and (obstacle := parsed.dialect.obstacle(parsed, capabilities)):
             exclusion = ExclusionReason("api", obstacle)
+        if obstacle := privacy.obstacle(parsed.fields, parsed.dialect.endpoint, backend.config, capabilities):
+            exclusion = ExclusionReason("privacy", obstacle)
         prediction = self._on_best_replica(profile, request, capabilities, status, _usable(profile.name, status, retry))
         replica = status.replicas[prediction.cache_id.replica]
         budgets = request.policy.budgets_for(request.caller.key) if profile.is_billed else ()

@@ -145,7 +145,7 @@ def failure_of(error: BackendError) -> Failure:
     if isinstance(error, RateLimited):
         return Failure("rate_limited", str(error), retry_after_seconds=error.retry_after_seconds)
     if isinstance(error, StaleConnection):
-        return NeedsWorkaround("new_connection", str(error), "upstream_error")
+        return NeedsWorkaround(("new_connection",), str(error), "upstream_error")
     kind: Kind = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), "upstream_error")
     return Failure(kind, str(error))
 

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from typing import get_args
 
 import pytest
 from msgspec.structs import replace
@@ -16,10 +15,11 @@ from gateway.checks.answer import answer_of, expected_form
 from gateway.dialects.base import Target
 from gateway.dialects.body import reading
 from gateway.dialects.hints import Hints, marks_at
+from gateway.dialects.quirks.table import QUIRKS
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import DIALECTS
 from gateway.dialects.upstream_errors import failure_from
-from gateway.failures import Failure, Workaround
+from gateway.failures import Failure
 from gateway.pipeline.fingerprint import Fingerprinter
 from tests.support.checks import faults_of
 from tests.support.gateways import WEATHER, claude, local, paid
@@ -39,6 +39,10 @@ CACHES = [
     CacheId(("claude", "m"), 0, 0, ANTHROPIC),
 ]
 ANSWER = Turn("It rains.", [("weather", {"city": "Oslo"}), ("patch", {"input": "+"})], "Hm.", usage=Tokens(9, 3, 2, 1))
+WORKAROUNDS = [quirk.name for quirk in QUIRKS if quirk.edit] + [
+    "lower_limit:5",
+    "without:messages.name,tool_choice,top_k",
+]
 ERRORS = [
     {"error": {"code": 400, "type": "exceed_context_size_error", "n_prompt_tokens": 50, "n_ctx": 40}},
     {"type": "error", "error": {"type": "overloaded_error", "message": "prompt is too long: 50 tokens > 40 maximum"}},
@@ -66,7 +70,7 @@ def test_a_damaged_request_is_repaired_translated_and_diagnosed_or_refused(path)
                 continue
             takes_marks = count and parsed.dialect.takes_cache_hints and capabilities.model == "claude"
             hints = Hints(marks_at(parsed.prompt, [rng.randint(1, count)]) if takes_marks else ())
-            workarounds = frozenset(rng.sample(get_args(Workaround), rng.choice([0, 2])))
+            workarounds = frozenset(rng.sample(WORKAROUNDS, rng.choice([0, 2, 12])))
             with reading("request body"):
                 upstream_request = parsed.dialect.upstream_request(
                     parsed, Target(capabilities, rng.choice([None, 7]), workarounds, {}, hints)

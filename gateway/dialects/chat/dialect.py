@@ -13,10 +13,13 @@ from gateway.dialects import body as bodies
 from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat.answer import ChatReader
-from gateway.dialects.chat.fitting import apply_workarounds, left_out
+from gateway.dialects.chat.fitting import lost_on_the_way
 from gateway.dialects.hints import add_hints
 from gateway.dialects.openai import Count, OpenAIDialect
+from gateway.dialects.quirks.draft import LIMITS
+from gateway.dialects.quirks.table import OPENAI
 from gateway.dialects.segments import SegmentMemo, segment
+from gateway.dialects.workarounds import fit
 from gateway.failures import Failure
 
 _ROLES: dict[str, Role] = {
@@ -26,7 +29,6 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
-_LIMITS = ("max_tokens", "max_completion_tokens")
 Limit = Annotated[int, Meta(ge=-1, le=2**40)]  # llama.cpp takes -1 for no limit
 
 
@@ -86,8 +88,8 @@ class Chat(OpenAIDialect):
             estimated_prompt_tokens=parsed.prompt.tokens,
             is_chat=self.history == "messages",
         )
-        body = outgoing(parsed.fields, parsed.stream, target)
-        return UpstreamRequest(self.endpoint, body, reader, left_out=left_out(parsed.fields, target))
+        body, left_out = outgoing(parsed.fields, parsed.stream, target)
+        return UpstreamRequest(self.endpoint, body, reader, left_out=left_out)
 
     def _parsed(self, fields: Fields, prompt: Prompt, prompts: int = 1) -> ParsedRequest:
         options = bodies.options(fields, _OPTIONS)
@@ -128,24 +130,27 @@ class Completions(Chat):
         return {**parsed.fields, "messages": [{"role": "user", "content": parsed.fields["prompt"]}]}, ()
 
 
-def outgoing(fields: Fields | Json, stream: bool, target: Target) -> bytes:
-    """The body for one backend. Whatever Stoker has no reason to change keeps the client's bytes and order."""
+def outgoing(
+    fields: Fields | Json, stream: bool, target: Target, *, is_translated: bool = False
+) -> tuple[bytes, tuple[str, ...]]:
+    """The body for one backend, and what was left out of it. All else keeps the client's bytes and order."""
     capabilities = target.capabilities
     body: dict[str, Any] = {**fields, **capabilities.request_fields}
     if capabilities.model:
         body["model"] = capabilities.model
-    if target.workarounds:
-        apply_workarounds(body, target.workarounds)
     add_hints(body, target.hints)
     if stream:
         asked = msgspec.json.decode(body["stream_options"]) if "stream_options" in body else None
         body["stream_options"] = {**(asked or {}), "include_usage": True}
+    endpoint: Endpoint = "chat/completions" if "messages" in body else "completions"
     if target.max_tokens is not None:
-        # OpenAI's own reasoning models refuse the older name; some engines know no other.
-        usual = "max_completion_tokens" if "responses" in capabilities.native and "messages" in body else "max_tokens"
-        for name in [name for name in _LIMITS if name in body] or [usual]:
+        usual = "max_completion_tokens" if capabilities.server in OPENAI and "messages" in body else "max_tokens"
+        for name in [name for name in LIMITS if name in body] or [usual]:
             body[name] = target.max_tokens
-    return msgspec.json.encode(body)
+    added = body.keys() - fields.keys() - capabilities.request_fields.keys()
+    left_out = fit(endpoint, body, capabilities, target.workarounds, is_translated=is_translated)
+    left_out += lost_on_the_way(body, capabilities)
+    return msgspec.json.encode(body), tuple(name for name in left_out if name not in added)
 
 
 def _message_segment(raw: Raw) -> Segment:

@@ -14,7 +14,6 @@ from gateway.dialects import body as bodies
 from gateway.dialects.base import Dialect, ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
 from gateway.dialects.chat import dialect as chat
-from gateway.dialects.chat import fitting as chat_fitting
 from gateway.dialects.messages import native, to_chat
 from gateway.dialects.messages.from_chat import FromChat
 from gateway.dialects.messages.native_answer import MessagesReader
@@ -69,19 +68,18 @@ class Messages(Dialect):
 
     def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
         if self.endpoint in target.capabilities.native:
-            return UpstreamRequest(
-                self.endpoint, native.outgoing(parsed, target), MessagesReader(), native.headers(target)
-            )
+            relayed, left_out = native.outgoing(parsed, target)
+            return UpstreamRequest(self.endpoint, relayed, MessagesReader(), native.headers(target), left_out)
         options = bodies.options(parsed.fields, OPTIONS)
         body, left_out = to_chat.chat_request(parsed, options, target)
-        left_out += tuple(name for name in chat_fitting.left_out(body, target) if name in parsed.fields)
         model = target.capabilities.model or parsed.model or ""
         prefill = body["messages"][-1]["content"] if "continue_final_message" in body else ""
         thinks = options.thinking is not None and options.thinking.type != "disabled"
         stops, maker = options.stop_sequences or (), maker_of(target.capabilities)
         reader = FromChat(model, parsed.prompt.tokens, stops, prefill, maker=maker, expects_thinking=thinks)
         repairs = ("billing_block",) * (b'"x-anthropic-billing-header:' in bytes(parsed.fields.get("system", b"")))
-        outgoing = chat.outgoing(body, parsed.stream, target)
+        outgoing, unfit = chat.outgoing(body, parsed.stream, target, is_translated=True)
+        left_out += to_chat.in_clients_words(unfit, parsed.fields)
         return UpstreamRequest("chat/completions", outgoing, reader, left_out=left_out, repairs=repairs)
 
     def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:

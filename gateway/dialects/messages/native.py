@@ -9,15 +9,16 @@ from msgspec import Raw
 
 from gateway.dialects import body as bodies
 from gateway.dialects.base import ParsedRequest, Target
-from gateway.dialects.body import Json
 from gateway.dialects.exposure import limited_tools
 from gateway.dialects.hints import add_hints
 from gateway.dialects.messages.history import mended
 from gateway.dialects.messages.prompt import message_segments
 from gateway.dialects.messages.request import MESSAGE, OPTIONS, blocks
+from gateway.dialects.quirks.draft import Draft
+from gateway.dialects.quirks.thinking import LEAST_BUDGET_TOKENS, stop_thinking
+from gateway.dialects.workarounds import fit
 from gateway.failures import Failure
 
-LEAST_BUDGET_TOKENS = 1024
 _HEADERS = (b"anthropic-version", b"anthropic-beta")
 
 
@@ -30,7 +31,8 @@ def headers(target: Target) -> dict[str, str]:
     return chosen
 
 
-def outgoing(parsed: ParsedRequest, target: Target) -> bytes:
+def outgoing(parsed: ParsedRequest, target: Target) -> tuple[bytes, tuple[str, ...]]:
+    """The body, and the names of what was left out of it."""
     body: dict[str, Any] = dict(parsed.fields)
     drop_thinking = "drop_thinking" in target.workarounds
     if target.capabilities.model:
@@ -41,25 +43,27 @@ def outgoing(parsed: ParsedRequest, target: Target) -> bytes:
         body["messages"] = list(filter(None, (mended(raw, drop_thinking) if edit else raw for raw, edit in messages)))
     if target.max_tokens is not None:
         body["max_tokens"] = target.max_tokens
+    draft = Draft("messages", body, target.capabilities)
     if drop_thinking or target.max_tokens is not None:
-        _fit_thinking(body, parsed, target)
+        _fit_thinking(draft, parsed, target)
     if target.max_tool_uses and parsed.prompt.has_tools:
         body["tools"] = limited_tools(parsed.fields)
     add_hints(body, target.hints, in_blocks=True)
-    return msgspec.json.encode(body)
+    left_out = (*draft.left_out, *fit("messages", body, target.capabilities, target.workarounds))
+    return msgspec.json.encode(body), left_out
 
 
-def _fit_thinking(body: Json, parsed: ParsedRequest, target: Target) -> None:
-    """Adaptive thinking fits anywhere. A budget must be below the limit, and wants the open turn to have thought."""
+def _fit_thinking(draft: Draft, parsed: ParsedRequest, target: Target) -> None:
+    """A budget must be below the limit, and wants the open turn to have thought."""
     thinking, limit = bodies.options(parsed.fields, OPTIONS).thinking, target.max_tokens
     if thinking is None or thinking.budget_tokens is None:
         return
     lacks_thought = "drop_thinking" in target.workarounds and _is_mid_turn(bodies.items(parsed.fields, "messages"))
     if lacks_thought or (limit is not None and limit <= LEAST_BUDGET_TOKENS):
-        _stop_thinking(body)
+        stop_thinking(draft)
     elif limit is not None and limit <= thinking.budget_tokens:
         budget = max(limit // 2, LEAST_BUDGET_TOKENS)  # the answer needs room too
-        body["thinking"] = Raw(bodies.edited(bytes(body["thinking"]), budget_tokens=budget))
+        draft.body["thinking"] = draft.object("thinking") | {"budget_tokens": budget}
 
 
 def _is_mid_turn(messages: list[Raw]) -> bool:
@@ -67,13 +71,3 @@ def _is_mid_turn(messages: list[Raw]) -> bool:
     return last is not None and (
         last.role == "assistant" or any(block.type == "tool_result" for block in blocks(last.content))
     )
-
-
-def _stop_thinking(body: Json) -> None:
-    del body["thinking"]
-    if "context_management" in body:  # clearing thinking is refused where there is none
-        with bodies.reading("`context_management`"):
-            management = msgspec.json.decode(body["context_management"], type=Json | None) or {}
-            edits = msgspec.convert(management.get("edits") or [], list[Json])
-        kept = [edit for edit in edits if not str(edit.get("type")).startswith("clear_thinking")]
-        body["context_management"] = {**management, "edits": kept}

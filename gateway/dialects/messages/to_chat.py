@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
 from backends.interface import Capabilities
 from gateway.dialects import body as bodies
+from gateway.dialects import privacy
 from gateway.dialects.base import ParsedRequest, Target
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.messages.content import with_state
-from gateway.dialects.messages.history import plain_id
 from gateway.dialects.messages.prompt import ToolsSegment, message_segments
 from gateway.dialects.messages.request import (
     MESSAGE,
@@ -21,13 +19,16 @@ from gateway.dialects.messages.request import (
     ToolChoice,
     instructions,
 )
+from gateway.dialects.quirks.table import OPENAI
 
 _PROVIDER_STATE = ("container", "mcp_servers", "thread", "resumption", "compaction")
 _SAMPLING = ("temperature", "top_p", "top_k")
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _EFFORTS = {"low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
-_OPENAI_REASONERS = re.compile(r"(?:o\d|gpt-[5-9])(?!.*chat)")
-_OPENAI_ID_CHARS = 40
+_CLIENTS_NAMES = {
+    "stop": "stop_sequences", "continue_final_message": "prefill", "reasoning_content": "thinking_blocks",
+    "parallel_tool_calls": "disable_parallel_tool_use", "response_format": "output_config.format",
+}  # fmt: skip
 
 
 def obstacle(parsed: ParsedRequest) -> str | None:
@@ -48,15 +49,13 @@ def obstacle(parsed: ParsedRequest) -> str | None:
 
 def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target) -> tuple[Json, tuple[str, ...]]:
     """The chat body, and the names of what had to be left out of it."""
-    fields, is_openai = parsed.fields, "responses" in target.capabilities.native
+    fields, is_openai = parsed.fields, target.capabilities.server in OPENAI
     may_think = "drop_thinking" not in target.workarounds
     tools = TOOLS.decode(fields.get("tools", b"null")) or []
-    body: Json = {
-        "model": parsed.model or "",
-        "messages": _messages(fields, target.capabilities, may_think and not is_openai),
-    }
+    body: Json = {"model": parsed.model or "", "messages": _messages(fields, target.capabilities, may_think)}
     body |= _tools([tool for tool in tools if not tool.is_hosted], options.tool_choice, is_openai)
     body |= {name: fields[name] for name in _SAMPLING if name in fields}
+    body |= privacy.carried(fields)
     if options.max_tokens is not None:
         body["max_completion_tokens" if is_openai else "max_tokens"] = max(options.max_tokens, 1)
     if options.stop_sequences:
@@ -70,9 +69,14 @@ def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target
     if parsed.stream:
         body["stream"] = True
     left_out = [tool.name or str(tool.type) for tool in tools if tool.is_hosted]
-    if is_openai:
-        left_out += _fit_to_openai(body, target.capabilities)
+    left_out += ["thinking"] * (not may_think and "thinking" in fields)
     return body, tuple(left_out)
+
+
+def in_clients_words(left_out: tuple[str, ...], fields: Fields) -> tuple[str, ...]:
+    """The templates' switch for thinking comes with an effort, which is named in its place."""
+    names = _CLIENTS_NAMES | {"reasoning_effort": "thinking" if "thinking" in fields else "output_config.effort"}
+    return tuple(names.get(name, name) for name in left_out if name != "chat_template_kwargs")
 
 
 def _messages(fields: Fields, capabilities: Capabilities, keep_thinking: bool) -> list[Json]:
@@ -89,7 +93,7 @@ def _messages(fields: Fields, capabilities: Capabilities, keep_thinking: bool) -
 def _tools(tools: list[Tool], choice: ToolChoice | None, is_openai: bool) -> Json:
     if not tools:
         return {}
-    settings: Json = {"tools": [_function(tool, is_openai) for tool in tools]}
+    settings: Json = {"tools": [_function(tool) for tool in tools]}
     if choice:
         named = {"type": "function", "function": {"name": choice.name}}
         settings["tool_choice"] = _TOOL_CHOICES.get(choice.type, named)
@@ -99,10 +103,10 @@ def _tools(tools: list[Tool], choice: ToolChoice | None, is_openai: bool) -> Jso
     return settings
 
 
-def _function(tool: Tool, is_openai: bool) -> Json:
+def _function(tool: Tool) -> Json:
     parameters = tool.input_schema or {"type": "object", "properties": {}}
     function: Json = {"name": tool.name, "description": tool.description or "", "parameters": parameters}
-    if tool.strict and not is_openai:  # OpenAI's strict mode refuses optional properties, which Anthropic's allows
+    if tool.strict:
         function["strict"] = True
     return {"type": "function", "function": function}
 
@@ -119,18 +123,3 @@ def _thinking(options: MessagesOptions) -> Json:
     if effort and kind != "disabled":
         settings["reasoning_effort"] = effort
     return settings
-
-
-def _fit_to_openai(body: Json, capabilities: Capabilities) -> list[str]:
-    """OpenAI refuses what it does not know. Returns the names of the client's settings that this cost."""
-    reasons = _OPENAI_REASONERS.match(capabilities.model or "")
-    lost = [name for name in (_SAMPLING if reasons else ("top_k",)) if body.pop(name, None) is not None]
-    if body.pop("continue_final_message", None):
-        lost.append("prefill")
-    for name in ("chat_template_kwargs", "add_generation_prompt", *(() if reasons else ("reasoning_effort",))):
-        body.pop(name, None)
-    for message in body["messages"]:
-        for holder, name in [(message, "tool_call_id"), *((call, "id") for call in message.get("tool_calls", ()))]:
-            if len(holder.get(name, "")) > _OPENAI_ID_CHARS:
-                holder[name] = plain_id(holder[name])
-    return lost

@@ -12,7 +12,6 @@ from backends.interface import Capabilities, Endpoint
 from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
 from gateway.dialects.chat import dialect as chat
-from gateway.dialects.chat import fitting as chat_fitting
 from gateway.dialects.openai import OpenAIDialect, error_body
 from gateway.dialects.reader import Reader
 from gateway.dialects.reasoning import maker_of
@@ -29,6 +28,7 @@ _LASTING_CODES: dict[Kind, str] = {
     **dict.fromkeys(("invalid_request", "forbidden", "not_found", "too_large"), "invalid_prompt"),
     **dict.fromkeys(("budget_spent", "out_of_credit"), "insufficient_quota"),
 }
+_CLIENTS_NAMES = {"reasoning_effort": "reasoning.effort", "reasoning_content": "reasoning"}
 
 
 class Responses(OpenAIDialect):
@@ -53,16 +53,15 @@ class Responses(OpenAIDialect):
         if self.endpoint in target.capabilities.native:
             beta = target.client_headers.get(b"openai-beta")
             headers = {"openai-beta": beta.decode("latin-1")} if beta else {}
-            return UpstreamRequest(
-                self.endpoint, native.outgoing(parsed.fields, target), native.ResponsesReader(), headers
-            )
+            body, left_out = native.outgoing(parsed.fields, target)
+            return UpstreamRequest(self.endpoint, body, native.ResponsesReader(), headers, left_out)
         translation = translated(parsed.fields, parsed.stream, target)
         echo = envelope(parsed.fields, target.capabilities.model or parsed.model or "", int(time.time()))
         prefill = "".join(last["content"] for last in translation.body["messages"][-1:] if last["role"] == "assistant")
         maker = maker_of(target.capabilities)
         reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, parsed.stream, prefill, maker=maker)
-        body = chat.outgoing(translation.body, parsed.stream, target)
-        left_out = translation.left_out + chat_fitting.left_out(translation.body, target)
+        body, unfit = chat.outgoing(translation.body, parsed.stream, target, is_translated=True)
+        left_out = translation.left_out + tuple(_CLIENTS_NAMES.get(name, name) for name in unfit)
         return UpstreamRequest("chat/completions", body, reader, left_out=left_out)
 
     def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:

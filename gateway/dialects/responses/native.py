@@ -18,6 +18,7 @@ from gateway.dialects.responses.items import CALLS, raw_items, read_item
 from gateway.dialects.responses.tools import function_name
 from gateway.dialects.upstream_errors import failure_from
 from gateway.dialects.usage import counts_in
+from gateway.dialects.workarounds import fit
 from gateway.failures import Failure
 
 _MAY_BE_OURS = re.compile(rb"stoker[:0-9a-f]")
@@ -25,7 +26,8 @@ LEAST_OUTPUT_TOKENS = 16
 """OpenAI refuses a lower limit."""
 
 
-def outgoing(fields: Fields, target: Target) -> bytes:
+def outgoing(fields: Fields, target: Target) -> tuple[bytes, tuple[str, ...]]:
+    """The body, and the names of what was left out of it."""
     body: dict[str, Any] = dict(fields)
     if target.capabilities.model:
         body["model"] = target.capabilities.model
@@ -40,7 +42,8 @@ def outgoing(fields: Fields, target: Target) -> bytes:
         if any(new is not old for new, old in zip(kept, items, strict=True)):
             body["input"] = [raw for raw in kept if raw is not None]
     add_hints(body, target.hints)
-    return msgspec.json.encode(body)
+    left_out = fit("responses", body, target.capabilities, target.workarounds)
+    return msgspec.json.encode(body), left_out
 
 
 def _acceptable(raw: Raw, drop_thinking: bool) -> Raw | None:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from backends.interface import Capabilities
 from gateway.dialects import body as bodies
+from gateway.dialects import privacy
 from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.reasoning import is_claude, is_readable, restored, unsealed
@@ -60,7 +61,9 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
     items = [read_item(raw) for raw in raw_items(fields)]
     toolbox = Toolbox([*(options.tools or ()), *(tool for item in items for tool in item.tools or ())])
     left_out = [*toolbox.hosted]
-    left_out += [name for name in fields if name not in _UNDERSTOOD and bytes(fields[name]) not in _ASKS_NOTHING]
+    private = privacy.carried(fields)
+    unknown = [name for name in fields if name not in _UNDERSTOOD and name not in private]
+    left_out += [name for name in unknown if bytes(fields[name]) not in _ASKS_NOTHING]
 
     may_think = "drop_thinking" not in target.workarounds
     signed = is_claude(target.capabilities)
@@ -88,6 +91,7 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
         "temperature": options.temperature,
         "top_p": options.top_p,
         "stream": stream or None,
+        **private,
     }
     given = {name: value for name, value in body.items() if value is not None}
     return Translation(given, toolbox, tuple(dict.fromkeys(left_out)))

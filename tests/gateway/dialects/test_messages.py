@@ -206,7 +206,7 @@ def test_a_backend_that_refuses_thinking_settings_is_asked_without_them(gateway,
     upstreams["local"].script(Turn(status=400, error="property 'chat_template_kwargs' is unsupported"))
 
     assert post(gateway, "local", thinking=THINK).status == 200
-    assert set(upstreams["local"].requests[-1].json) == {"model", "messages", "max_tokens"}
+    assert set(upstreams["local"].requests[-1].json) == {"model", "messages", "max_tokens", "reasoning_effort"}
 
 
 def test_a_hosted_tool_among_others_is_named_as_left_out(gateway, upstreams):

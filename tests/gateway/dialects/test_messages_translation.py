@@ -122,10 +122,10 @@ def test_settings_become_chats():
 
 @pytest.mark.parametrize(
     ("model", "kept", "lost"),
-    [("gpt-4.1", "temperature", ("top_k",)), ("gpt-5", "reasoning_effort", ("temperature", "top_k"))],
+    [("gpt-4.1", "temperature", ("thinking", "top_k")), ("gpt-5", "reasoning_effort", ("temperature", "top_k"))],
 )
 def test_openai_is_sent_only_what_it_knows(model, kept, lost):
-    target = Target(Capabilities(model=model, native=frozenset({"responses"})))
+    target = Target(Capabilities(model=model, server="openai"))
 
     attempt = upstream_request(target, top_k=5, temperature=0.5, thinking={"type": "enabled", "budget_tokens": 2000})
 

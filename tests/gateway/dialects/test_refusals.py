@@ -20,14 +20,16 @@ def history(*call_ids, **fields):
 
 def test_refused_thinking_is_taken_out_of_a_chat_and_named(start, engine):
     gateway = start(backends={"it": local(engine)})
-    engine.script(Turn(status=400, error="Unknown parameter: 'messages[1].reasoning_content'."))
+    engine.script(Turn(status=400, error="messages.1: Invalid `signature` in `thinking` block"))
     messages = history("a", reasoning_content="Hm.", thinking_blocks=[{"type": "thinking", "thinking": "Hm."}])
     reply = gateway.chat(messages, reasoning_effort="low", chat_template_kwargs={"enable_thinking": True}, seed=1)
 
     first, second = (request.json for request in engine.requests)
     assert (reply.status, first["messages"], second["messages"]) == (200, messages, history("a"))
     assert first.keys() - second.keys() == {"reasoning_effort", "chat_template_kwargs"}
-    assert reply.headers["x-stoker-left-out"] == "reasoning_effort, chat_template_kwargs"
+    assert reply.headers["x-stoker-left-out"] == "reasoning_effort, chat_template_kwargs, reasoning_content"
+    gateway.chat(messages, reasoning_effort="low")
+    assert engine.requests[-1].json["messages"] == messages
 
 
 def test_long_tool_ids_are_shortened_only_once_openai_has_refused_them(start, openai_api):

@@ -1,0 +1,1 @@
+"""What each server wants of a request that others do not: one table, and the edits that its rows name."""
