@@ -18,6 +18,7 @@ from gateway.dialects.body import Fields, Json
 from gateway.dialects.hints import Hints
 from gateway.dialects.reader import Reader
 from gateway.dialects.segments import SegmentMemo
+from gateway.dialects.tool_names import may_offer_unfit_names, with_fitting_names
 from gateway.failures import Failure, Workaround
 
 _NOTHING = (b"null", b'""', b"[]")
@@ -156,6 +157,14 @@ class Dialect(ABC):
     @abstractmethod
     def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
         """The end of a failed stream, in the form that makes clients raise. `reader` made what has gone out, if any."""
+
+    def request_for(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
+        """`upstream_request`, with tool names that every provider takes. A history is searched only for a reason."""
+        sent = self.upstream_request(parsed, target)
+        if not ("rename_tools" in target.workarounds or may_offer_unfit_names(parsed.fields)):
+            return sent
+        body, sent.reader.tool_names = with_fitting_names(sent.body)
+        return msgspec.structs.replace(sent, body=body)
 
     def keep_alive(self, client_headers: Mapping[bytes, bytes]) -> bytes:
         """What holds this client on a silent stream."""

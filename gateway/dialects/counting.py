@@ -37,7 +37,7 @@ def can_count(parsed: ParsedRequest, capabilities: Capabilities) -> bool:
 
 
 def count_request(parsed: ParsedRequest, target: Target) -> UpstreamRequest:
-    for_an_answer = parsed.dialect.upstream_request(parsed, target)
+    for_an_answer = parsed.dialect.request_for(parsed, target)
     others = {*parsed.fields, "max_tokens", "max_output_tokens"} - _COUNTED_FIELDS
     body = edited(for_an_answer.body, **dict.fromkeys(others))
     return replace(for_an_answer, endpoint=_COUNTING[parsed.dialect.endpoint], body=body, reader=_CountReader())

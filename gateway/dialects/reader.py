@@ -8,6 +8,7 @@ import msgspec
 
 from backends.http.sse import EventSplitter, data_of
 from backends.interface import BackendError
+from gateway.dialects.tool_names import with_original_names
 from gateway.dialects.transcript import Transcript
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure
@@ -43,11 +44,13 @@ class Reader(ABC):
         self.ended = False
         """The stream's closing event has come."""
         self.failure: Failure | None = None
+        self.tool_names: dict[bytes, bytes] = {}
+        """For each tool that was sent under another name, the client's."""
         self._splitter = EventSplitter()
 
     def whole(self, body: bytes) -> bytes:
         try:
-            return self._whole(body)
+            return self._whole(with_original_names(body, self.tool_names) if self.tool_names else body)
         except _UNREADABLE:
             raise Failure("upstream_error", "its answer is not the JSON that was expected") from None
         except BackendError as error:
@@ -59,7 +62,7 @@ class Reader(ABC):
         try:
             for event in self._splitter.feed(chunk):
                 if not self.ended and (data := data_of(event)):
-                    out.append(self._event(data))
+                    out.append(self._event(with_original_names(data, self.tool_names) if self.tool_names else data))
         except _UNREADABLE:
             self.failure = Failure("upstream_error", "it sent an event that is not the JSON that was expected")
         except BackendError as error:

@@ -77,7 +77,7 @@ class Attempt:
             plan.backend.capabilities, limit.max_tokens, plan.workarounds, headers, self._hints, limit.max_tool_uses
         )
         with reading("request body"):  # translation reads parts that parsing passed over
-            build = build or parsed.dialect.upstream_request
+            build = build or parsed.dialect.request_for
             sent = await off_the_loop_if_large(parsed.size_bytes, build, parsed, target)
             sent = await off_the_loop_if_large(parsed.size_bytes, through_responses_if_needed, sent, target)
         self._record.left_out = tuple(name[:MAX_LEFT_OUT_CHARS] for name in sent.left_out[:MAX_LEFT_OUT])

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
-from xxhash import xxh3_64_hexdigest
 
 from gateway.dialects.body import Json
+from gateway.dialects.tool_names import fitting_name
 from gateway.failures import Failure
 
-MAX_NAME_CHARS = 64
 MAX_REPEATED_CHARS = 4_000_000
 """Chat has no namespaces, so each tool in one repeats its name and description."""
 _CALLABLE = ("function", "custom")
@@ -126,11 +124,7 @@ def function_name(namespace: str | None, name: str) -> str:
     """One name that every provider takes. `functions` is where OpenAI puts the tools that have no namespace."""
     if namespace in (None, "", "functions"):
         return name
-    whole = f"{namespace}__{name}"
-    safe = re.sub(r"[^\w-]", "_", whole, flags=re.ASCII)
-    if safe == whole and len(safe) <= MAX_NAME_CHARS:
-        return safe
-    return f"{safe[9 - MAX_NAME_CHARS :]}_{xxh3_64_hexdigest(whole.encode())[:8]}"
+    return fitting_name(f"{namespace}__{name}")
 
 
 def custom_arguments(text: str) -> str:
