@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.support.gateways import InProcess, InThread
+from tests.support.upstream_odd import OddUpstream
 from tests.support.upstreams import AnthropicUpstream, OpenAIUpstream
 
 # No test reaches GitHub or compiles, unless it says so itself.
@@ -22,6 +23,11 @@ def stack():
 @pytest.fixture
 def engine(stack):
     return stack.enter_context(OpenAIUpstream())
+
+
+@pytest.fixture
+def odd_engine(stack):
+    return stack.enter_context(OddUpstream())
 
 
 @pytest.fixture

@@ -62,7 +62,9 @@ class Embeddings(OpenAIDialect):
 
     def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
         body = {**parsed.fields, "model": target.capabilities.model or parsed.model}
-        reader = _VectorReader(self._form(parsed), target.capabilities.model or parsed.model or "", parsed.prompt.tokens)
+        reader = _VectorReader(
+            self._form(parsed), target.capabilities.model or parsed.model or "", parsed.prompt.tokens
+        )
         return UpstreamRequest(self.endpoint, msgspec.json.encode(body), reader)
 
     def _form(self, parsed: ParsedRequest) -> VectorForm | None:

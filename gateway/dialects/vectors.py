@@ -53,7 +53,9 @@ def _fitted(given: Raw, form: VectorForm) -> Raw | bytes | list[float]:
         return given
     vector = _VECTOR.decode(text)
     try:
-        values = list(struct.unpack(f"<{len(vector) // _FLOAT_BYTES}f", vector)) if isinstance(vector, bytes) else vector
+        values = (
+            list(struct.unpack(f"<{len(vector) // _FLOAT_BYTES}f", vector)) if isinstance(vector, bytes) else vector
+        )
         values = _shortened(values, form.dimensions or len(values))
         return struct.pack(f"<{len(values)}f", *values) if form.as_base64 else values
     except (struct.error, OverflowError):

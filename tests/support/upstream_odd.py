@@ -189,7 +189,8 @@ class OddUpstream(OpenAIUpstream):
         if isinstance(answer, dict):
             return answer
         has_finished = any(choice.get("finish_reason") for choice in _choices(documents))
-        return [*(Event(document, is_delta=True) for document in documents), *[Event("[DONE]")] * (not has_finished)]
+        events = [Event(document, is_delta=document is not documents[0]) for document in documents]
+        return events + [Event("[DONE]")] * (not has_finished)
 
     def _odd_embeddings(self, request, turn):
         other_form = "float" if request.json.get("encoding_format") == "base64" else "base64"

@@ -14,6 +14,7 @@ from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat.answer import ChatReader
 from gateway.dialects.chat.fitting import lost_on_the_way
+from gateway.dialects.chat.legacy_functions import FunctionsReader, as_tools, has_functions
 from gateway.dialects.hints import add_hints
 from gateway.dialects.openai import Count, OpenAIDialect
 from gateway.dialects.quirks.draft import LIMITS
@@ -68,7 +69,7 @@ class Chat(OpenAIDialect):
         "cache_salt",
     )  # fmt: skip
     effort_fields = ("reasoning_effort", "reasoning")
-    form_fields = ("tool_choice", "response_format")
+    form_fields = ("tool_choice", "function_call", "response_format")
     early_end_fields: ClassVar[tuple[str, ...]] = ("stop",)
 
     def parse(self, body: bytes, memo: SegmentMemo) -> ParsedRequest:
@@ -80,7 +81,9 @@ class Chat(OpenAIDialect):
         return self._parsed(fields, Prompt.of(segments))
 
     def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
-        reader = ChatReader(
+        is_legacy = has_functions(parsed.fields)
+        fields = as_tools(parsed.fields) if is_legacy else parsed.fields
+        reader = (FunctionsReader if is_legacy else ChatReader)(
             parsed.wants_usage,
             bool(target.capabilities.request_fields),
             parsed.choices,
@@ -88,8 +91,11 @@ class Chat(OpenAIDialect):
             estimated_prompt_tokens=parsed.prompt.tokens,
             is_chat=self.history == "messages",
         )
-        body, left_out = outgoing(parsed.fields, parsed.stream, target)
+        body, left_out = outgoing(fields, parsed.stream, target)
         return UpstreamRequest(self.endpoint, body, reader, left_out=left_out)
+
+    def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
+        return dict(as_tools(parsed.fields) if has_functions(parsed.fields) else parsed.fields), ()
 
     def _parsed(self, fields: Fields, prompt: Prompt, prompts: int = 1) -> ParsedRequest:
         options = bodies.options(fields, _OPTIONS)

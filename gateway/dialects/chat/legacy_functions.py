@@ -13,7 +13,7 @@ _NOTHING = (b"null", b"[]")
 
 
 def has_functions(fields: Fields) -> bool:
-    return "functions" in fields and bytes(fields["functions"]) not in _NOTHING and not _has_tools(fields)
+    return "messages" in fields and _lists(fields, "functions") and not _lists(fields, "tools")
 
 
 def as_tools(fields: Fields) -> Fields:
@@ -35,8 +35,8 @@ class FunctionsReader(ChatReader):
         return sse.frame(_in_the_old_form(data, "delta"))
 
 
-def _has_tools(fields: Fields) -> bool:
-    return bytes(fields.get("tools", b"null")) not in _NOTHING
+def _lists(fields: Fields, name: str) -> bool:
+    return name in fields and bytes(fields[name]) not in _NOTHING
 
 
 def _history(messages: list[Raw]) -> list[Json]:

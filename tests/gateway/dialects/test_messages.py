@@ -6,6 +6,7 @@ import anthropic
 import pytest
 
 from tests.support.gateways import HELLO, InThread, claude, in_order, local, paid
+from tests.support.upstream_odd import OddUpstream
 from tests.support.upstreams import NO_USAGE, AnthropicUpstream, OpenAIUpstream, Tokens, Turn, signature
 
 WEATHER = {"name": "weather", "input_schema": {"type": "object", "properties": {"city": {"type": "string"}}}}
@@ -13,20 +14,26 @@ SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 THINK = {"type": "enabled", "budget_tokens": 2000}
 PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBERg=="}}
 
-everywhere = pytest.mark.parametrize("backend", ["local", "openai", "anthropic"])
+everywhere = pytest.mark.parametrize("backend", ["local", "odd", "openai", "anthropic"])
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
 
 @pytest.fixture(scope="module")
 def upstreams():
-    with OpenAIUpstream() as engine, OpenAIUpstream() as openai_api, AnthropicUpstream() as anthropic_api:
-        yield {"local": engine, "openai": openai_api, "anthropic": anthropic_api}
+    with (
+        OpenAIUpstream() as engine,
+        OpenAIUpstream() as openai_api,
+        AnthropicUpstream() as anthropic_api,
+        OddUpstream() as odd,
+    ):
+        yield {"local": engine, "odd": odd, "openai": openai_api, "anthropic": anthropic_api}
 
 
 @pytest.fixture(scope="module")
 def gateway(upstreams, tmp_path_factory):
     backends = {
         "local": local(upstreams["local"]),
+        "odd": local(upstreams["odd"]),
         "openai": paid(upstreams["openai"]),
         "anthropic": claude(upstreams["anthropic"]),
     }

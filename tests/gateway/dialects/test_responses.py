@@ -14,7 +14,7 @@ PATCH = {"type": "custom", "name": "patch", "format": {"type": "grammar", "synta
 MAPS = {"type": "namespace", "name": "maps", "description": "Places.", "tools": [TOOL]}
 QUESTION = {"role": "user", "content": "Weather?"}
 OVERFLOW = {"message": "Your input exceeds the context window.", "code": "context_length_exceeded"}
-BACKENDS = {"engine": local, "openai_api": paid, "anthropic_api": claude}
+BACKENDS = {"engine": local, "odd_engine": local, "openai_api": paid, "anthropic_api": claude}
 
 every_way = pytest.mark.parametrize("way", ["plain", "events", "helper"])
 
