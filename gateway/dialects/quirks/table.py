@@ -44,6 +44,10 @@ QUIRKS = (
         "run_alone", refusal=says("Context size has been exceeded"), memory="request",
         source="llama.cpp, seen when requests together fill its context",
     ),
+    Quirk(
+        "rename_tools", memory="backend", source="The errors of OpenAI and Anthropic, for a tool no longer offered",
+        refusal=says(r"\.name\W{1,4}string (?:too long|does not match|should match pattern|should have at most)"),
+    ),
 
     # The limit
     Quirk(

@@ -140,6 +140,14 @@ def test_tool_names_are_fitted_everywhere_and_come_back_as_they_were(gateway, up
         assert set(names_in(reply.body)) <= set(NAMES)
 
 
+def test_a_name_that_is_only_in_the_history_is_fitted_once_it_is_refused(gateway, upstreams):
+    refusal = "Invalid 'messages[1].tool_calls[0].function.name': string does not match pattern."
+    upstreams["openai"].script(Turn(status=400, error=refusal))
+
+    assert gateway.chat(naming("chat", "maps.find")["messages"], model="openai").status == 200
+    assert ["." in names_in(request.body)[0] for request in upstreams["openai"].requests[-2:]] == [True, False]
+
+
 def test_checks_see_the_clients_own_tool_names(gateway, upstreams):
     upstreams["odd"].script(call_the_commonest)
 
