@@ -148,7 +148,7 @@ class ChatReader(Reader):
         tokens = counts.completion_tokens
         if not (tokens and chunk.timings and chunk.timings.predicted_n == tokens):
             return report
-        if not chunk.choices:
+        if not chunk.choices or (len(chunk.choices) == 1 and chunk.choices[0].finish_reason):
             tokens = self._summed_tokens = self._summed_tokens + tokens
         elif len(chunk.choices) > 1:
             share = self._first_choice_bytes / self.output_bytes if self._first_choice_bytes else 1 / self._choices

@@ -170,5 +170,7 @@ def test_llama_cpps_count_of_one_choice_is_made_that_of_all():
 
     whole = json.loads(ChatReader(True, choices=2).whole(json.dumps({"choices": choices} | counted).encode()))
     last = chunks_in(relayed(ChatReader(True, choices=2), endings[0], report, endings[1], report))[-1]
+    plain = stream_of(*({"index": index, "text": "x", "finish_reason": "stop"} for index in (0, 1)), **counted)
+    completed = chunks_in(relayed(ChatReader(True, choices=2, is_chat=False), plain))[-1]
 
-    assert (whole["usage"]["completion_tokens"], last["usage"]["completion_tokens"]) == (12, 8)
+    assert [each["usage"]["completion_tokens"] for each in (whole, last, completed)] == [12, 8, 8]
