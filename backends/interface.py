@@ -13,6 +13,7 @@ from backends.config import BackendConfig, Service
 Endpoint = Literal[
     "chat/completions", "completions", "embeddings", "rerank",
     "responses", "responses/input_tokens", "messages", "messages/count_tokens",
+    "infill", "fim/completions", "beta/completions",
 ]  # fmt: skip
 State = Literal["unloaded", "loading", "ready", "draining", "down"]
 Tier = Literal["gpu", "ram"]

@@ -36,7 +36,7 @@ class Destination:
 class Policy:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.access = Access(config.keys)
+        self.access = Access(config.keys, config.server.cors)
         self.profiles = {
             name: Profile(
                 name,
@@ -89,6 +89,11 @@ class Policy:
         if not model:
             raise Failure("invalid_request", f"`model` is required. Use one of: {choices}.")
         raise Failure("model_not_found", f"There is no model {name!r}. Use one of: {choices}.")
+
+    def default(self, name: str, key: KeyConfig | None) -> Destination:
+        """For a request without a model: what has this name or alias, or else `auto`, or else the first route."""
+        choices = (self._names.get(name), self._by_alias(name), self.routes.get(DEFAULT_ROUTE), *self._names.values())
+        return next((to for to in choices if to and _may_use(key, to)), None) or self.resolve(None, key)
 
     def budgets_for(self, key: KeyConfig | None) -> tuple[Budget, ...]:
         if key and key.budget:

@@ -52,5 +52,7 @@ class BaseUrl:
         return replace(self, path=f"{found[1]}/v1") if found else None
 
     def at(self, endpoint: str) -> str:
-        url = f"{self.origin}{self.path}/{endpoint.removeprefix('/')}"
+        is_beside_version = endpoint in ("infill", "beta/completions")  # llama.cpp's and DeepSeek's
+        path = self.path.removesuffix("/v1").removesuffix("/beta") if is_beside_version else self.path
+        url = f"{self.origin}{path}/{endpoint.removeprefix('/')}"
         return f"{url}{'&' if '?' in url else '?'}{self.query}" if self.query else url

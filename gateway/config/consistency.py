@@ -15,6 +15,7 @@ from backends.cloud.price_table import providers
 from backends.http.address import is_loopback
 from gateway.config.errors import Where, suggestion
 from gateway.config.model import Config
+from gateway.config.origins import is_any_site
 from gateway.config.prices import NoPriceError, price_of
 
 Findings = Iterator[tuple[Where, str]]
@@ -55,6 +56,9 @@ def _names(config: Config) -> Findings:
 def _exposure(config: Config) -> Findings:
     if not config.keys and not is_loopback(config.server.host):
         yield ("server", "host"), "other machines could use this address without a key. Add `keys`, or use 127.0.0.1"
+    for index, origin in enumerate(config.server.cors):
+        if not config.keys and is_any_site(origin):
+            yield ("server", "cors", index), "any site that you visit could use Stoker. Add `keys`, or name the sites"
     if config.database is not None and not config.database.get_secret_value().startswith(
         ("postgresql://", "sqlite://")
     ):

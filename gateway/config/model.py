@@ -14,6 +14,7 @@ from backends.units import Duration, Folder, Size, beside_config
 from cache.config import DEFAULT_MEMORY_BYTES, CacheConfig
 from gateway.checks.base import Check
 from gateway.checks.settings import CheckConfig, CheckName, build_check, check_set_of
+from gateway.config.origins import WebOrigin
 from routing.config import CheckSet, RouteConfig
 
 
@@ -23,6 +24,8 @@ class ServerConfig(Section):
     port: Annotated[int, Field(ge=0, le=65535)] = 4080
     drain: Duration = 60.0
     """How long a shutdown waits for requests in flight."""
+    cors: tuple[WebOrigin, ...] = ()
+    """Origins whose pages may call Stoker. `*` may stand for a host, its subdomains or a port."""
 
     @property
     def url(self) -> str:

@@ -132,6 +132,8 @@ class Dialect(ABC):
     example: ClassVar[Json]
     """A smallest request. With the summary, it goes into /openapi.json."""
     service: ClassVar[Service] = "chat"
+    default_route: ClassVar[str | None] = None
+    """For an API whose clients name no model: see `Policy.default`."""
     takes_cache_hints: ClassVar[bool] = True
     history: ClassVar[str] = "messages"
     instructions: ClassVar[str | None] = None

@@ -40,7 +40,7 @@ class Analyzer:
             parsed, fingerprint, effort = await off_the_loop_if_large(
                 len(body), self._read, dialect, body, policy, caller, request_id
             )
-        destination = caller.destination(policy, parsed.model)
+        destination = caller.destination(policy, parsed)
         prompt, turn = parsed.prompt, fingerprint.match.turn
         repeat_key = None if (variant := parsed.variant) is None else (turn.chain[-1], variant, destination.name)
         escalation = self._escalation.assess(

@@ -85,7 +85,7 @@ class Attempt:
         if sink:
             sink.expect(self._record)
         self._transfer = Transfer(plan, sent, self._accounts.engine_clock(plan), self._has_begun)
-        await self._transfer.run(sink if parsed.stream else None)
+        await self._transfer.run(sink)
         return self._transfer
 
     def _note_outcome(self, error: BaseException | None) -> None:

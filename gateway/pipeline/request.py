@@ -49,8 +49,9 @@ class Caller(Struct, frozen=True):
     def key_name(self) -> str | None:
         return self.key.name if self.key else None
 
-    def destination(self, policy: Policy, model: str | None) -> Destination:
-        return policy.resolve(model, None if self.may_name_any_backend else self.key)
+    def destination(self, policy: Policy, parsed: ParsedRequest) -> Destination:
+        key, default = None if self.may_name_any_backend else self.key, parsed.dialect.default_route
+        return policy.default(default, key) if default and not parsed.model else policy.resolve(parsed.model, key)
 
 
 class Fingerprint(Struct, frozen=True):
@@ -86,7 +87,7 @@ class RequestContext(Struct, frozen=True):
             self,
             policy=policy,
             caller=caller,
-            destination=caller.destination(policy, self.parsed.model),
+            destination=caller.destination(policy, self.parsed),
             features=replace(self.features, local_only=local_only),
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Protocol
 
 from gateway.dialects.reader import Reader
@@ -18,6 +19,9 @@ class Sink(Protocol):
 
     def expect(self, attempt: AttemptRecord) -> None:
         """An attempt is being sent. Its record says how the request was changed for it."""
+
+    def note_headers(self, backend: str, headers: Mapping[str, str]) -> None:
+        """That attempt's backend has begun to answer, or to refuse, with these."""
 
     async def write(self, events: bytes, reader: Reader, backend: str) -> None: ...
 

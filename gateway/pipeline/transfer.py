@@ -18,6 +18,7 @@ from backends.interface import (
 )
 from backends.translated import Translated
 from gateway.dialects.base import UpstreamRequest
+from gateway.dialects.headers import for_backend
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure, Kind, NeedsWorkaround
@@ -64,14 +65,15 @@ class Transfer:
         self._clock, self._clock_mark = clock, 0.0
         self._has_begun = has_begun
 
-    async def run(self, stream_to: Sink | None) -> None:
+    async def run(self, sink: Sink | None) -> None:
         plan, sent, response = self._plan, self.upstream_request, None
+        stream_to = sink if plan.request.parsed.stream else None
         outgoing = Outgoing(
             endpoint=sent.endpoint,
             body=sent.body,
             stream=stream_to is not None,
             replica=plan.replica,
-            headers=sent.headers,
+            headers={**for_backend(plan.backend.capabilities.server, plan.request.caller.headers), **sent.headers},
             context_tokens=_context_tokens(plan),
             on_sent=self._on_sent,
             needs_new_connection="new_connection" in plan.workarounds,
@@ -79,6 +81,8 @@ class Transfer:
         )
         try:
             response = await plan.backend.send(outgoing)
+            if sink:
+                sink.note_headers(plan.profile.name, response.headers)
             if response.status != 200:
                 self.may_be_billed = False
                 raise failure_from(response.status, await read_all(response), response.retry_after_seconds)

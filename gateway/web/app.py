@@ -5,6 +5,7 @@ Inference bypasses the framework: it is the hot path, and it relays bytes that n
 
 from __future__ import annotations
 
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
 from gateway.dialects.table import DIALECTS
@@ -13,6 +14,8 @@ from gateway.stoker import Stoker
 from gateway.web.api import create_api
 from gateway.web.client import AsgiClient
 from gateway.web.errors import error_response, wrong_method
+from gateway.web.openapi import RESPONSE_HEADERS
+from gateway.web.paths import usual_path
 
 OPEN_PATHS = ("/health", "/ready")
 
@@ -21,8 +24,23 @@ class App:
     def __init__(self, stoker: Stoker) -> None:
         self._stoker = stoker
         self._api = create_api(stoker)
+        self._serve_page = CORSMiddleware(
+            self._serve,
+            allow_origin_regex=".*",  # only the origins that the config lists at that moment get this far
+            allow_methods=("GET", "HEAD", "POST"),
+            allow_headers=("*",),
+            allow_private_network=True,
+            expose_headers=(*RESPONSE_HEADERS, "retry-after", "x-should-retry", "*"),
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        origin = dict(scope["headers"]).get(b"origin")
+        serve = self._serve_page if origin and self._stoker.policy.access.lists(origin) else self._serve
+        await serve(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] not in DIALECTS:
+            scope = {**scope, "path": usual_path(scope["path"])}
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
         dialect = DIALECTS.get(path)
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Mapping
 from urllib.parse import quote
 
 import msgspec
@@ -10,6 +11,7 @@ from starlette.types import Receive, Send
 
 from gateway.access import Headers
 from gateway.dialects.base import Dialect
+from gateway.dialects.headers import for_client
 from gateway.dialects.reader import Reader
 from gateway.failures import Failure
 from gateway.ledger.record import AttemptRecord, Record
@@ -34,6 +36,10 @@ class AsgiClient:
         self._receive, self._send = receive, send
         self._headers: dict[str, str] = {}
         """Stoker's own, as far as they are known. A stream sends them as they stand at its first write."""
+        self._backends_headers: dict[str, dict[str, str]] = {}
+        """What each backend's latest attempt gave to pass on."""
+        self._backend = ""
+        """The one whose answer or refusal would go out now."""
         self._is_stream = self._has_started = self._is_writing = False
         self._writes = 0
         self._reader: Reader | None = None
@@ -66,6 +72,11 @@ class AsgiClient:
     def expect(self, attempt: AttemptRecord) -> None:
         self._headers = {name: value for name, value in self._headers.items() if name not in (_LEFT_OUT, _LOWERED)}
         self._headers |= _about_changes(attempt)
+        self._backend = attempt.backend
+        self._backends_headers.pop(attempt.backend, None)
+
+    def note_headers(self, backend: str, headers: Mapping[str, str]) -> None:
+        self._backends_headers[backend] = for_client(headers)
 
     async def write(self, events: bytes, reader: Reader, backend: str) -> None:
         self._reader, self._headers["x-stoker-backend"] = reader, backend
@@ -73,6 +84,7 @@ class AsgiClient:
 
     async def finish(self, record: Record, unsent: bytes) -> None:
         self._headers = _about_request(record) | _about_answer(record)
+        self._backend = record.backend or ""
         if self._is_stream:
             await self._write_events(unsent, is_last=True)
         else:
@@ -101,7 +113,8 @@ class AsgiClient:
 
     async def _start(self, status: int, headers: dict[str, str]) -> None:
         self._has_started = True
-        encoded = [(name.encode(), value.encode()) for name, value in (headers | self._headers).items()]
+        headers = self._backends_headers.get(self._backend, {}) | headers | self._headers
+        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
     async def _await_disconnect(self, task: asyncio.Task[None] | None) -> None:

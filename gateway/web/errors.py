@@ -14,6 +14,7 @@ from starlette.types import Scope
 from gateway.dialects.table import CHAT, DIALECTS, MESSAGES
 from gateway.failures import Failure
 from gateway.ledger.database import DatabaseError
+from gateway.web.paths import advice_on
 from gateway.web.responses import JsonResponse
 
 HANDLED_ERRORS = (Failure, DatabaseError, HTTPException, RequestValidationError)
@@ -30,8 +31,7 @@ def error_response(scope: Scope, failure: Failure, headers: Mapping[str, str] | 
             failure.status,
             {"www-authenticate": 'Basic realm="Stoker: any name, and a key as the password", charset="UTF-8"'},
         )
-    is_anthropics = b"anthropic-version" in dict(scope["headers"]) or path.startswith(MESSAGES.path)
-    dialect = DIALECTS.get(path) or (MESSAGES if is_anthropics else CHAT)
+    dialect = DIALECTS.get(path) or (MESSAGES if _is_anthropics(scope) else CHAT)
     return JsonResponse(dialect.error_body(failure), failure.status, {**retry_advice(failure), **(headers or {})})
 
 
@@ -48,10 +48,14 @@ def wrong_method(method: str) -> Failure:
 
 
 async def handle_error(request: Request, error: Exception) -> Response:
-    return error_response(request.scope, _as_failure(error, request.method))
+    return error_response(request.scope, _as_failure(error, request))
 
 
-def _as_failure(error: Exception, method: str) -> Failure:
+def _is_anthropics(scope: Scope) -> bool:
+    return b"anthropic-version" in dict(scope["headers"]) or MESSAGES.path in scope["path"]
+
+
+def _as_failure(error: Exception, request: Request) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, RequestValidationError):
@@ -60,5 +64,6 @@ def _as_failure(error: Exception, method: str) -> Failure:
     if not isinstance(error, HTTPException):
         return Failure("unavailable", str(error))
     if error.status_code == 405:
-        return wrong_method(method)
-    return Failure("not_found", "There is no such endpoint. An OpenAI client's base URL ends in /v1.")
+        return wrong_method(request.method)
+    advice = advice_on(request.scope["path"], _is_anthropics(request.scope))
+    return Failure("not_found", f"There is no such endpoint. {advice}")

@@ -11,6 +11,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.routing import APIRoute
 from starlette.routing import BaseRoute
 
+from gateway.access import KEY_HEADERS
 from gateway.dialects.base import Dialect
 from gateway.dialects.body import Json
 from gateway.dialects.table import DIALECTS
@@ -20,14 +21,14 @@ _SUMMARY = "One endpoint for local and cloud models, routed by the cost of an ac
 _ERROR = {"description": "An error, in OpenAI's form, or in Anthropic's for its endpoints and clients."}
 _KEYS = {
     "bearer": {"type": "http", "scheme": "bearer", "description": "Needed only if the config has `keys`."},
-    "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
+    **{name: {"type": "apiKey", "in": "header", "name": name} for name in map(bytes.decode, KEY_HEADERS)},
 }
 _REQUEST_HEADERS = {
     "x-stoker-task": "A label. Acceptance is learned, and spend reported, for each.",
     "x-stoker-session": "A key for the conversation.",
     "x-stoker-local-only": "`true` keeps the request on local backends.",
 }
-_RESPONSE_HEADERS = {
+RESPONSE_HEADERS = {
     "x-stoker-request-id": "The id of its record, and for feedback.",
     "x-stoker-shape": "The kind of work that it was taken for.",
     "x-stoker-backend": "The backend that answered.",
@@ -92,7 +93,7 @@ def _inference_operation(dialect: Dialect) -> Json:
         "responses": {
             "200": {
                 "description": "The answer, in the same API's form.",
-                "headers": {name: {"description": what, "schema": text} for name, what in _RESPONSE_HEADERS.items()},
+                "headers": {name: {"description": what, "schema": text} for name, what in RESPONSE_HEADERS.items()},
                 "content": content,
             }
         },

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
 
 import uvicorn
@@ -29,6 +30,7 @@ BACKLOG = 4096
 MAX_OPEN_FILES = 10_240
 IDLE_CONNECTION_SECONDS = 120
 """Longer than clients keep theirs, so that it is they who close, and no request is sent into a closing connection."""
+_READ_AT_START = ("server.host", "server.port", "server.drain", "state_dir", "database")
 
 
 class _Uvicorn(uvicorn.Server):
@@ -106,9 +108,7 @@ class Reloads:
         await self._stoker.apply(await asyncio.to_thread(Policy, config))
         self._stoker.fleet.preload()
         log.info("Config reloaded.")
-        if waiting := [
-            name for name in ("server", "state_dir", "database") if getattr(config, name) != getattr(first, name)
-        ]:
+        if waiting := [name for name in _READ_AT_START if attrgetter(name)(config) != attrgetter(name)(first)]:
             log.warning("A change to %s takes effect at the next start.", " and ".join(waiting))
 
 

@@ -37,7 +37,7 @@ def test_a_trailing_slash_never_redirects_off_a_proxys_https(start, engine):
     gateway = start(backends={"laptop": local(engine)})
     with httpx.Client(base_url=gateway.url, trust_env=False) as client:
         assert client.get("/ui/").headers["location"] == "../ui"
-        assert client.post("/v1/feedback/").status_code == 404
+        assert client.get("/stoker/status/").status_code == 404
 
 
 def test_only_the_page_asks_a_browser_for_a_password(start, engine):

@@ -165,5 +165,5 @@ def test_a_body_over_the_limit_is_refused_before_it_is_sent(start, engine):
 
 def test_unknown_paths_and_methods_get_errors_in_the_same_shape(start, engine):
     gateway = start(backends={"small": local(engine)})
-    replies = [gateway.request("/chat/completions", {}), gateway.request("/v1/chat/completions")]
+    replies = [gateway.request("/v2/chat/completions", {}), gateway.request("/v1/chat/completions")]
     assert [(r.status, r.json["error"]["code"]) for r in replies] == [(404, "not_found"), (405, "method_not_allowed")]

@@ -1,0 +1,1 @@
+"""Fill-in-the-middle: llama.cpp's /infill, and `suffix` on plain completions."""
