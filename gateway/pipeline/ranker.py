@@ -108,6 +108,8 @@ class Ranker:
 
     def _workarounds(self, request: RequestContext, profile: Profile, retry: RetryState) -> frozenset[Workaround]:
         known = self._lessons.recall(profile.identity, request.features.key, request.features.effort)
+        if not request.features.images_are_past:  # a question about a picture is always worth a try
+            known -= {"note_images"}
         return known.union(retry.workarounds.get(profile.name, ()))
 
 

@@ -44,6 +44,8 @@ def outgoing(parsed: ParsedRequest, target: Target) -> tuple[bytes, tuple[str, .
     if target.max_tokens is not None:
         body["max_tokens"] = target.max_tokens
     draft = Draft("messages", body, target.capabilities)
+    if drop_thinking and any(each.has_thinking for each in message_segments(parsed.prompt)):
+        draft.left_out.append("thinking_blocks")
     if drop_thinking or target.max_tokens is not None:
         _fit_thinking(draft, parsed, target)
     if target.max_tool_uses and parsed.prompt.has_tools:

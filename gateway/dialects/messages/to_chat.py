@@ -19,12 +19,18 @@ from gateway.dialects.messages.request import (
     ToolChoice,
     instructions,
 )
+from gateway.dialects.quirks.draft import asks_something
 from gateway.dialects.quirks.table import OPENAI
 
 _PROVIDER_STATE = ("container", "mcp_servers", "thread", "resumption", "compaction")
 _SAMPLING = ("temperature", "top_p", "top_k")
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _EFFORTS = {"low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
+_READ = frozenset({
+    *MessagesOptions.__struct_fields__, *_PROVIDER_STATE, "system", "tools", "cache_control", "context_management",
+    "service_tier", "inference_geo",
+})  # fmt: skip
+"""Translated, or of no concern to the model."""
 _CLIENTS_NAMES = {
     "stop": "stop_sequences", "continue_final_message": "prefill", "reasoning_content": "thinking_blocks",
     "parallel_tool_calls": "disable_parallel_tool_use", "response_format": "output_config.format",
@@ -69,6 +75,8 @@ def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target
     if parsed.stream:
         body["stream"] = True
     left_out = [tool.name or str(tool.type) for tool in tools if tool.is_hosted]
+    unread = [name for name in fields if name not in _READ and name not in body]
+    left_out += [name for name in unread if asks_something(name, fields[name])]
     left_out += ["thinking"] * (not may_think and "thinking" in fields)
     return body, tuple(left_out)
 

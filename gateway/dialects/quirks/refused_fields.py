@@ -35,6 +35,7 @@ _ESSENTIAL = frozenset({
     "text", "format", "output_format", "output_config", "grammar", "json_schema", "structured_outputs", "modalities",
     "audio", "max_output_tokens", "max_tool_calls", "previous_response_id", "conversation", "role", "content", "type",
     "id", "call_id", "tool_calls", "tool_call_id", "function", "arguments", "parameters", "input_schema", "image_url",
+    "cache_salt",
 })  # fmt: skip
 _IN_MESSAGES = ("cache_control", "reasoning_content", "reasoning_details", "thinking_blocks")
 """Where a refusal gives one of these names alone, it may mean a message's field."""

@@ -10,7 +10,8 @@ from gateway.dialects.quirks.quirk import Quirk, claude, either, lacks, on, says
 OPENAI = ("openai", "azure")
 _STRICT = ("gemini", "groq", "mistral", "codestral", "cerebras")
 """They refuse a field that they do not know."""
-_ENGINES = ("llama.cpp", "llama-cpp-python", "ollama", "lm-studio", "vllm", "sglang")
+_OLLAMA = ("ollama", "ollama_chat")
+_LM_STUDIO = ("lm-studio", "lm_studio")
 _MISTRAL = ("mistral", "codestral")
 _REASONERS = r"^(?:o\d|gpt-[5-9])(?!.*chat)"
 _ENGINE_FIELDS = (
@@ -77,7 +78,7 @@ QUIRKS = (
     Quirk(
         "note_images", history.note_images, endpoints=_ALL,
         refusal=says(
-            r"image inputs? (?:is|are) not supported|(?:not|n't) support (?:image|vision|multimodal)"
+            r"image inputs? (?:is|are) not supported|(?:not|n't) support (?:images\b|image input|vision|multimodal)"
             r"|not a multimodal model|unknown variant .image_url|image_url is only supported by"
             r"|endpoints found that support image|missing data required for image"
         ),
@@ -94,7 +95,7 @@ QUIRKS = (
     ),
     Quirk(
         "developer_as_system", history.developer_as_system, memory="backend",
-        holds=on(*_MISTRAL, "deepseek", "ollama", "llama-cpp-python", "moonshot", "dashscope", "zai", "cerebras"),
+        holds=on(*_MISTRAL, *_OLLAMA, "deepseek", "llama-cpp-python", "moonshot", "dashscope", "zai", "cerebras"),
         refusal=says(
             r"(?:variant|tag|role|value|support)\W{1,5}developer\b|developer\W{1,3}(?:role|is not)"
             r"|role.{0,200}input\W{1,5}developer\b"
@@ -141,7 +142,7 @@ QUIRKS = (
     Quirk(
         "ask_to_continue", history.ask_to_continue, holds=lacks("assistant_prefill"), endpoints=_CLAUDES,
         refusal=says(r"not support assistant (?:message )?prefill|prefill is incompat|last message.{0,40}be a user"),
-        source="The price table; the errors of Anthropic, llama.cpp and DeepSeek",
+        memory="effort", source="The price table; the errors of Anthropic, llama.cpp and DeepSeek",
     ),
     Quirk(
         "system_as_user", history.system_as_user, holds=claude(but_not="mid_conversation_system"), endpoints=_MESSAGES,
@@ -158,12 +159,12 @@ QUIRKS = (
         ),
     ),
     Quirk(
-        "offer_only_the_named_tool", tools.offer_only_the_named_tool, holds=on("llama.cpp", "lm-studio"),
+        "offer_only_the_named_tool", tools.offer_only_the_named_tool, holds=on("llama.cpp", *_LM_STUDIO),
         refusal=says(r"Invalid tool_choice type|tool_choice\W.{0,40}(?:must|should) be a (?:valid )?string"),
         memory="backend", source="llama.cpp (seen) takes a named tool as `auto`; lmstudio-bug-tracker issue 670",
     ),
     Quirk(
-        "choose_by_offering", tools.choose_by_offering, holds=on("ollama"),
+        "choose_by_offering", tools.choose_by_offering, holds=on(*_OLLAMA),
         source="Ollama's page on OpenAI compatibility",
     ),
     Quirk(
@@ -198,7 +199,7 @@ QUIRKS = (
 
     # The answer's format
     Quirk(
-        "json_object_as_schema", options.json_object_as_schema, holds=on("lm-studio"), memory="backend",
+        "json_object_as_schema", options.json_object_as_schema, holds=on(*_LM_STUDIO), memory="backend",
         refusal=says(r"response_format.type\W must be \Wjson_schema"), source="lmstudio-bug-tracker issue 189",
     ),
     Quirk(
@@ -249,7 +250,7 @@ QUIRKS = (
     ),
     Quirk(
         "drop_thinking_settings", dropping(*options.THINKING),
-        holds=lambda it: it.server in _ENGINES and it.supports.get("reasoning") is False,
+        holds=lambda it: it.server in _OLLAMA and it.supports.get("reasoning") is False,
         refusal=says(r"not support (?:thinking|reasoning)\b|thinking is not supported"), source="Ollama (seen)",
     ),
     Quirk(

@@ -43,7 +43,7 @@ def outgoing(fields: Fields, target: Target) -> tuple[bytes, tuple[str, ...]]:
             body["input"] = [raw for raw in kept if raw is not None]
     add_hints(body, target.hints)
     left_out = fit("responses", body, target.capabilities, target.workarounds)
-    return msgspec.json.encode(body), left_out
+    return msgspec.json.encode(body), left_out + ("reasoning",) * drop_thinking
 
 
 def _acceptable(raw: Raw, drop_thinking: bool) -> Raw | None:
