@@ -21,7 +21,8 @@ _MEMORY = {quirk.name: quirk.memory for quirk in QUIRKS}
 
 def workarounds_for(refusal: str) -> tuple[Workaround, ...]:
     """The likeliest first."""
-    text = refusal.replace("\\n", " ").replace("\\", "")  # errors come quoted in others, to any depth
+    unquoted = refusal.replace("\\n", " ").replace("\\", "")  # errors come quoted in others, to any depth
+    text = " ".join(unquoted.split())
     found = [(quirk.name, quirk.refusal(text)) for quirk in QUIRKS if quirk.refusal]
     return tuple(f"{name}:{argument}" if argument else name for name, argument in found if argument is not None)
 

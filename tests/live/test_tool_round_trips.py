@@ -80,6 +80,13 @@ def test_messages(granite, stream):
     assert "31" in ask([QUESTION, {"role": "assistant", "content": said.content}, result], "auto").content[0].text
 
 
+def test_a_named_tool_is_called_though_the_question_is_about_another(granite):
+    joke = {"type": "function", "function": {"name": "joke", "parameters": {"type": "object", "properties": {}}}}
+    named = {"type": "function", "function": {"name": "joke"}}
+    reply = granite.chat([QUESTION], tools=[WEATHER, joke], tool_choice=named, temperature=0, max_tokens=80)
+    assert {call["function"]["name"] for call in reply.json["choices"][0]["message"]["tool_calls"]} == {"joke"}
+
+
 TURN = "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
 FUSSY = {
     "refuses": "{% if m.role == 'system' and not loop.first %}{{ raise_exception('No.') }}{% endif %}" + TURN,
@@ -97,3 +104,21 @@ def test_a_late_system_message_reaches_a_model_whose_template_has_no_place_for_i
     messages = [{"role": "user", "content": "Hello."}, {"role": "system", "content": "Be brief. " * 100}]
     answer = gateway.anthropic().messages.create(model="auto", system="Be kind.", messages=messages, max_tokens=2)
     assert answer.usage.input_tokens > 300
+
+
+def test_a_template_that_wants_ids_of_nine_characters_gets_them(launch, tmp_path):
+    check = (
+        "{% for m in messages if m.role == 'tool' and m.tool_call_id|length != 9 %}"
+        "{{ raise_exception('Tool call IDs should be alphanumeric strings with length 9!') }}{% endfor %}"
+    )
+    template = tmp_path / "template.jinja"
+    template.write_text(check + Path(GRANITE["chat_template"]).read_text())
+    small = {"engine": "llama.cpp", "model": STARTER_MODEL, "chat_template": str(template), "tools": True}
+    gateway = launch(backends={"small": small})
+    call = {"id": "toolu_0123456789", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    result = {"role": "tool", "tool_call_id": call["id"], "content": RESULT}
+    messages = [QUESTION, {"role": "assistant", "tool_calls": [call]}, result]
+
+    replies = [gateway.chat(messages, max_tokens=2) for _ in range(2)]
+
+    assert [(reply.status, len(gateway.record(reply.id)["attempts"])) for reply in replies] == [(200, 2), (200, 1)]

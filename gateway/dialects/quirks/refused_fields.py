@@ -12,6 +12,7 @@ from gateway.dialects.quirks.draft import Draft, objects
 MOST_FIELDS = 16
 _PATH = r"([A-Za-z_][\w.\[\]-]{0,120})"
 _QUOTED = rf"""['"`]{_PATH}['"`]"""
+_PLACE = r"""loc['"]: ?[\[(]([^\])]{1,200})[\])]"""
 _WORDINGS = tuple(
     re.compile(wording, re.IGNORECASE)
     for wording in (
@@ -20,7 +21,8 @@ _WORDINGS = tuple(
         rf"""(?:parameter|field|argument|key|property)(?:s|\(s\))?(?:: \[?['"`]?| ['"`]){_PATH}""",
         r"Unrecognized request arguments? supplied: ([\w, ]{1,400})",  # OpenAI, Azure
         rf"Unsupported value: {_QUOTED}.{{0,80}}Only the default",  # OpenAI
-        r"""loc['"]: ?[\[(]([^\])]{1,200})[\])], ?['"]msg['"]: ?['"]Extra (?:inputs|fields)""",  # pydantic: Mistral
+        rf"{_PLACE}\W+msg\W+Extra (?:inputs|fields)",  # pydantic, as at Mistral
+        rf"""(?:extra_forbidden|Extra inputs are not permitted)['"], ?['"]{_PLACE}""",
         rf"(?<![\w.]){_PATH}: Extra inputs are not permitted",  # Anthropic
         rf"Extra inputs are not permitted, field: {_QUOTED}",  # Fireworks
         rf"Unknown name {_QUOTED}: Cannot find field",  # Gemini

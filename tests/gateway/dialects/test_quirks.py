@@ -250,7 +250,7 @@ LEARNED = [
         ["messages.reasoning_content", "user"],
     ),
     (
-        "'messages.0' : for 'role:user' the following must be satisfied[('messages.0' : property 'name' is unsupported)]",
+        "'messages.0' : for 'role:user' must be satisfied[('messages.0' : property 'name' is unsupported)]",
         {"messages": [HELLO[0] | {"name": "Al"}, *history()[1:]]},
         {"messages": history()},
         ["messages.name"],
@@ -284,7 +284,7 @@ LEARNED = [
         ["presence_penalty"],
     ),
     (
-        "Unsupported value: 'temperature' does not support 0.2 with this model. Only the default (1) value is supported.",
+        "Unsupported value: 'temperature' does not support 0.2 with this model. Only the default (1) is.",
         {"temperature": 0.2},
         {"temperature": GONE},
         ["temperature"],
