@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from backends.interface import Capabilities, Endpoint
-from gateway.dialects.quirks import history, options, refused_fields, thinking, tools
+from gateway.dialects.quirks import history, options, refused_fields, signatures, thinking, tools
 from gateway.dialects.quirks.options import dropping
 from gateway.dialects.quirks.quirk import Quirk, claude, either, lacks, on, says
 
@@ -32,6 +34,11 @@ def _is_not_openai(it: Capabilities) -> bool:
 
 def _has_listed_efforts(it: Capabilities) -> bool:
     return _is_reasoner(it) and bool(it.supports)
+
+
+def _needs_signed_calls(it: Capabilities) -> bool:
+    """OpenRouter has its own form of Gemini's signatures."""
+    return it.server != "openrouter" and re.search(r"gemini-(?![12]\b)", it.model or "") is not None
 
 
 # fmt: off
@@ -148,6 +155,21 @@ QUIRKS = (
         "system_as_user", history.system_as_user, holds=claude(but_not="mid_conversation_system"), endpoints=_MESSAGES,
         refusal=says(r"role \W?system\W?.{0,40}(?:top-level|not supported on this model)"), memory="backend",
         source="The price table; Anthropic's errors",
+    ),
+
+    # Signatures, and the name of a thought
+    Quirk(
+        "drop_signatures", signatures.drop_signatures, holds=on(*_MISTRAL, "groq", "cerebras", "fireworks_ai"),
+        refusal=says(r"(?:corrupted|invalid) thought.signature|thought.signature is not valid"), memory="request",
+        source="These refuse a message's unknown fields; Gemini refuses a signature that is not its own",
+    ),
+    Quirk(
+        "sign_calls", signatures.sign_calls, holds=_needs_signed_calls, memory="backend",
+        refusal=says(r"missing (?:a )?\W?thought.?signature"), source="Gemini's guide to thought signatures",
+    ),
+    Quirk(
+        "copy_thoughts_to_reasoning", signatures.copy_thoughts_to_reasoning, holds=on("vllm", "hosted_vllm", "ollama"),
+        source="vLLM issue 38488; Ollama's openai.go",
     ),
 
     # Tools
