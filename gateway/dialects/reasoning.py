@@ -18,6 +18,7 @@ from gateway.dialects.body import MAX_DEPTH, Json, check_depth, is_too_wide
 from gateway.dialects.chat.chunk import Choice, Delta
 from gateway.failures import Failure
 
+_CLAUDE = "claude:"
 _USUAL_NAME = "reasoning_content"
 _TEXT_FIELDS = {"thinking": "thinking", "reasoning.text": "text", "reasoning.summary": "summary"}
 """Of each type of block that a stream sends in fragments."""
@@ -30,7 +31,7 @@ class ReasoningState(Struct, omit_defaults=True):
     says_reasoning: bool = False
     """The thought came as `reasoning`, and not as `reasoning_content`. vLLM reads back no other name."""
     thinking_blocks: list[Json] = []
-    """Claude's, as litellm hands them on. Any Claude takes them, where the rest is for its maker alone."""
+    """As litellm hands them on. Any Claude takes a Claude's. All else is for its maker alone."""
     reasoning_details: list[Json] = []
     in_fragments: bool = False
     extra_content: Json | None = None
@@ -77,7 +78,8 @@ class StateCollector:
 
 def maker_of(capabilities: Capabilities) -> str:
     """Stands for a model on a kind of server, whatever the config calls it."""
-    return xxh32_hexdigest(f"{capabilities.server}/{capabilities.model}".encode())
+    family = _CLAUDE if is_claude(capabilities) else ""
+    return family + xxh32_hexdigest(f"{capabilities.server}/{capabilities.model}".encode())
 
 
 def is_claude(capabilities: Capabilities) -> bool:
@@ -91,7 +93,8 @@ def unsealed(seals: Iterable[str], capabilities: Capabilities) -> ReasoningState
         return ReasoningState()
     maker = maker_of(capabilities)
     own = _merged([state for state in states if state.maker == maker])
-    blocks = _joined([block for state in states for block in state.thinking_blocks]) if is_claude(capabilities) else []
+    signer = _CLAUDE if is_claude(capabilities) else maker
+    blocks = _joined([block for state in states if state.maker.startswith(signer) for block in state.thinking_blocks])
     own.thinking_blocks = [block for block in blocks if block.get("signature") or block.get("data")]
     own.reasoning_details = [detail for detail in own.reasoning_details if not _lacks_signature(detail)]
     return own
@@ -133,7 +136,7 @@ def _opened(seal: str) -> ReasoningState:
             "invalid_request",
             "A thinking block's `signature` or a reasoning item's `encrypted_content` is damaged: leave it out.",
         ) from None
-    return state if isinstance(state, ReasoningState) else ReasoningState(thinking_blocks=state)
+    return state if isinstance(state, ReasoningState) else ReasoningState(_CLAUDE, thinking_blocks=state)
 
 
 def _merged(states: Sequence[ReasoningState]) -> ReasoningState:

@@ -6,6 +6,7 @@ A client that is `forgetful` keeps only the text and the calls.
 
 import json
 from dataclasses import dataclass
+from functools import cache
 
 from tests.support.gateways import WEATHER
 
@@ -18,6 +19,12 @@ class Said:
     text: str
     calls: list
     """(name, arguments)"""
+
+
+@cache
+def _client(make):
+    """Making one takes longer than a request."""
+    return make()
 
 
 class Conversation:
@@ -34,9 +41,9 @@ class Conversation:
 class ChatConversation(Conversation):
     def step(self, model, stream):
         request = {"model": model, "messages": self.history, "tools": [WEATHER], "reasoning_effort": "low"}
-        with self.gateway.openai() as client:
-            answer = client.chat.completions.create(**request, max_tokens=4000, stream=stream)
-            message = _gathered(answer) if stream else answer.choices[0].message.model_dump(exclude_none=True)
+        client = _client(self.gateway.openai)
+        answer = client.chat.completions.create(**request, max_tokens=4000, stream=stream)
+        message = _gathered(answer) if stream else answer.choices[0].message.model_dump(exclude_none=True)
         calls = message.get("tool_calls", [])
         if self.forgetful:
             bare = [{name: call[name] for name in ("id", "type", "function")} for call in calls]
@@ -78,12 +85,12 @@ class MessagesConversation(Conversation):
         tool = {"name": _FUNCTION["name"], "input_schema": _FUNCTION["parameters"]}
         request = {"model": model, "messages": self.history, "tools": [tool], "max_tokens": 4000}
         request["thinking"] = {"type": "enabled", "budget_tokens": 2000}
-        with self.gateway.anthropic() as client:
-            if stream:
-                with client.messages.stream(**request) as events:
-                    content = events.get_final_message().content
-            else:
-                content = client.messages.create(**request).content
+        client = _client(self.gateway.anthropic)
+        if stream:
+            with client.messages.stream(**request) as events:
+                content = events.get_final_message().content
+        else:
+            content = client.messages.create(**request).content
         kept = [block.model_dump(exclude_none=True) for block in content]
         kept = [block for block in kept if not (self.forgetful and block["type"] == "thinking")]
         self.history.append({"role": "assistant", "content": kept})
@@ -97,12 +104,12 @@ class ResponsesConversation(Conversation):
     def step(self, model, stream):
         request = {"model": model, "input": self.history, "tools": [{"type": "function", "strict": False, **_FUNCTION}]}
         request |= {"reasoning": {"effort": "low"}, "store": False, "max_output_tokens": 4000}
-        with self.gateway.openai() as client:
-            answer = client.responses.create(**request, stream=stream)
-            if stream:  # as Codex does, which never reads the closing event's copy
-                output = [event.item for event in answer if event.type == "response.output_item.done"]
-            else:
-                output = answer.output
+        client = _client(self.gateway.openai)
+        answer = client.responses.create(**request, stream=stream)
+        if stream:  # as Codex does, which never reads the closing event's copy
+            output = [event.item for event in answer if event.type == "response.output_item.done"]
+        else:
+            output = answer.output
         kept = [item for item in output if not (self.forgetful and item.type == "reasoning")]
         calls = [item for item in output if item.type == "function_call"]
         self.history += [item.model_dump(exclude_none=True) for item in kept]

@@ -6,6 +6,7 @@ A copy keeps its objections in `refused`, and takes no turn from the script for 
 
 import base64
 import hashlib
+import json
 import re
 import uuid
 
@@ -163,7 +164,7 @@ class Anthropic(AnthropicUpstream):
 
 
 class Gemini(ChatProvider):
-    """Gemini 3 at its OpenAI-compatible address. Only the first call of an answer is signed."""
+    """Gemini 3, at its OpenAI-compatible address and through its own API. Only the first call of an answer is signed."""
 
     name = "gemini/gemini-3-pro-preview"
     thought_field = None
@@ -171,14 +172,55 @@ class Gemini(ChatProvider):
     _FIELDS = _COMMON - {"frequency_penalty"} | {"max_completion_tokens", "reasoning_effort", "extra_body", "user"}
 
     @staticmethod
-    def signed(call):
-        digest = hashlib.sha512(call["function"]["name"].encode()).digest()
-        return {"google": {"thought_signature": base64.b64encode(digest).decode()}}
+    def signature(name):
+        return base64.b64encode(hashlib.sha512(name.encode()).digest()).decode()
+
+    @classmethod
+    def signed(cls, call):
+        return {"google": {"thought_signature": cls.signature(call["function"]["name"])}}
 
     def error_body(self, status, error):
         return [{"error": {"code": status, "message": error, "status": "INVALID_ARGUMENT"}}]
 
+    def endpoints(self):
+        own = {
+            f"/v1/models/{self.model}:{verb}": self._generate for verb in ("generateContent", "streamGenerateContent")
+        }
+        return super().endpoints() | own
+
+    def _generate(self, request, turn):
+        parts = [{"text": turn.reasoning, "thought": True}] * bool(turn.reasoning)
+        parts += [{"text": word} for word in words(turn.text)]
+        for number, (name, arguments) in enumerate(turn.calls):
+            signed = {"thoughtSignature": self.signature(name)} if number == 0 else {}
+            parts.append({"functionCall": {"name": name, "args": json.loads(arguments)}} | signed)
+        tokens = turn.tokens(request)
+        usage = {"promptTokenCount": tokens.prompt, "candidatesTokenCount": tokens.completion}
+        usage["totalTokenCount"] = tokens.prompt + tokens.completion
+
+        def answer(parts, **ending):
+            return {"candidates": [{"content": {"role": "model", "parts": parts}, **ending}], "usageMetadata": usage}
+
+        if ":stream" not in request.path:
+            return answer(parts, finishReason="STOP")
+        return map(Event, [*(answer([part]) for part in parts), answer([{"text": ""}], finishReason="STOP")])
+
+    def _own_objections(self, contents):
+        dummies = [base64.b64encode(dummy.encode()).decode() for dummy in self.DUMMIES]
+        asks = [at for at, each in enumerate(contents) if each.get("role") == "user" and "text" in each["parts"][0]]
+        for at, content in enumerate(contents):
+            calls = [part for part in content["parts"] if "function_call" in part or "functionCall" in part]
+            for part in calls[:1]:
+                given, name = part.get("thoughtSignature"), (part.get("function_call") or part["functionCall"])["name"]
+                if given is None and at > asks[-1]:
+                    yield "Function call is missing a thought_signature in functionCall parts."
+                if given not in (None, self.signature(name), *dummies):
+                    yield "Corrupted thought signature."
+
     def objections(self, body):
+        if "contents" in body:
+            yield from self._own_objections(body["contents"])
+            return
         for name in body.keys() - self._FIELDS:
             yield f'Invalid JSON payload received. Unknown name "{name}": Cannot find field.'
         messages = body["messages"]
@@ -213,7 +255,7 @@ class Gemini(ChatProvider):
 class DeepSeek(ChatProvider):
     """In thinking mode."""
 
-    name = "deepseek/deepseek-reasoner"
+    name = "deepseek/deepseek-v4-pro"
 
     def objections(self, body):
         if (body.get("response_format") or {}).get("type") == "json_schema":
@@ -250,8 +292,8 @@ class Mistral(ChatProvider):
                 unknown = call.keys() - {"id", "type", "function", "index"}
                 extra += [["messages", at, "assistant", "tool_calls", number, name] for name in unknown]
         if extra:
-            forbidden = {"type": "extra_forbidden", "msg": "Extra inputs are not permitted"}
-            yield {"detail": [forbidden | {"loc": ["body", *place]} for place in extra]}
+            reason = "Extra inputs are not permitted"
+            yield {"detail": [{"type": "extra_forbidden", "loc": ["body", *place], "msg": reason} for place in extra]}
         last = None
         for message in body["messages"]:
             for call in _calls(message):

@@ -315,6 +315,10 @@ QUIRKS = (
         "without", edit_with=refused_fields.drop, refusal=refused_fields.named_in, memory="effort",
         endpoints=(*_ALL, "completions"), source="See refused_fields.py",
     ),
+    Quirk(
+        "drop_refused_signatures", signatures.drop_signatures, memory="request",
+        refusal=says("extra_content|reasoning_details|thinking_blocks"), source="Any other wording that names one",
+    ),
 
     # Last, since their refusals have many wordings
     Quirk(

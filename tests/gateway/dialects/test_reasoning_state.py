@@ -119,6 +119,15 @@ def test_a_signature_passes_through_litellm_and_leaves_the_id_short():
     assert call_from_litellm(theirs | {"id": f"{CALL['id']}__thought__{signature}"}) == SIGNED
 
 
+@pytest.mark.parametrize(("maker", "is_taken"), [("anthropic.claude-opus-4", True), ("gemini-2.5-pro", False)])
+def test_claude_gets_the_signed_thinking_of_any_claude_and_of_no_other(maker, is_taken):
+    collector = StateCollector(maker_of(Capabilities(model=maker)))
+    delta = Delta(thinking_blocks=[{"type": "thinking", "thinking": THOUGHT, "signature": "c2ln"}])
+    collector.note(Choice(message=delta), delta)
+    state = unsealed([collector.seal()], Capabilities(model="claude-sonnet-4-5"))
+    assert state.thinking_blocks == (delta.thinking_blocks if is_taken else [])
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_blocks_come_back_whole_wherever_the_stream_and_the_seals_cut_them(seed):
     chance = random.Random(seed)
