@@ -66,7 +66,7 @@ def _gathered(chunks):
 
 def _gather(whole, delta):
     for name, value in delta.items():
-        if name in ("content", "reasoning", "reasoning_content", "text", "arguments"):
+        if name in ("content", "reasoning", "reasoning_content", "text", "thinking", "arguments"):
             whole[name] = whole.get(name, "") + value
         elif name == "function":
             _gather(whole.setdefault(name, {}), value)

@@ -1,6 +1,7 @@
 """One conversation with tools and thinking, moved through a scripted copy of every provider in turn."""
 
 import contextlib
+import re
 
 import pytest
 
@@ -45,6 +46,7 @@ def test_a_conversation_moves_through_every_provider(world, dialect, known, stre
         conversation.say("And tomorrow?")
     for name, copy in copies.items():
         assert not any(b"stoker:" in each.body or b"c3Rva2Vy" in each.body for each in copy.requests), name
+        assert not [each for each in copy.refused if re.search("Invalid `signature`|Corrupted|encrypted", str(each))]
 
 
 @pytest.mark.parametrize("stream", [False, True])

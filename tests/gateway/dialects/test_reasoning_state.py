@@ -12,6 +12,7 @@ from backends.interface import Capabilities
 from gateway.dialects.base import Target
 from gateway.dialects.chat.chunk import Choice, Delta
 from gateway.dialects.chat.dialect import outgoing
+from gateway.dialects.messages.from_chat import FromChat
 from gateway.dialects.reasoning import StateCollector, maker_of, unsealed
 from gateway.failures import Failure
 from tests.support.conversations import CONVERSATIONS
@@ -27,11 +28,21 @@ every_dialect = pytest.mark.parametrize("dialect", CONVERSATIONS)
 streamed_or_not = pytest.mark.parametrize("stream", [False, True])
 
 
+class LateSigner(Gemini):
+    """Its signature follows the calls, in an event of its own."""
+
+    def call_deltas(self, calls):
+        for index, call in enumerate(calls):
+            yield {"tool_calls": [{name: call[name] for name in ("id", "type", "function")} | {"index": index}]}
+        yield {"tool_calls": [{"index": 0, "extra_content": calls[0]["extra_content"]}]}
+
+
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     """Two gateways that share nothing: one gives an answer, and the other is sent it back."""
     with contextlib.ExitStack() as stack:
-        copies = {kind.__name__.lower(): stack.enter_context(kind(CALLING)) for kind in (Gemini, OpenRouter, VLLM)}
+        kinds = (Gemini, LateSigner, OpenRouter, VLLM)
+        copies = {kind.__name__.lower(): stack.enter_context(kind(CALLING)) for kind in kinds}
         backends = {name: local(copy, model=f"model-{number}") for number, (name, copy) in enumerate(copies.items())}
         config = {"backends": backends, "routes": {f"to-{name}": {"backends": [name]} for name in copies}}
         yield [stack.enter_context(InThread(tmp_path_factory.mktemp("state"), config)) for _ in range(2)], copies
@@ -51,6 +62,20 @@ def sent_back(world, dialect, stream, maker, taker=None, **options):
 def test_geminis_signature_goes_back_on_its_call(world, dialect, stream):
     calls = sent_back(world, dialect, stream, "gemini")["tool_calls"]
     assert [call.get("extra_content") for call in calls] == [Gemini.signed(calls[0]), None]
+
+
+@every_dialect
+def test_a_signature_that_comes_after_its_call_goes_back_too(world, dialect):
+    call = sent_back(world, dialect, True, "latesigner")["tool_calls"][0]
+    assert call["extra_content"] == Gemini.signed(call)
+
+
+@pytest.mark.parametrize(("expects_thinking", "kinds"), [(False, ["text"]), (True, ["thinking", "text"])])
+def test_a_plain_answer_gets_a_block_for_its_state_only_if_thinking_was_asked_for(expects_thinking, kinds):
+    message = {"content": "Four.", "reasoning_details": [{"type": "reasoning.encrypted", "data": "ZGF0YQ=="}]}
+    reader = FromChat("m", 1, expects_thinking=expects_thinking)
+    answer = json.loads(reader.whole(json.dumps({"choices": [{"message": message}]}).encode()))
+    assert [block["type"] for block in answer["content"]] == kinds
 
 
 @every_dialect
