@@ -164,7 +164,7 @@ class Anthropic(AnthropicUpstream):
 
 
 class Gemini(ChatProvider):
-    """Gemini 3, at its OpenAI-compatible address and through its own API. Only the first call of an answer is signed."""
+    """Gemini 3, at its OpenAI-compatible address and through its own API. It signs only an answer's first call."""
 
     name = "gemini/gemini-3-pro-preview"
     thought_field = None
