@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from backends.config import BackendConfig
-from backends.interface import BackendError, Capabilities, NotSent, Outgoing, Response
+from backends.interface import BackendError, CannotBeSent, Capabilities, NotSent, Outgoing, Response
 from backends.relay import Relay
 from backends.server import Server
 from backends.upstream import Upstream
@@ -56,12 +56,19 @@ class Attached(Upstream):
         replica = self._replicas[request.replica]
         try:
             response = await replica.server.post(request, self.config, on_close)
+        except CannotBeSent:
+            raise
         except NotSent:
             self._watch(replica)
             raise
         if not replica.is_reachable:
             self._mark(replica, None)
         return response
+
+    async def context_in_force(self, replica: int) -> int | None:
+        with suppress(BackendError, TimeoutError):
+            return await asyncio.wait_for(self._replicas[replica].server.context_in_force(), BRIEF_WAIT_SECONDS)
+        return None
 
     def retire(self) -> None:
         self._is_retired = True
@@ -133,6 +140,7 @@ def _common_to(replicas: list[Capabilities]) -> Capabilities:
     return replace(
         replicas[0],
         context=min((each.context for each in replicas if each.context), default=None),
+        cuts_long_prompts=max((each.cuts_long_prompts for each in replicas), key=bool),
         slots=min((each.slots for each in replicas if each.slots), default=None),
         tools=min((each.tools for each in replicas if each.tools is not None), default=None),
         images=min((each.images for each in replicas if each.images is not None), default=None),

@@ -25,6 +25,8 @@ from backends.slots import Slots
 from backends.upstream import Upstream
 
 SLOTS_WHEN_UNKNOWN = 1024
+CUT_LIMIT_SECONDS = 600.0
+"""How long a limit that was learned from a cut prompt stands: the server may since have been given more."""
 
 
 class QueuedBackend:
@@ -37,6 +39,8 @@ class QueuedBackend:
         self._health = [Health() for _ in replicas]
         self._last_failure: str | None = None
         self._loads_seen = upstream.loads
+        self._cut_limit: int | None = None
+        self._cut_limit_ends = 0.0
         self._combine()
 
     @property
@@ -111,6 +115,13 @@ class QueuedBackend:
             request.on_sent()
         return await upstream.post(request, on_close=finish)
 
+    async def context_in_force(self, replica: int) -> int | None:
+        return await self.upstream.context_in_force(replica)
+
+    def limit_context(self, tokens: int | None) -> None:
+        self._cut_limit, self._cut_limit_ends = tokens, time.monotonic() + CUT_LIMIT_SECONDS
+        self._combine()
+
     def succeeded(self, replica: int) -> None:
         self._health[replica].succeeded()
         self._last_failure = None
@@ -143,6 +154,8 @@ class QueuedBackend:
 
     def _catch_up(self) -> None:
         upstream = self.upstream
+        if self._cut_limit and (time.monotonic() > self._cut_limit_ends or upstream.config != self._config):
+            self.limit_context(None)
         if upstream.learned is not self._learned or upstream.config is not self._config:
             self._combine()
         if upstream.loads != self._loads_seen:  # a new process does not answer for the old one's failures
@@ -153,12 +166,15 @@ class QueuedBackend:
         """The config's word first, then the upstream's."""
         self._config = config = self.upstream.config
         self._learned = learned = self.upstream.learned
+        engine = config.known_engine
+        cuts = engine.cuts_long_prompts if engine else learned.server.startswith("ollama")
         self._capabilities = replace(
             learned,
             model=learned.model or config.model,
             server=learned.server or config.engine,
             serves=service_of(config) or learned.serves,
-            context=config.context or learned.context,
+            context=min(filter(None, (config.context or learned.context, self._cut_limit)), default=None),
+            cuts_long_prompts=cuts if learned.cuts_long_prompts is None else learned.cuts_long_prompts,
             tools=learned.tools if config.tools is None else config.tools,
             images=learned.images if config.images is None else config.images,
             slots=min(filter(None, (config.max_concurrent, learned.slots)), default=None),

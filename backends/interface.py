@@ -29,6 +29,10 @@ class NotSent(BackendError):
     """The request never reached the upstream, so nothing can have been billed."""
 
 
+class CannotBeSent(NotSent):
+    """The server's API has no form for this request. The backend itself is well."""
+
+
 class QueueFull(NotSent):
     """Too many requests are waiting already. The backend itself is well."""
 
@@ -191,6 +195,12 @@ class Backend(Protocol):
 
     async def send(self, request: Outgoing) -> Response:
         """Wait for the engine and a slot, then for the answer's headers."""
+
+    async def context_in_force(self, replica: int) -> int | None:
+        """Of a server that tells it only while the model is loaded."""
+
+    def limit_context(self, tokens: int | None) -> None:
+        """It cuts prompts at this length. For a while, that outranks the config's word and its own."""
 
     def succeeded(self, replica: int) -> None: ...
 

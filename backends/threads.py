@@ -11,6 +11,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+LARGE_BODY_BYTES = 2**17
+"""A body made of many tiny parts takes up to 0.4 ms a kilobyte to read and translate."""
+
 
 def without_collections(call: Callable[[], T]) -> T:
     """For a thread that decodes much JSON. The collector would walk it over and over, and hold up the event loop."""

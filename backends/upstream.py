@@ -63,6 +63,9 @@ class Upstream(ABC):
     async def close(self) -> None:
         return
 
+    async def context_in_force(self, replica: int) -> int | None:
+        return None
+
     def load_seconds(self, now: float) -> float:
         return 0.0
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from backends.config import BackendConfig, Service
-from backends.interface import Capabilities, MemoryUse, Tier
+from backends.interface import Capabilities, MemoryUse, Outgoing, Tier
 from backends.sharing.pools import Amounts
+from backends.translated import Translator
 
 LOOPBACK = "127.0.0.1"
 
@@ -77,6 +78,15 @@ class Launch:
     """Whether this launch's speculation would make its answer to a request wrong."""
 
 
+@dataclass(frozen=True, slots=True)
+class Translation:
+    """A request in an engine's own API, and what turns its answer back."""
+
+    path: str
+    body: bytes
+    translator: Translator
+
+
 async def lists_models(get: Get) -> bool:
     return await get("/v1/models") is not None
 
@@ -93,6 +103,10 @@ class Engine:
     """Polled only after a launch. An attached engine is asked nothing but `probe`."""
     can_compute: Callable[[Get], Awaitable[bool]] | None = None
     """For an engine that can stay up, and call itself healthy, after its GPU has run out of memory."""
+    translate: Callable[[Outgoing, Capabilities, BackendConfig], Translation] | None = None
+    """For an engine that is spoken to in its own API. It may block, and raises `CannotBeSent`."""
+    context_in_force: Callable[[Get, str], Awaitable[int | None]] | None = None
+    """For one that settles a model's context only as it loads it."""
     reuses_connection_after_stream: bool = True
     foresee: Callable[[BackendConfig], Sizing | None] = lambda config: None
     """Blocks. The sizing of a model that is still to be fetched, if that can be known without its weights."""

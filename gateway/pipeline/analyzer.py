@@ -6,6 +6,7 @@ import asyncio
 import time
 from contextlib import nullcontext
 
+from backends.threads import LARGE_BODY_BYTES
 from cache.monitor import Monitor
 from gateway.access import confined_to
 from gateway.dialects.base import Dialect, ParsedRequest
@@ -13,7 +14,7 @@ from gateway.dialects.body import reading
 from gateway.dialects.segments import SegmentMemo
 from gateway.ledger.record import FeaturesRecord, Record, copy_as
 from gateway.pipeline.fingerprint import Fingerprinter
-from gateway.pipeline.large_bodies import LARGE_BODY_BYTES, off_the_loop_if_large
+from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.request import Caller, Fingerprint, RequestContext, label
 from gateway.policy import MAX_MODEL_NAME_CHARS, CurrentPolicy, Policy
 from routing.escalation import StickyEscalation

@@ -15,6 +15,7 @@ from gateway.failures import Declined, Failure, MalformedToolCall, Overflow
 from gateway.ledger.record import AttemptRecord, Judgement
 from gateway.pipeline.accounts import Accounts
 from gateway.pipeline.caching import Caching
+from gateway.pipeline.cut_prompts import CutPrompts
 from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.limits import OutputLimit
 from gateway.pipeline.origin import Origin, Result
@@ -26,13 +27,15 @@ MAX_LEFT_OUT, MAX_LEFT_OUT_CHARS = 32, 64
 
 
 class Attempt:
-    def __init__(self, plan: AttemptPlan, origin: Origin, accounts: Accounts, caching: Caching) -> None:
+    def __init__(
+        self, plan: AttemptPlan, origin: Origin, accounts: Accounts, caching: Caching, cuts: CutPrompts
+    ) -> None:
         profile, reason = plan.profile, origin.reason or plan.reason
         self._record = AttemptRecord(
             profile.name, profile.model, profile.local, plan.replica, reason, plan.follows_rejection
         )
         self._plan, self._origin = plan, origin
-        self._accounts, self._caching = accounts, caching
+        self._accounts, self._caching, self._cuts = accounts, caching, cuts
         self._has_begun = asyncio.Event()
         self._hints = Hints()
         self._transfer: Transfer | None = None
@@ -64,7 +67,7 @@ class Attempt:
             _name_the_backend(error, plan)
         if not origin.runs_model or record.error == "budget_spent":  # in the second case it was never made
             return
-        if self._transfer:
+        if self._transfer and not isinstance(error, Overflow):  # a cut prompt's counts would mislead the estimates
             record.cache = self._caching.diagnose(plan, self._transfer, self._hints, record)
         self._accounts.close_attempt(plan, record, self._transfer, error, origin)
 
@@ -85,7 +88,10 @@ class Attempt:
         if sink:
             sink.expect(self._record)
         self._transfer = Transfer(plan, sent, self._accounts.engine_clock(plan), self._has_begun)
-        await self._transfer.run(sink)
+        hold = "everything" if parsed.stream and self._cuts.is_at_risk(plan) else plan.candidate.hold
+        await self._transfer.run(sink, hold)
+        if self._origin.build is None:
+            await self._cuts.check(plan, self._transfer)
         return self._transfer
 
     def _note_outcome(self, error: BaseException | None) -> None:

@@ -10,6 +10,7 @@ from gateway.failures import Failure, NeedsCount
 from gateway.pipeline.accounts import Accounts, record_answer, record_ranking
 from gateway.pipeline.attempt import Attempt
 from gateway.pipeline.caching import Caching
+from gateway.pipeline.cut_prompts import CutPrompts
 from gateway.pipeline.origin import Origin, Result
 from gateway.pipeline.ranker import AttemptPlan, Ranker
 from gateway.pipeline.request import RequestContext
@@ -26,6 +27,7 @@ class Executor:
         self._ranker = ranker
         self._accounts = accounts
         self._caching = caching
+        self._cuts = CutPrompts()
 
     async def execute(self, request: RequestContext, sink: Sink | None, origin: Origin) -> Result:
         """An answer that passed its checks, or else the best of those that did not. Raises `Failure` if there is none.
@@ -59,7 +61,7 @@ class Executor:
                 retry.loads_awaited.add(plan.profile.name)
                 await self._await_load(plan, origin)
                 return None  # an engine tells what it can do only once it runs, which may change the ranking
-            with Attempt(plan, origin, self._accounts, self._caching) as attempt:
+            with Attempt(plan, origin, self._accounts, self._caching, self._cuts) as attempt:
                 result = await attempt.run(sink)
         except NeedsCount:
             retry.counted_tokens[plan.profile.name] = await self._count_prompt(plan, origin)
@@ -86,12 +88,12 @@ class Executor:
         try:
             await plan.backend.ready(flow_of(plan.request))
         except BackendError as error:
-            with Attempt(plan, origin, self._accounts, self._caching):  # a failed load is a failed attempt
+            with Attempt(plan, origin, self._accounts, self._caching, self._cuts):  # a failed load is a failed attempt
                 raise failure_of(error) from None
 
     async def _count_prompt(self, plan: AttemptPlan, origin: Origin) -> int:
         """Zero if the provider does not tell."""
         counting = Origin(origin.record, build=count_request, runs_model=False)
-        with suppress(Failure), Attempt(plan, counting, self._accounts, self._caching) as attempt:
+        with suppress(Failure), Attempt(plan, counting, self._accounts, self._caching, self._cuts) as attempt:
             return (await attempt.run(None)).transfer.reader.usage.prompt_tokens or 0
         return 0

@@ -8,12 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
-from backends.threads import without_collections
+from backends.threads import LARGE_BODY_BYTES, without_collections
 
 T = TypeVar("T")
 
-LARGE_BODY_BYTES = 2**17
-"""A body made of many tiny parts takes up to 0.4 ms a kilobyte to read and translate."""
 # One thread, so that what it keeps needs no lock, and the loop shares the interpreter with no more than that.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="large-bodies")
 

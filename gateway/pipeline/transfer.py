@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from backends.interface import (
     BackendError,
+    CannotBeSent,
     NotSent,
     Outgoing,
     QueueFull,
@@ -21,7 +22,7 @@ from gateway.dialects.base import UpstreamRequest
 from gateway.dialects.headers import for_backend
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
-from gateway.failures import Failure, Kind, NeedsWorkaround
+from gateway.failures import Declined, Failure, Kind, NeedsWorkaround
 from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.ranker import AttemptPlan
 from gateway.pipeline.sink import Sink
@@ -65,7 +66,7 @@ class Transfer:
         self._clock, self._clock_mark = clock, 0.0
         self._has_begun = has_begun
 
-    async def run(self, sink: Sink | None) -> None:
+    async def run(self, sink: Sink | None, hold: StreamHold) -> None:
         plan, sent, response = self._plan, self.upstream_request, None
         stream_to = sink if plan.request.parsed.stream else None
         outgoing = Outgoing(
@@ -89,7 +90,7 @@ class Transfer:
             if sent.translator:
                 response = Translated(response, sent.translator)
             if stream_to:
-                await self._relay(response, stream_to)
+                await self._relay(response, stream_to, hold)
             else:
                 body = await read_all(response)
                 self.unsent = await off_the_loop_if_large(len(body), self.reader.whole, body)
@@ -111,8 +112,8 @@ class Transfer:
         self.may_be_billed, self.sent_at = True, time.monotonic()
         self._clock_mark = self._clock.start(self.sent_at)
 
-    async def _relay(self, response: Response, sink: Sink) -> None:
-        reader, backend, hold = self.reader, self._plan.profile.name, self._plan.candidate.hold
+    async def _relay(self, response: Response, sink: Sink, hold: StreamHold) -> None:
+        reader, backend = self.reader, self._plan.profile.name
         unsent = bytearray()
         while not reader.ended:
             try:
@@ -146,6 +147,8 @@ class Transfer:
 
 
 def failure_of(error: BackendError) -> Failure:
+    if isinstance(error, CannotBeSent):
+        return Declined(str(error))
     if isinstance(error, RateLimited):
         return Failure("rate_limited", str(error), retry_after_seconds=error.retry_after_seconds)
     if isinstance(error, StaleConnection):

@@ -12,6 +12,7 @@ from backends.cloud.litellm_requests import MAX_OBJECTS, UnsendableRequest, argu
 from backends.cloud.litellm_response import Head, Produced
 from backends.config import Timeouts
 from backends.interface import Capabilities
+from backends.threads import LARGE_BODY_BYTES
 from cache.history import PromptHistory
 from cache.tool_order import ToolOrder
 from gateway.dialects.base import Target
@@ -20,7 +21,7 @@ from gateway.dialects.chat.dialect import Chat
 from gateway.dialects.responses.from_chat import TranslatingReader
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import DIALECTS
-from gateway.pipeline.large_bodies import LARGE_BODY_BYTES, off_the_loop_if_large
+from gateway.pipeline.large_bodies import off_the_loop_if_large
 from tests.support.gateways import WEATHER, in_order, local, until
 from tests.support.upstream_base import Turn
 

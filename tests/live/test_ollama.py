@@ -1,0 +1,136 @@
+"""Real Ollama, through its own API and through its copy of OpenAI's."""
+
+import contextlib
+import json
+import subprocess
+import urllib.request
+
+import pytest
+
+from backends.models.resolve import resolve_gguf
+from tests.live.conftest import MODEL, installed
+from tests.support.gateways import WEATHER, InProcess, free_port, in_order, local, until
+
+pytestmark = pytest.mark.timeout(900)
+
+DEFAULT_CONTEXT = 2048
+TEMPLATE = """{{ if .Suffix }}{{ .Prompt }}[gap]{{ .Suffix }}{{ else }}{{ if .Tools }}<|im_start|>system
+You can call these tools: {{ range .Tools }}{{ .Function.Name }} {{ end }}<|im_end|>
+{{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
+{{ .Content }}{{ range .ToolCalls }}<tool_call>{"name": "{{ .Function.Name }}", "arguments": {{ .Function.Arguments }}}\
+</tool_call>{{ end }}<|im_end|>
+{{ end }}<|im_start|>assistant
+{{ end }}"""
+CITY = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "required": ["city"]}
+TOOL = WEATHER["function"] | {"parameters": CITY}
+QUESTION = {"role": "user", "content": "What is the weather in Paris?"}
+RESULT = "It is 31 degrees and sunny in Paris. " * 10
+GREEDY = {"temperature": 0}
+
+
+def words(count, word="cat"):
+    return {"role": "user", "content": f" {word}" * count}
+
+
+@pytest.fixture(scope="module")
+def ollama(pytestconfig, tmp_path_factory):
+    home, binary = tmp_path_factory.mktemp("ollama"), installed(pytestconfig, "ollama/bin/ollama")
+    host = f"127.0.0.1:{free_port()}"
+    env = {
+        "HOME": str(home),
+        "OLLAMA_HOST": host,
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_CONTEXT_LENGTH": str(DEFAULT_CONTEXT),
+    }
+    (home / "Modelfile").write_text(f'FROM {resolve_gguf(MODEL)}\nPARAMETER num_thread 1\nTEMPLATE """{TEMPLATE}"""\n')
+
+    def answers():
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"http://{host}/api/version"):
+            return True
+
+    with subprocess.Popen([binary, "serve"], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            until(answers, 60)
+            subprocess.run([binary, "create", "small"], cwd=home, env=env, check=True, capture_output=True)
+            yield f"http://{host}"
+        finally:
+            server.terminate()
+
+
+@pytest.fixture(scope="module")
+def desk(ollama, tmp_path_factory):
+    backend = {"engine": "ollama", "url": ollama, "model": "small", "context": DEFAULT_CONTEXT + 512}
+    with InProcess(tmp_path_factory.mktemp("desk"), {"backends": {"desk": backend}}) as gateway:
+        yield gateway
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_chat_with_tools(desk, stream):
+    def ask(messages, tool_choice):
+        chat = desk.openai().chat.completions
+        options = {"model": "auto", "messages": messages, "tools": [WEATHER | {"function": TOOL}], **GREEDY}
+        options |= {"tool_choice": tool_choice, "max_completion_tokens": 40}
+        if not stream:
+            return chat.create(**options)
+        with chat.stream(**options, stream_options={"include_usage": True}) as events:
+            return events.until_done().current_completion_snapshot
+
+    first = ask([QUESTION], "required")
+    (call,) = first.choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Paris"})
+    result = {"role": "tool", "tool_call_id": call.id, "content": RESULT}
+    second = ask([QUESTION, first.choices[0].message, result], "auto")
+    assert second.choices[0].message.content and second.usage.completion_tokens <= 40
+    assert second.usage.prompt_tokens > first.usage.prompt_tokens + 100
+
+
+def test_messages_with_tools_and_thinking_that_the_model_lacks(desk):
+    tools = [{"name": "weather", "input_schema": CITY}]
+    options = {"model": "auto", "tools": tools, "max_tokens": 40, "extra_body": GREEDY}
+    api = desk.anthropic().messages
+    with api.stream(**options, messages=[QUESTION], tool_choice={"type": "tool", "name": "weather"}) as events:
+        first = events.get_final_message()
+    (call,) = first.content
+    assert (first.stop_reason, call.name, call.input) == ("tool_use", "weather", {"city": "Paris"})
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call.id, "content": RESULT}]}
+    history = [QUESTION, {"role": "assistant", "content": first.content}, result]
+    second = api.create(**options, messages=history, thinking={"type": "adaptive"})
+    assert second.content[0].text and second.usage.input_tokens > first.usage.input_tokens + 100
+
+
+def test_responses_with_tools(desk):
+    options = {"model": "auto", "tools": [{"type": "function", **TOOL}], "max_output_tokens": 40, **GREEDY}
+    first = desk.openai().responses.create(**options, input=[QUESTION], tool_choice="required")
+    (call,) = first.output
+    assert (call.name, json.loads(call.arguments)) == ("weather", {"city": "Paris"})
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": RESULT}
+    second = desk.openai().responses.create(**options, input=[QUESTION, call, result], reasoning={"effort": "high"})
+    assert second.output_text and second.usage.input_tokens > first.usage.input_tokens + 100
+
+
+def test_a_completion_continues_its_text_and_a_suffix_reaches_the_model(desk):
+    def complete(**fields):
+        body = {"model": "auto", "prompt": "The capital of France is", "max_tokens": 4, **GREEDY, **fields}
+        return desk.request("/v1/completions", body).json
+
+    assert "Paris" in complete()["choices"][0]["text"]
+    assert complete(suffix=" cat" * 50)["usage"]["prompt_tokens"] > 50
+
+
+def test_a_prompt_past_its_default_context_is_answered_whole_and_one_past_ours_is_an_overflow(desk):
+    assert desk.chat([words(2100)], max_tokens=1).json["usage"]["prompt_tokens"] > 2100
+    digits = {"role": "user", "content": "7" * 3000}  # Stoker's estimate is too low to rule it out
+    assert desk.chat([digits], max_tokens=1).json["error"]["code"] == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [[words(2100, "dog")], [words(2100, "hen"), {"role": "assistant", "content": "Yes."}, QUESTION]],
+    ids=["cut", "dropped"],
+)
+def test_behind_openais_api_a_prompt_that_it_shortens_is_moved(launch, ollama, engine, messages):
+    compatible = {"engine": "openai-compatible", "url": ollama, "model": "small", "local": True, "context": 32768}
+    gateway = launch(backends={"desk": compatible, "big": local(engine)}, routes=in_order("desk", "big"))
+    assert gateway.chat(messages, max_tokens=1, stream=True).backend == "big"
+    assert gateway.backend("desk")["context"] == DEFAULT_CONTEXT
+    assert "OLLAMA_CONTEXT_LENGTH" in gateway.log
