@@ -177,7 +177,7 @@ class BackendConfig(Section):
         if not self.command or not any("{port}" in part for part in (*self.command, *self.args, *self.env.values())):
             raise ValueError('this backend needs a `command` with "{port}" in it, like [my-server, --port, "{port}"]')
         program, *arguments = self.command
-        return self.model_copy(update={"command": (find_program(program, info), *arguments)})
+        return self.model_copy(update={"command": (find_program(program, info), *arguments)}) if info.context else self
 
     @model_validator(mode="after")
     def _find_the_model_beside_the_config(self, info: ValidationInfo) -> Self:

@@ -169,7 +169,8 @@ def _inlined(schema: Any, root: Json, within: tuple[str, ...]) -> Any:
 
 
 def _messages(messages: list[Json]) -> list[Json]:
-    sent, name_of_call = [], {}
+    sent: list[Json] = []
+    name_of_call: dict[object, str] = {}
     for message in messages:
         text, images = _content(message.get("content") or "")
         calls = message.get("tool_calls") or []

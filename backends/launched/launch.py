@@ -132,7 +132,7 @@ class Life:
         except TimeoutError:
             raise LaunchError(f"was not ready after {self.config.timeouts.load:g} s (`timeouts.load`).") from None
         if not launch.address:
-            _refuse_if_exposed(self.process.listening_hosts(int(port)), [*command, *env.values()])
+            refuse_if_exposed(self.process.listening_hosts(int(port)), [*command, *env.values()])
         self.capabilities = replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
         if savable:
             slots = SavedSlots(self._files, savable.identity, server.get)
@@ -221,7 +221,7 @@ def _as_launch_error() -> Iterator[None]:
         raise LaunchError(f"could not be launched: {error}") from error
 
 
-def _refuse_if_exposed(hosts: set[str], settings: Sequence[str]) -> None:
+def refuse_if_exposed(hosts: set[str], settings: Sequence[str]) -> None:
     """Some servers listen on every address unless they are told otherwise. One that the user named is allowed."""
     for host in hosts:
         if not ip_address(host).is_loopback and not any(host in setting for setting in settings):

@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.failures import Overflow
 from gateway.pipeline.large_bodies import off_the_loop_if_large
@@ -31,7 +32,7 @@ RISK_MARGIN = 1.5
 LOOK_SECONDS = 300.0
 """How often a server that tells its context only while the model is loaded is asked for it."""
 _ADVICE = {
-    "ollama": "Use `engine: ollama` with a `context`, or start an up-to-date Ollama with a larger OLLAMA_CONTEXT_LENGTH",
+    "ollama": "Use `engine: ollama` with a `context`, or start Ollama with a larger OLLAMA_CONTEXT_LENGTH",
     "lm-studio": "Load the model with a larger context length in LM Studio",
 }
 _ANY_ADVICE = "Start the server with a larger context (for Ollama, use `engine: ollama`, or set OLLAMA_CONTEXT_LENGTH)"
@@ -54,8 +55,12 @@ class Counts(Struct, frozen=True):
     estimated: int
     least: int
     """No tokenizer makes fewer of it."""
-    unseen: int
-    """The estimate of what follows the part that the server may have had in its cache."""
+    unseen: int | None = None
+    """The estimate of what follows the part that the server may have had in its cache, if there is such a part."""
+
+    @property
+    def may_be_of_the_unseen(self) -> bool:
+        return self.unseen is not None and self.reported <= RISK_MARGIN * self.unseen + 256
 
 
 class _Seen(Struct):
@@ -65,6 +70,8 @@ class _Seen(Struct):
     """The most tokens that it has read of a whole prompt."""
     context: int | None = None
     counts_cached_tokens: bool = False
+    counts_only_unseen: bool = False
+    """Then a short count shows nothing, as it may have kept any part of a prompt."""
     next_look: float = 0.0
 
 
@@ -92,8 +99,13 @@ class CutPrompts:
         told = await self._look(plan, seen) if time.monotonic() >= seen.next_look else None
         is_known_to_cut = is_ollama or seen.context is not None
         counts = await _counts(plan, transfer, is_known_to_cut)
+        if counts.may_be_of_the_unseen and not (seen.counts_cached_tokens or is_known_to_cut):
+            would_have_fitted = parsed.prompt.tokens < _power_of_two_from(seen.longest)
+            seen.counts_only_unseen |= (
+                would_have_fitted and 2 * counts.reported < seen.longest < 2 * parsed.prompt.tokens
+            )
         limit = limit_that_cut(
-            counts,
+            replace(counts, least=0) if seen.counts_only_unseen else counts,
             seen.context or capabilities.context,
             seen.longest,
             is_known_to_cut=is_known_to_cut,
@@ -140,7 +152,7 @@ def limit_that_cut(
             return limit
     if reported >= counts.least or (reported < LEAST_TELLING_TOKENS and not is_known_to_cut):
         return None
-    if not counts_cached_tokens and counts.unseen < estimated and reported <= RISK_MARGIN * counts.unseen + 256:
+    if not counts_cached_tokens and counts.may_be_of_the_unseen:
         return None
     if max(reported, longest) < LEAST_TELLING_TOKENS:  # all that is known is that the whole did not fit
         usual = max(_power_of_two_from(counts.least) // 2, SMALLEST_CONTEXT)
@@ -174,7 +186,8 @@ async def _counts(plan: AttemptPlan, transfer: Transfer, is_known_to_cut: bool) 
         least = await off_the_loop_if_large(len(body), _least_tokens_in, body)
     if is_known_to_cut:
         least = max(least, await off_the_loop_if_large(len(body), _least_after_last_turn, plan, body))
-    return Counts(reported, estimated, least, round(estimated * _unseen_share(plan)))
+    nominal, share = max(estimated, plan.request.parsed.prompt.tokens), _unseen_share(plan)
+    return Counts(reported, estimated, least, round(nominal * share) if share < 1 else None)
 
 
 def _unseen_share(plan: AttemptPlan) -> float:

@@ -13,7 +13,7 @@ from tests.support.gateways import WEATHER, InProcess, free_port, in_order, loca
 
 pytestmark = pytest.mark.timeout(900)
 
-DEFAULT_CONTEXT = 2048
+DEFAULT_CONTEXT = 1024
 TEMPLATE = """{{ if .Suffix }}{{ .Prompt }}[gap]{{ .Suffix }}{{ else }}{{ if .Tools }}<|im_start|>system
 You can call these tools: {{ range .Tools }}{{ .Function.Name }} {{ end }}<|im_end|>
 {{ end }}{{ range .Messages }}<|im_start|>{{ .Role }}
@@ -118,19 +118,21 @@ def test_a_completion_continues_its_text_and_a_suffix_reaches_the_model(desk):
 
 
 def test_a_prompt_past_its_default_context_is_answered_whole_and_one_past_ours_is_an_overflow(desk):
-    assert desk.chat([words(2100)], max_tokens=1).json["usage"]["prompt_tokens"] > 2100
-    digits = {"role": "user", "content": "7" * 3000}  # Stoker's estimate is too low to rule it out
+    assert desk.chat([words(1100)], max_tokens=1).json["usage"]["prompt_tokens"] > 1100
+    digits = {"role": "user", "content": "7" * 2000}  # Stoker's estimate is too low to rule it out
     assert desk.chat([digits], max_tokens=1).json["error"]["code"] == "context_length_exceeded"
 
 
 @pytest.mark.parametrize(
     "messages",
-    [[words(2100, "dog")], [words(2100, "hen"), {"role": "assistant", "content": "Yes."}, QUESTION]],
+    [[words(1100, "dog")], [words(1100, "hen"), {"role": "assistant", "content": "Yes."}, QUESTION]],
     ids=["cut", "dropped"],
 )
 def test_behind_openais_api_a_prompt_that_it_shortens_is_moved(launch, ollama, engine, messages):
     compatible = {"engine": "openai-compatible", "url": ollama, "model": "small", "local": True, "context": 32768}
     gateway = launch(backends={"desk": compatible, "big": local(engine)}, routes=in_order("desk", "big"))
-    assert gateway.chat(messages, max_tokens=1, stream=True).backend == "big"
+    reply = gateway.chat(messages, max_tokens=1, stream=True)
+    assert reply.body.count(b'"model": "scripted"') == reply.body.count(b"data: {") > 0
+    assert [each.get("error") for each in gateway.record(reply.id)["attempts"]] == ["context_overflow", None]
     assert gateway.backend("desk")["context"] == DEFAULT_CONTEXT
     assert "OLLAMA_CONTEXT_LENGTH" in gateway.log
