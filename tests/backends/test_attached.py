@@ -55,7 +55,8 @@ async def serve():
 async def test_a_server_that_tells_nothing_is_still_usable(fleet, serve, engine, pages):
     server = await serve(pages)
     backend = await apply(fleet, a={"engine": engine, "url": server.url, "local": True, "model": "m", "api_key": "k"})
-    assert (backend.capabilities, backend.status().state) == (Capabilities(model="m", server=engine), "ready")
+    assumed = Capabilities(model="m", server=engine, cuts_long_prompts=engine not in ("llama.cpp", "sglang"))
+    assert (backend.capabilities, backend.status().state) == (assumed, "ready")
     assert (await ask(backend))["authorization"] == "Bearer k"
 
 
@@ -64,7 +65,7 @@ async def test_llama_cpp_has_tools_only_if_its_template_can_show_a_call(fleet, s
     server = await serve({"/props": props(supports_tools=True, supports_tool_calls=shows_calls), "/v1/models": MODELS})
     backend = await apply(fleet, a={"engine": "llama.cpp", "url": server.url})
     assert backend.capabilities == Capabilities(
-        server="llama.cpp", model="own", context=2048, tools=shows_calls, images=False, slots=4
+        server="llama.cpp", model="own", context=2048, cuts_long_prompts=False, tools=shows_calls, images=False, slots=4
     )
 
 

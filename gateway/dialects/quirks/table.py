@@ -32,6 +32,10 @@ def _is_not_openai(it: Capabilities) -> bool:
     return it.server not in OPENAI
 
 
+def _is_ollama_without_tool_choice(it: Capabilities) -> bool:
+    return it.server in _OLLAMA and "tool_choice" not in (it.options or ())
+
+
 def _has_listed_efforts(it: Capabilities) -> bool:
     return _is_reasoner(it) and bool(it.supports)
 
@@ -186,7 +190,7 @@ QUIRKS = (
         memory="backend", source="llama.cpp (seen) takes a named tool as `auto`; lmstudio-bug-tracker issue 670",
     ),
     Quirk(
-        "choose_by_offering", tools.choose_by_offering, holds=on(*_OLLAMA),
+        "choose_by_offering", tools.choose_by_offering, holds=_is_ollama_without_tool_choice,
         source="Ollama's page on OpenAI compatibility",
     ),
     Quirk(
