@@ -84,7 +84,7 @@ class CutPrompts:
         if not plan.backend.capabilities.cuts_long_prompts:
             return False
         seen = self._seen[plan.profile.identity]
-        safe_tokens = seen.context or max(SMALLEST_CONTEXT, seen.longest)
+        safe_tokens = seen.context or max(SMALLEST_CONTEXT // 2, seen.longest)
         return bool(seen.context or _is_ollama(plan)) and plan.candidate.prompt_tokens * RISK_MARGIN > safe_tokens
 
     async def check(self, plan: AttemptPlan, transfer: Transfer) -> None:

@@ -2,10 +2,13 @@
 
 import contextlib
 import json
+import re
 import subprocess
 import urllib.request
 
+import gguf
 import pytest
+from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 
 from backends.models.resolve import resolve_gguf
 from tests.live.conftest import MODEL, installed
@@ -32,6 +35,15 @@ def words(count, word="cat"):
     return {"role": "user", "content": f" {word}" * count}
 
 
+def with_pooling(source, target):
+    """Ollama embeds only with a model whose file says how to pool."""
+    pooling = MetadataDetails(gguf.GGUFValueType.UINT32, gguf.PoolingType.MEAN.value)
+    copy_with_new_metadata(
+        gguf.GGUFReader(source), gguf.GGUFWriter(target, "llama"), {"llama.pooling_type": pooling}, []
+    )
+    return target
+
+
 @pytest.fixture(scope="module")
 def ollama(pytestconfig, tmp_path_factory):
     home, binary = tmp_path_factory.mktemp("ollama"), installed(pytestconfig, "ollama/bin/ollama")
@@ -42,7 +54,12 @@ def ollama(pytestconfig, tmp_path_factory):
         "OLLAMA_NO_CLOUD": "1",
         "OLLAMA_CONTEXT_LENGTH": str(DEFAULT_CONTEXT),
     }
-    (home / "Modelfile").write_text(f'FROM {resolve_gguf(MODEL)}\nPARAMETER num_thread 1\nTEMPLATE """{TEMPLATE}"""\n')
+    weights = resolve_gguf(MODEL)
+    models = {
+        "small": (weights, TEMPLATE),
+        "bare": (weights, re.sub("</?tool_call>", "", TEMPLATE)),  # Ollama then takes plain JSON for a call
+        "pooled": (with_pooling(weights, home / "pooled.gguf"), "{{ .Prompt }}"),
+    }
 
     def answers():
         with contextlib.suppress(OSError), urllib.request.urlopen(f"http://{host}/api/version"):
@@ -51,7 +68,9 @@ def ollama(pytestconfig, tmp_path_factory):
     with subprocess.Popen([binary, "serve"], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             until(answers, 60)
-            subprocess.run([binary, "create", "small"], cwd=home, env=env, check=True, capture_output=True)
+            for name, (path, template) in models.items():
+                (home / "Modelfile").write_text(f'FROM {path}\nPARAMETER num_thread 1\nTEMPLATE """{template}"""\n')
+                subprocess.run([binary, "create", name], cwd=home, env=env, check=True, capture_output=True)
             yield f"http://{host}"
         finally:
             server.terminate()
@@ -106,6 +125,26 @@ def test_responses_with_tools(desk):
     result = {"type": "function_call_output", "call_id": call.call_id, "output": RESULT}
     second = desk.openai().responses.create(**options, input=[QUESTION, call, result], reasoning={"effort": "high"})
     assert second.output_text and second.usage.input_tokens > first.usage.input_tokens + 100
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_that_ollama_finds_itself(start, ollama, stream):
+    gateway = start(backends={"bare": {"engine": "ollama", "url": ollama, "model": "bare", "context": 512}})
+    call = {"name": {"const": "weather"}, "arguments": CITY}
+    schema = {"type": "object", "properties": call, "required": list(call)}  # so small a model needs this help
+    form = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
+    reply = gateway.chat([QUESTION], tools=[WEATHER], response_format=form, max_tokens=60, stream=stream, **GREEDY)
+    assert b'"arguments":"{\\"city\\":\\"Paris\\"}"' in reply.body and b'"finish_reason":"tool_calls"' in reply.body
+
+
+def test_an_input_is_embedded_whole_or_is_an_overflow(start, ollama):
+    gateway = start(backends={"vectors": {"engine": "ollama", "url": ollama, "model": "pooled", "context": 640}})
+    answer = gateway.openai(_strict_response_validation=False).embeddings.create(
+        model="auto", input=["A cat.", " cat" * 520]
+    )
+    assert ([len(each.embedding) for each in answer.data], answer.usage.prompt_tokens > 520) == ([576, 576], True)
+    too_long = gateway.request("/v1/embeddings", {"model": "auto", "input": " cat" * 700})
+    assert too_long.json["error"]["code"] == "context_length_exceeded"
 
 
 def test_a_completion_continues_its_text_and_a_suffix_reaches_the_model(desk):
