@@ -33,6 +33,7 @@ async def probe(get: Get, config: BackendConfig) -> Capabilities | None:
     return Capabilities(
         model=name,
         supports={
+            "forced_tool_use": True,
             "reasoning": thinks,
             "reasoning_levels": text_at(shown, "details", "family") in ("gptoss", "gpt-oss"),
             "remote": text_at(shown, "remote_host") is not None,

@@ -24,7 +24,9 @@ OPTIONS = frozenset({
     *_SAMPLING, "repetition_penalty", "stop", "max_tokens", "max_completion_tokens", "tools", "tool_choice",
     "response_format", "json_object", "logprobs", "top_logprobs", "suffix",
 })  # fmt: skip
-THINKING_OPTIONS = frozenset({"reasoning_effort", "reasoning", "thinking", "think", "enable_thinking"})
+THINKING_OPTIONS = frozenset(
+    {"reasoning_effort", "reasoning", "thinking", "think", "enable_thinking", "chat_template_kwargs"}
+)
 _WHOLE_OR_REFUSED = {"truncate": False, "shift": False}
 _LEVELS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
 

@@ -147,3 +147,13 @@ async def test_what_it_says_of_a_model(parameters, version, context, cuts):
     told = await ollama.probe(get, CONFIG)
     assert (told.serves, told.tools, told.images, "reasoning_effort" in told.options) == ("chat", True, False, False)
     assert (told.context, told.cuts_long_prompts) == (context, cuts)
+
+
+def test_a_gateway_forces_a_call_through_it(start, engine):
+    shown = {"capabilities": ["completion", "tools"]}
+    answered = DONE | {"message": {"content": '{"name": "weather", "arguments": {}}'}}
+    engine.endpoints = lambda: {"/api/show": lambda *_: shown, "/api/chat": lambda *_: answered}
+    gateway = start(backends={"desk": {"engine": "ollama", "url": engine.url, "model": "m"}})
+    reply = gateway.chat(tools=[WEATHER], tool_choice="required", reasoning_effort="high").json
+    assert reply["choices"][0]["finish_reason"] == "tool_calls"
+    assert "think" not in engine.requests[-1].json

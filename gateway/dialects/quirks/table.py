@@ -33,7 +33,7 @@ def _is_not_openai(it: Capabilities) -> bool:
 
 
 def _is_ollama_without_tool_choice(it: Capabilities) -> bool:
-    return it.server in _OLLAMA and "tool_choice" not in (it.options or ())
+    return it.server in _OLLAMA and not it.supports.get("forced_tool_use")
 
 
 def _has_listed_efforts(it: Capabilities) -> bool:
