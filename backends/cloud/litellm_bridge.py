@@ -7,7 +7,7 @@ import logging
 import os
 import re
 import sys
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -78,19 +78,22 @@ class Bridge:
         try:
             text = with_extra_body(request.body, request.endpoint, self._config.extra_body)
             body = without_collections(lambda: msgspec.json.decode(text, type=Json))
-            options = self._options(request, body) | self._connection(place)
+            options = self._options(request, body) | self._connection(place, request.headers)
             if request.stream and request.endpoint == "chat/completions":
                 async with aclosing(self._events(options)) as events:
                     async for event in events:
-                        has_begun = True
+                        has_begun = not isinstance(event, Head)
                         yield event
             elif request.stream and request.endpoint == "completions":
                 # litellm hides how a text stream ended, so the answer is fetched whole and sent as one chunk.
-                answer = await _whole(request.endpoint, options, body)
+                head, answer = await _whole(request.endpoint, options, body)
+                yield head
                 usage = answer.pop("usage", None)
                 yield _ending([answer], usage)
             else:
-                yield msgspec.json.encode(await _whole(request.endpoint, options, body))
+                head, answer = await _whole(request.endpoint, options, body)
+                yield head
+                yield msgspec.json.encode(answer)
         except BackendError:
             raise
         except Exception as error:  # noqa: BLE001 - litellm lets its providers' exceptions through, of any class
@@ -100,14 +103,14 @@ class Bridge:
             for piece in refusal:
                 yield piece
 
-    def _connection(self, place: Place) -> Json:
+    def _connection(self, place: Place, headers: Mapping[str, str]) -> Json:
         options: Json = {name: value.get_secret_value() for name, value in self._config.options.items()}
         if url := place.url:
             options["api_base"] = str(url.root() if self._provider == "anthropic" else url)
             if url.api_version:
                 options.setdefault("api_version", url.api_version)
-        if self._config.headers:
-            options["extra_headers"] = with_headers({}, self._config.headers)
+        if headers := with_headers(headers, self._config.headers):
+            options["extra_headers"] = headers
         return options | {"model": self._model, "api_key": place.key}
 
     def _options(self, request: Outgoing, body: Json) -> Json:
@@ -141,11 +144,12 @@ class Bridge:
         mapped = litellm.utils.get_optional_params(name, custom_llm_provider=self._provider, drop_params=True, **asked)
         return (mapped.get("thinking") or {}).get("budget_tokens")
 
-    async def _events(self, options: Json) -> AsyncGenerator[bytes, None]:
+    async def _events(self, options: Json) -> Pieces:
         stream: Any = await litellm.acompletion(**options, stream=True, stream_options={"include_usage": True})
         ending: list[Json] = []
         events = _with_opening_usage(stream)
         try:
+            yield _head_of(stream)
             async for event in events:
                 if any(choice["finish_reason"] for choice in event["choices"]):
                     ending.append(event)
@@ -168,15 +172,23 @@ class Bridge:
         return BackendError(f"{self._provider} broke off, or its answer could not be read ({type(error).__name__})")
 
 
-async def _whole(endpoint: Endpoint, options: Json, body: Json) -> Json:
+async def _whole(endpoint: Endpoint, options: Json, body: Json) -> tuple[Head, Json]:
     if endpoint == "embeddings":
         vectors = await litellm.aembedding(**options)
-        return replies.embeddings(vectors.model_dump(warnings=False), as_base64=body.get("encoding_format") == "base64")
+        as_base64 = body.get("encoding_format") == "base64"
+        return _head_of(vectors), replies.embeddings(vectors.model_dump(warnings=False), as_base64=as_base64)
     if endpoint == "rerank":
         ranking: Any = await litellm.arerank(**options)
-        return replies.rerank(ranking.model_dump(warnings=False))
+        return _head_of(ranking), replies.rerank(ranking.model_dump(warnings=False))
     reply: Any = await litellm.acompletion(**options)
-    return (replies.completion if endpoint == "completions" else replies.chat)(reply.model_dump(warnings=False))
+    read = replies.completion if endpoint == "completions" else replies.chat
+    return _head_of(reply), read(reply.model_dump(warnings=False))
+
+
+def _head_of(reply: Any) -> Head:
+    """litellm keeps the provider's headers under a prefix, and copies Anthropic's rate limits to OpenAI's names."""
+    given = reply._hidden_params.get("additional_headers") or {}
+    return Head(headers={name.lower().removeprefix("llm_provider-"): str(value) for name, value in given.items()})
 
 
 async def _with_opening_usage(stream: Any) -> AsyncGenerator[Json, None]:
@@ -225,7 +237,7 @@ def _refusal(error: Exception, key: str | None) -> tuple[Head, bytes] | None:
     answered = [cause for cause in causes if type(cause).__name__.endswith("HTTPStatusError")]
     if answered:
         response = answered[-1].response
-        head = Head(response.status_code, retry_after_seconds(response.headers))
+        head = Head(response.status_code, retry_after_seconds(response.headers), response.headers)
     elif isinstance(error, UnsendableRequest):
         head = Head(400)
     elif isinstance(error, openai.BadRequestError | openai.AuthenticationError | openai.RateLimitError):

@@ -9,7 +9,7 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from backends.config import Timeouts
@@ -22,6 +22,7 @@ _READ_AHEAD_PIECES = 64
 class Head:
     status: int = 200
     retry_after_seconds: float | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 Pieces = AsyncGenerator[Head | bytes, None]
@@ -113,6 +114,6 @@ class Produced:
 
     def _receive(self, piece: Head | bytes | BackendError) -> None:
         if isinstance(piece, Head):
-            self.status, self.retry_after_seconds = piece.status, piece.retry_after_seconds
+            self.status, self.retry_after_seconds, self.headers = piece.status, piece.retry_after_seconds, piece.headers
         elif self._on_close is not None:
             self._queue.put_nowait(piece)

@@ -15,7 +15,7 @@ from gateway.config.reader import read_config
 from gateway.errors import UserError
 from gateway.failures import Failure
 from gateway.web.encodings import decompressed, zstd
-from tests.support.gateways import HELLO, Gateway, InThread, claude, in_order, local, paid, until
+from tests.support.gateways import HELLO, Gateway, InThread, claude, in_order, local, paid
 from tests.support.upstreams import AnthropicUpstream, OpenAIUpstream, Turn
 
 KEY = "boss-key-0123456789abcdef"
@@ -72,17 +72,6 @@ def test_a_listed_page_can_read_answers_streams_and_errors(gateway, fields, stat
     reply = gateway.chat(headers={"origin": APP}, **fields)
     assert (reply.status, reply.headers["access-control-allow-origin"]) == (status, APP)
     assert "x-stoker-request-id" in reply.headers["access-control-expose-headers"]
-
-
-def test_without_keys_a_page_is_let_in_once_a_reload_lists_it(launch, engine):
-    gateway = launch(backends={"small": local(engine)})
-    assert gateway.chat(headers={"origin": APP}).status == 403
-
-    gateway.save(gateway.config | {"server": {"cors": [APP]}})
-
-    until(lambda: gateway.chat(headers={"origin": APP}).status == 200)
-    assert gateway.chat(headers={"origin": "https://example.test"}).status == 403
-    assert "next start" not in gateway.log
 
 
 def test_origins_are_read_as_a_browser_spells_them():
@@ -198,8 +187,16 @@ def test_after_a_failover_the_headers_are_those_of_the_backend_that_answered(gat
     assert (headers["x-request-id"], headers["x-ratelimit-limit"]) == ("two", None)
 
 
-def test_a_workspace_goes_to_anthropic_alone(gateway):
-    for model in ("claude", "big"):
-        gateway.request("/v1/messages", CHAT | {"model": model}, {"anthropic-workspace-id": "wrkspc_1"})
-    sent = [each.requests[-1].headers.get("anthropic-workspace-id") for each in (gateway.anthropic_api, gateway.engine)]
-    assert sent == ["wrkspc_1", None]
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/chat/completions"])
+@pytest.mark.parametrize(("status", "stream"), [(200, False), (200, True), (400, False), (400, True)])
+def test_anthropics_headers_cross_both_ways_in_either_dialect(gateway, path, status, stream):
+    passed = {"request-id": "req_1", "anthropic-ratelimit-tokens-remaining": "7"}
+    gateway.anthropic_api.script(Turn(status=status, headers=passed))
+    reply = gateway.request(path, CHAT | {"model": "claude", "stream": stream}, {"anthropic-workspace-id": "wrkspc_1"})
+    assert (reply.status, {name: reply.headers[name] for name in passed}) == (status, passed)
+    assert gateway.anthropic_api.requests[-1].headers["anthropic-workspace-id"] == "wrkspc_1"
+
+
+def test_a_workspace_goes_to_no_other_provider(gateway):
+    gateway.request("/v1/messages", CHAT | {"model": "big"}, {"anthropic-workspace-id": "wrkspc_1"})
+    assert "anthropic-workspace-id" not in gateway.engine.requests[-1].headers

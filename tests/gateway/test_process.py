@@ -11,14 +11,17 @@ from tests.support.upstreams import Turn
 def test_a_reload_takes_effect_drops_no_request_and_survives_a_bad_edit(launch, engine, second_engine):
     gate = threading.Event()
     engine.script(Turn("Still here.", gate=gate))
-    gateway = launch(backends={"old": local(engine)})
+    gateway, page = launch(backends={"old": local(engine)}), {"origin": "app://obsidian.md"}
+    assert gateway.chat(headers=page).status == 403
     with ThreadPoolExecutor() as pool:
         under_way = pool.submit(gateway.chat)
         until(lambda: engine.requests)
-        gateway.save({"backends": {"new": local(second_engine)}})
+        gateway.save({"backends": {"new": local(second_engine)}, "server": {"cors": [page["origin"]]}})
         until(lambda: gateway.status()["routes"] == {"auto": ["new"]})
         gate.set()
         assert b"Still here." in under_way.result().body
+    assert [gateway.chat(headers=each).status for each in (page, {"origin": "https://example.test"})] == [200, 403]
+    assert "next start" not in gateway.log
 
     gateway.save({"backends": {"new": local(second_engine, contxt=5)}})
     assert "Did you mean `context`?" in until(lambda: gateway.status()["config_error"])
