@@ -75,7 +75,7 @@ class Draft:
         for at, item in enumerate(items):
             encoded = msgspec.json.encode(item)
             given = msgspec.json.decode(encoded) if pattern.search(encoded) else None
-            if isinstance(given, dict) and (edited := edit(decoded(given))) != given:
+            if isinstance(given, dict) and (edited := edit(msgspec.json.decode(encoded))) != given:
                 items[at], self.body[name] = edited, items
 
 

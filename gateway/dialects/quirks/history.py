@@ -74,7 +74,7 @@ def shorten_ids(draft: Draft) -> None:
     def short(given: str) -> str:
         return f"call_{xxh3_64_hexdigest(given.encode())}" if len(given) > OPENAI_ID_CHARS else given
 
-    _map_ids(draft, short)
+    _map_ids(draft, short, rb'[^"]{%d}' % (OPENAI_ID_CHARS + 1))
 
 
 def use_nine_character_ids(draft: Draft) -> None:
@@ -84,17 +84,19 @@ def use_nine_character_ids(draft: Draft) -> None:
         number, base = xxh3_64_intdigest(given.encode()), len(_ALPHANUMERIC)
         return "".join(_ALPHANUMERIC[number // base**place % base] for place in range(MISTRAL_ID_CHARS))
 
-    _map_ids(draft, nine)
+    _map_ids(draft, nine, rb'(?![a-zA-Z0-9]{%d}")' % MISTRAL_ID_CHARS)
 
 
-def _map_ids(draft: Draft, new_id: Callable[[str], str]) -> None:
+def _map_ids(draft: Draft, new_id: Callable[[str], str], unfit: bytes) -> None:
+    """`unfit` matches the start of an id that may need it, so that other messages are not decoded."""
+
     def edit(message: Json) -> Json:
         for holder, name in [(message, "tool_call_id"), *((call, "id") for call in objects(message.get("tool_calls")))]:
             if isinstance(holder.get(name), str):
                 holder[name] = new_id(holder[name])
         return message
 
-    draft.edit_items("messages", rb'"tool_call', edit)
+    draft.edit_items("messages", rb'id"\s*:\s*"' + unfit, edit)
 
 
 def content_as_text(draft: Draft) -> None:

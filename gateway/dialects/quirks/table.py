@@ -248,12 +248,17 @@ QUIRKS = (
         endpoints=_CLAUDES, source="The price table; Anthropic's guide to adaptive thinking",
     ),
     Quirk(
+        "drop_budget_that_cannot_be_kept", thinking.drop_budget_that_cannot_be_kept,
+        holds=claude(but_not="adaptive_thinking"), source="Anthropic's guide to extended thinking",
+    ),
+    Quirk(
         "think_adaptively", thinking.think_adaptively, holds=claude("adaptive_thinking", but_not="legacy_thinking"),
-        refusal=says(r"thinking.type.enabled\W? is not supported"), endpoints=_CLAUDES, source="The same",
+        refusal=says(r"thinking.type.enabled\W? is not supported"), endpoints=_CLAUDES,
+        source="The price table; Anthropic's errors",
     ),
     Quirk(
         "leave_thinking_on", thinking.leave_thinking_on, holds=claude("thinking_always_on"), endpoints=_CLAUDES,
-        refusal=says(r"thinking.type.disabled\W? is not supported"), source="The same",
+        refusal=says(r"thinking.type.disabled\W? is not supported"), source="The price table; Anthropic's errors",
     ),
     Quirk(
         "drop_effort", thinking.drop_effort, holds=claude(but_not="output_config"), endpoints=_MESSAGES,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gateway.dialects.quirks.draft import Draft, objects
+from gateway.dialects.quirks.draft import LIMITS, Draft, objects
 
 LEAST_BUDGET_TOKENS = 1024
 _BUDGET_TOKENS = {"low": 2048, "medium": 8192}
@@ -24,6 +24,16 @@ def think_within_a_budget(draft: Draft) -> None:
         return
     budget = min(_BUDGET_TOKENS.get(effort, _HIGH_BUDGET_TOKENS), max(limit // 2, LEAST_BUDGET_TOKENS))
     draft.body["thinking"] = thinking | {"type": "enabled", "budget_tokens": budget}
+
+
+def drop_budget_that_cannot_be_kept(draft: Draft) -> None:
+    """In chat, where an effort becomes a budget too."""
+    if draft.get("reasoning_effort") in (None, "none") and draft.object("thinking").get("type") != "enabled":
+        return
+    is_short = any(isinstance(limit := draft.get(name), int) and 0 < limit <= LEAST_BUDGET_TOKENS for name in LIMITS)
+    is_forced = draft.get("tool_choice") == "required" or "function" in draft.object("tool_choice")
+    if is_short or is_forced or _opened_without_thought(draft):
+        draft.drop("thinking", "reasoning_effort")
 
 
 def think_adaptively(draft: Draft) -> None:
@@ -59,7 +69,7 @@ def _opened_without_thought(draft: Draft) -> bool:
     for message in draft.backwards():
         kinds = [block.get("type") for block in objects(message.get("content"))]
         if message.get("role") == "assistant":
-            opening = kinds
+            opening = kinds + ["thinking"] * bool(message.get("thinking_blocks"))
         elif message.get("role") == "user" and "tool_result" not in kinds:
             break
     return opening is not None and "thinking" not in opening and "redacted_thinking" not in opening

@@ -64,6 +64,13 @@ def forbidden(*places):
 
 
 KNOWN = [
+    (
+        cloud("anthropic/claude-haiku-4-5"),
+        CHAT,
+        {"reasoning_effort": "low", "messages": history()},
+        {"reasoning_effort": GONE},
+        ["reasoning_effort"],
+    ),
     (PLAIN, CHAT, {"max_completion_tokens": 9}, {"max_tokens": 9, "max_completion_tokens": GONE}, []),
     (PLAIN, CHAT, {"max_completion_tokens": 9, "max_tokens": None}, {"max_tokens": 9}, []),
     (PLAIN, MESSAGES, {"speed": "fast", "metadata": {"user_id": "u"}}, {"speed": GONE}, ["speed"]),
