@@ -25,7 +25,10 @@ MISTRALS_FIELDS = {"model", "prompt", "suffix", "stream", "temperature", "top_p"
 class Filler(OpenAIUpstream):
     def endpoints(self):
         more = {"/infill": self._infill, "/v1/fim/completions": self._fim, "/beta/completions": self._completion}
-        return super().endpoints() | more
+        return super().endpoints() | more | {"/api/show": lambda *_: {}, "/api/generate": self._generate}
+
+    def _generate(self, request, turn):
+        return {"response": turn.text, "done": True, "done_reason": "stop", "prompt_eval_count": 30, "eval_count": 5}
 
     def objection(self, request):
         if "/fim/" in request.path and not request.json.keys() <= MISTRALS_FIELDS:
@@ -55,6 +58,7 @@ def gateway(tmp_path_factory):
             "mistral": paid(upstream, model="mistral/codestral-latest"),
             "deepseek": paid(upstream, model="deepseek/deepseek-chat", url=f"{upstream.url}/v1"),
             "big": paid(upstream),
+            "ollama": local(upstream, engine="ollama", model="coder"),
         }
         routes = {
             "auto": {"backends": ["big"]},
@@ -106,6 +110,13 @@ def test_a_suffix_is_used_by_every_form(gateway, backend, stream):
     assert "".join(choice["text"] for choice in choices) == MIDDLE
     assert (choices[-1]["finish_reason"], pieces[-1]["usage"]["total_tokens"]) == ("stop", 35)
     assert_it_was_sent_and_recorded(gateway, backend, reply)
+
+
+def test_infill_reaches_ollamas_own_api(gateway):
+    reply = gateway.request("/infill", INFILL | {"model": "ollama"})
+    sent = gateway.upstream.requests[-1].json
+    assert (sent["prompt"], sent["suffix"], sent["options"]["num_predict"]) == tuple(COMPLETION.values())
+    assert (reply.json["content"], reply.json["tokens_predicted"]) == (MIDDLE, 5)
 
 
 def test_llama_vim_gets_the_fields_that_it_names_and_the_record_its_counts(gateway):
