@@ -33,6 +33,7 @@ def as_json(value):
         (b"no such\nthing\n", "no such thing"),
         (b"<html><head><title>Blocked</title></head></html>", "Blocked"),
         (b"the key sk-abcdefghijklmnop may not", "the key … may not"),
+        (b"too hot in /opt/engine/sampler.py", "too hot in …"),
         (b"", "no message"),
     ],
 )
