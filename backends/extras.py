@@ -12,7 +12,10 @@ from pydantic import AfterValidator, JsonValue, SecretStr
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict")
 """These are not merged. They take the client's limit's place earlier, where a budget can still lower it."""
 _NESTED_LIMIT = re.compile(rb'"(?:max_?(?:output_?|new_?)?tokens|num_predict)":', re.IGNORECASE)
-_PROVIDERS_SETTINGS = ("generationConfig", "generation_config", "inferenceConfig", "sampling_params")
+_PROVIDERS_SETTINGS = (
+    "additionalModelRequestFields", "generationConfig", "generation_config", "inferenceConfig", "options",
+    "sampling_params",
+)  # fmt: skip
 _RESERVED_FIELDS = ("model", "messages", "input", "prompt", "stream", "stream_options", "n", "best_of")
 _RESERVED_HEADERS = ("accept-encoding", "connection", "content-length", "content-type", "transfer-encoding")
 _COUNTING = ("messages/count_tokens", "responses/input_tokens")

@@ -8,11 +8,12 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from backends.cloud.apis import Api, api_of, name_at
+from backends.cloud.apis import GEMINI_AS_OPENAI, Api, api_of, name_at
 from backends.cloud.price_table import Listing, listing
 from backends.config import BackendConfig
 from backends.http.base_url import BaseUrl
@@ -20,10 +21,10 @@ from backends.http.base_url import BaseUrl
 # Stands in for the key at a custom `url`, so that litellm does not reach for the one in the environment.
 _NO_KEY = "none"
 _KEY_HEADERS = frozenset({"authorization", "api-key", "x-api-key", "x-goog-api-key"})
-_SIGN_IN_OPTIONS = frozenset({
-    "aws_access_key_id", "aws_profile_name", "aws_role_name", "azure_ad_token", "azure_password", "client_secret",
-    "vertex_credentials",
-})  # fmt: skip
+_AWS_SIGN_IN = frozenset({"aws_access_key_id", "aws_profile_name", "aws_role_name"})
+_OTHER_SIGN_IN = frozenset({"azure_ad_token", "azure_password", "client_secret", "vertex_credentials"})
+# What a pasted address has beyond the base URL that litellm wants. For some providers it wants an endpoint's own.
+_SURPLUS = {"azure": r"/openai(?:/responses)?$", "gemini": r"/models(?:/[^/]+)?$"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +70,9 @@ _NEEDS = {
 }
 # The provider or option that calls for a module, the module, and the extra that brings it.
 _EXTRAS = (
-    ("vertex_ai", "vertexai", "vertex"),
-    ("options.client_secret", "azure.identity", "azure"),
-    ("options.azure_password", "azure.identity", "azure"),
+    ("vertex_ai", "google.auth", "vertex"),
+    ("client_secret", "azure.identity", "azure"),
+    ("azure_password", "azure.identity", "azure"),
 )
 
 
@@ -89,6 +90,7 @@ class Account:
     provider: str
     model: str
     """As the provider calls it."""
+    litellm_name: str
     listed: Listing
     api: Api | None
     places: tuple[Place, ...]
@@ -101,31 +103,34 @@ class Account:
         # litellm knows where other providers keep their Responses API.
         has_chat = listed.supports.get("chat_api", True) and not name.startswith("responses/")
         api = api_of(provider, name) if has_chat or provider == "openai" else None
-        places = tuple(_native_place(config, api, url) if api else _place(config, url) for url in config.url or [None])
-        return cls(config, provider, name_at(provider, name), listed, api, places)
-
-    @property
-    def litellm_name(self) -> str:
-        return f"{self.provider}/{self.model}" if self.provider else self.model
+        if provider == "gemini" and config.url and BaseUrl.parse(config.url[0]).path.endswith("/openai"):
+            api = GEMINI_AS_OPENAI
+        urls = config.url or (None,)
+        places = tuple(_native_place(config, api, url) if api else _place(config, provider, url) for url in urls)
+        litellm_name = f"{provider}/{name}" if provider else name
+        return cls(config, provider, name_at(provider, name), litellm_name, listed, api, places)
 
     def lacks(self) -> Iterator[str]:
         """What must be added before a request can succeed."""
         config = self.config
         given = {f"options.{name}" for name in config.options} | ({"url"} if config.url else set())
         given |= {"api_key"} if config.api_key or not _KEY_HEADERS.isdisjoint(config.headers) else set()
-        if self.api:
-            yield from dict.fromkeys(filter(None, map(self.obstacle, self.places)))
-        for need in _NEEDS.get(self.provider, ()):
+        yield from dict.fromkeys(filter(None, map(self.obstacle, self.places)))
+        for need in () if self.api else _needs(self.provider, self.model):
             if lack := _unmet(need, given, uses_environment=not config.url or _is_at_aws_or_google(self.places[0].url)):
                 yield lack
-        for cause, module, extra in _EXTRAS:
-            if cause in {self.provider, *given} and not (find_spec(module.partition(".")[0]) and find_spec(module)):
-                yield f"it needs the `{extra}` extra: pip install 'stoker-gateway[{extra}]'"
+        if config.extra_body and (config.serves or self.listed.serves) == "rerank" and self.provider != "openai":
+            yield "litellm sends no `extra_body` with a reranking request"
         yield from _incomplete({name: value.get_secret_value() for name, value in config.options.items()})
 
     def obstacle(self, place: Place) -> str | None:
-        """Why nothing can be sent to a native API."""
-        assert self.api
+        """Why it is no use trying to send."""
+        if self.api is None:
+            for cause, module, extra in _EXTRAS:
+                is_called_for = cause == self.provider or cause in self.config.options
+                if is_called_for and not (find_spec(module.partition(".")[0]) and find_spec(module)):
+                    return f"it needs the `{extra}` extra: pip install 'stoker-gateway[{extra}]'"
+            return None
         if place.url is None:
             return f"it has no address: give the backend a `url`, or set {self.api.url_variable}"
         if place.key is None:
@@ -147,13 +152,28 @@ def _native_place(config: BackendConfig, api: Api, given: str | None) -> Place:
     return Place(url, key or (None if api.url and default == api.url else _NO_KEY))
 
 
-def _place(config: BackendConfig, given: str | None) -> Place:
-    url = BaseUrl.parse(given) if given else None
+def _place(config: BackendConfig, provider: str, given: str | None) -> Place:
+    url = _url_for_litellm(provider, given) if given else None
     if config.api_key is not None:
         return Place(url, config.api_key.get_secret_value())
-    if not _SIGN_IN_OPTIONS.isdisjoint(config.options):
-        return Place(url, "")
-    return Place(url, _NO_KEY if url and not _is_at_aws_or_google(url) else None)
+    if not _AWS_SIGN_IN.isdisjoint(config.options):
+        return Place(url, "")  # litellm would send any other, or the environment's, in place of a signature
+    may_use_environment = url is None or _is_at_aws_or_google(url) or not _OTHER_SIGN_IN.isdisjoint(config.options)
+    return Place(url, None if may_use_environment else _NO_KEY)
+
+
+def _url_for_litellm(provider: str, given: str) -> BaseUrl:
+    url, path = BaseUrl.parse(given), urlsplit(given).path.rstrip("/")
+    if provider not in _SURPLUS:
+        return url if path.endswith(("/chat/completions", "/v1/models")) else replace(url, path=path)
+    url = replace(url, path=re.sub(_SURPLUS[provider], "", url.path))
+    return replace(url, path="/v1beta") if str(url) == "https://generativelanguage.googleapis.com" else url
+
+
+def _needs(provider: str, model: str) -> tuple[_Need, ...]:
+    """A native provider's Responses-only models are behind litellm too."""
+    api = api_of(provider, model)
+    return (_Need("key", ("api_key",), api.key_variables),) if api else _NEEDS.get(provider, ())
 
 
 def _is_at_aws_or_google(url: BaseUrl | None) -> bool:

@@ -15,6 +15,7 @@ from backends.http.base_url import BaseUrl
 from backends.interface import Endpoint
 
 _CHAT: frozenset[Endpoint] = frozenset({"chat/completions"})
+_EMBEDDINGS_TOO: frozenset[Endpoint] = _CHAT | {"embeddings"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +69,7 @@ _APIS = {
     "cerebras": _usual("https://api.cerebras.ai/v1", "CEREBRAS"),
     "codestral": _usual("https://codestral.mistral.ai/v1", "CODESTRAL", endpoints=_CHAT | {"fim/completions"}),
     "dashscope": _usual("https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE"),
-    "deepinfra": _usual("https://api.deepinfra.com/v1/openai", "DEEPINFRA"),
+    "deepinfra": _usual("https://api.deepinfra.com/v1/openai", "DEEPINFRA", endpoints=_EMBEDDINGS_TOO),
     "deepseek": _usual("https://api.deepseek.com/beta", "DEEPSEEK", endpoints=_CHAT | {"beta/completions"}),
     "fireworks_ai": _usual(
         "https://api.fireworks.ai/inference/v1",
@@ -78,25 +79,33 @@ _APIS = {
         "FIREWORKS_AI_TOKEN",
     ),
     "groq": _usual("https://api.groq.com/openai/v1", "GROQ"),
-    "hosted_vllm": _usual(None, "HOSTED_VLLM"),
+    "hosted_vllm": _usual(None, "HOSTED_VLLM", endpoints=_EMBEDDINGS_TOO),
     "hyperbolic": _usual("https://api.hyperbolic.ai/inference/v1", "HYPERBOLIC"),
-    "litellm_proxy": _usual(None, "LITELLM_PROXY"),
-    "lm_studio": _usual(None, "LM_STUDIO"),
-    "mistral": _usual("https://api.mistral.ai/v1", "MISTRAL", adds_version=True, endpoints=_CHAT | {"fim/completions"}),
+    "litellm_proxy": _usual(None, "LITELLM_PROXY", endpoints=_EMBEDDINGS_TOO),
+    "lm_studio": _usual(None, "LM_STUDIO", endpoints=_EMBEDDINGS_TOO),
+    "mistral": _usual(
+        "https://api.mistral.ai/v1", "MISTRAL", adds_version=True, endpoints=_EMBEDDINGS_TOO | {"fim/completions"}
+    ),
     "moonshot": _usual("https://api.moonshot.ai/v1", "MOONSHOT"),
-    "nebius": _usual("https://api.studio.nebius.ai/v1", "NEBIUS"),
+    "nebius": _usual("https://api.studio.nebius.ai/v1", "NEBIUS", endpoints=_EMBEDDINGS_TOO),
     "novita": _usual("https://api.novita.ai/v3/openai", "NOVITA"),
     "nvidia_nim": _usual("https://integrate.api.nvidia.com/v1", "NVIDIA_NIM"),
-    "openrouter": _usual("https://openrouter.ai/api/v1", "OPENROUTER", "OR_API_KEY"),
+    "openrouter": _usual("https://openrouter.ai/api/v1", "OPENROUTER", "OR_API_KEY", endpoints=_EMBEDDINGS_TOO),
     "perplexity": _usual("https://api.perplexity.ai", "PERPLEXITY", "PERPLEXITYAI_API_KEY"),
     "sambanova": _usual("https://api.sambanova.ai/v1", "SAMBANOVA"),
     "together_ai": _usual(
         "https://api.together.ai/v1", "TOGETHER_AI", "TOGETHER_API_KEY", "TOGETHERAI_API_KEY", "TOGETHER_AI_TOKEN"
     ),
-    "vercel_ai_gateway": _usual("https://ai-gateway.vercel.sh/v1", "VERCEL_AI_GATEWAY", "VERCEL_OIDC_TOKEN"),
+    "vercel_ai_gateway": _usual(
+        "https://ai-gateway.vercel.sh/v1", "VERCEL_AI_GATEWAY", "VERCEL_OIDC_TOKEN", endpoints=_EMBEDDINGS_TOO
+    ),
     "xai": _usual("https://api.x.ai/v1", "XAI"),
     "zai": _usual("https://api.z.ai/api/paas/v4", "ZAI"),
 }
+
+
+GEMINI_AS_OPENAI = Api("https://generativelanguage.googleapis.com/v1beta/openai", ("GEMINI_API_KEY", "GOOGLE_API_KEY"))
+"""Only for a `url` that asks for it. Any other means Gemini's own API, which has more: safety settings, for one."""
 
 
 class _Listed(msgspec.Struct):

@@ -28,7 +28,7 @@ import openai
 from backends.cloud import litellm_replies as replies
 from backends.cloud.account import Account, Place
 from backends.cloud.litellm_claude import mended_history, with_fitted_thinking
-from backends.cloud.litellm_requests import Json, UnsendableRequest, arguments, options_taken, pick
+from backends.cloud.litellm_requests import Json, UnsendableRequest, arguments, extra_arguments, options_taken, pick
 from backends.cloud.litellm_response import Head, Pieces, Produced
 from backends.extras import with_extra_body, with_headers
 from backends.http.retry_after import retry_after_seconds
@@ -105,12 +105,13 @@ class Bridge:
 
     def _connection(self, place: Place, headers: Mapping[str, str]) -> Json:
         options: Json = {name: value.get_secret_value() for name, value in self._config.options.items()}
-        if url := place.url:
+        # Left to itself, litellm knows where a provider keeps its other endpoints.
+        if (url := place.url) and (self._config.url or self._provider == "anthropic"):
             options["api_base"] = str(url.root() if self._provider == "anthropic" else url)
             if url.api_version:
                 options.setdefault("api_version", url.api_version)
         if headers := with_headers(headers, self._config.headers):
-            options["extra_headers"] = headers
+            options["headers"] = headers  # `extra_headers` would end up in the body for Azure AI
         return options | {"model": self._model, "api_key": place.key}
 
     def _options(self, request: Outgoing, body: Json) -> Json:
@@ -129,6 +130,7 @@ class Bridge:
             options["messages"] = mended_history(options["messages"])
             if budget_tokens := self._thinking_budget_tokens(options):
                 options = with_fitted_thinking(options, budget_tokens)
+        options |= extra_arguments(request.endpoint, body, self._config.extra_body, self._provider)
         if request.endpoint == "completions":
             options["text_completion"] = True
         timeouts = self._config.timeouts

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from backends.cloud.litellm_signatures import call_for_litellm
+from backends.extras import LIMIT_FIELDS
 from backends.interface import Endpoint
 
 Json = dict[str, Any]
@@ -46,6 +47,8 @@ _PART_FIELDS = {
     "input_audio": ("input_audio",),
     "file": ("file",),
 }
+# litellm hands any other field to the model, and not to Bedrock itself.
+_BEDROCKS_OWN = ("guardrailConfig", "performanceConfig", "requestMetadata", "serviceTier")
 _INLINE_DATA = re.compile(r"data:[\w.+/-]+;base64,[\w+/=\s-]*")
 _BASE64 = re.compile(r"[\w+/=\s-]*")
 
@@ -131,6 +134,14 @@ def arguments(endpoint: Endpoint, body: Json, provider: str) -> Json:
     except msgspec.ValidationError as error:
         raise UnsendableRequest(f"the request cannot be sent to {provider}: {error}") from None
     return allowed
+
+
+def extra_arguments(endpoint: Endpoint, body: Json, extra_body: Json, provider: str) -> Json:
+    """The config's fields that `arguments` leaves out. They go as data, so none can be taken for a control option."""
+    fields = {name: body[name] for name in extra_body if name not in (*_FIELDS[endpoint], *LIMIT_FIELDS)}
+    own = pick(fields, _BEDROCKS_OWN) if provider == "bedrock" else {}
+    others = {name: value for name, value in fields.items() if name not in own}
+    return own | ({"extra_body": others} if others else {})
 
 
 def options_taken(supported: list[str] | None) -> frozenset[str]:

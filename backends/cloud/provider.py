@@ -32,6 +32,7 @@ class Cloud:
         self._account = account = Account.of(config)
         self._headers = {AS_HEADERS[name]: value for name, value in config.options.items() if name in AS_HEADERS}
         self._headers |= config.headers
+        self._obstacles = tuple(map(account.obstacle, account.places))
         self._bridge: Bridge | None = None
         self._warming = asyncio.Lock()
         listed = account.listed
@@ -59,7 +60,7 @@ class Cloud:
     async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
         """Send, and wait for the answer's status. `on_close` is called once, however the request ends."""
         account = self._account
-        if account.api and (obstacle := account.obstacle(account.places[request.replica])):
+        if obstacle := self._obstacles[request.replica]:
             on_close()
             raise NotSent(obstacle)
         if account.api and self._is_native(request.endpoint):
@@ -72,8 +73,10 @@ class Cloud:
         return await bridge.post(request, on_close=on_close)
 
     def _is_native(self, endpoint: str) -> bool:
-        """litellm has nothing to add to OpenAI's API, and a server that copies it may have more endpoints."""
-        return endpoint in self.capabilities.native or self._account.provider == "openai"
+        """litellm has nothing to add to OpenAI's API. Others get Responses only when their chat API points there."""
+        native = self.capabilities.native
+        is_pointed_to = endpoint == "responses" and "chat/completions" in native
+        return endpoint in native or is_pointed_to or self._account.provider == "openai"
 
     async def _post_natively(self, api: Api, request: Outgoing, on_close: Callable[[], None]) -> Response:
         place = self._account.places[request.replica]

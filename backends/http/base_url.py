@@ -9,7 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 _VERSION = re.compile(r"/v\d\w*(?:/|$)")
 # Only after a version is a single word surely an endpoint: Azure has a base URL that ends in /models.
 _ENDPOINT = re.compile(
-    r"(.*)/chat/completions|(.*/v\d\w*(?:/openai)?)/(?:chat|completions|embeddings|messages|models|rerank|responses)"
+    r"(.*)/chat/completions|(.*(?:/v\d\w*(?:/openai)?|/openai/deployments/[^/]+))"
+    r"/(?:chat|completions|embeddings|messages|models|rerank|responses)"
 )
 _OLLAMAS_OWN = re.compile(r"(.*)/api(?:/(?:chat|embed|embeddings|generate|tags))?/v1")
 

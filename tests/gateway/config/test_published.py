@@ -8,6 +8,8 @@ import jsonschema
 import pytest
 import yaml
 
+from backends.cloud import apis
+from backends.engines import ENGINES
 from gateway.config.errors import ConfigError
 from gateway.config.schema import json_schema
 from gateway.config.starter import STARTER_MODEL, starter_config
@@ -45,6 +47,15 @@ def test_a_published_config_satisfies_the_schema_and_the_reader(read, text):
 @pytest.mark.parametrize("text", (ROOT / "tests/released/format-1/configs.yaml").read_text().split("---\n"))
 def test_a_config_from_a_released_manual_is_still_read(read, text):
     test_a_published_config_satisfies_the_schema_and_the_reader(read, text)
+
+
+def test_the_backends_page_has_an_entry_for_each_engine_and_names_each_provider():
+    page = (ROOT / "docs/backends.md").read_text()
+    blocks = re.findall(r"^```yaml\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    entries = [entry for block in blocks for entry in yaml.safe_load(block)["backends"].values()]
+    assert {entry["engine"] for entry in entries} == {*ENGINES, "cloud"}
+    shown = {entry["model"].partition("/")[0] for entry in entries if entry["engine"] == "cloud"}
+    assert {name for name in apis._APIS if f"`{name}`" not in page} <= shown
 
 
 def test_the_example_needs_only_an_api_key(read):
