@@ -93,8 +93,10 @@ _APIS = {
     "openrouter": _usual("https://openrouter.ai/api/v1", "OPENROUTER", "OR_API_KEY", endpoints=_EMBEDDINGS_TOO),
     "perplexity": _usual("https://api.perplexity.ai", "PERPLEXITY", "PERPLEXITYAI_API_KEY"),
     "sambanova": _usual("https://api.sambanova.ai/v1", "SAMBANOVA"),
-    "together_ai": _usual(
-        "https://api.together.ai/v1", "TOGETHER_AI", "TOGETHER_API_KEY", "TOGETHERAI_API_KEY", "TOGETHER_AI_TOKEN"
+    "together_ai": Api(
+        "https://api.together.ai/v1",
+        ("TOGETHER_API_KEY", "TOGETHER_AI_API_KEY", "TOGETHERAI_API_KEY", "TOGETHER_AI_TOKEN"),
+        "TOGETHER_AI_API_BASE",
     ),
     "vercel_ai_gateway": _usual(
         "https://ai-gateway.vercel.sh/v1", "VERCEL_AI_GATEWAY", "VERCEL_OIDC_TOKEN", endpoints=_EMBEDDINGS_TOO

@@ -138,7 +138,7 @@ def listing(model: str) -> Listing | None:
 @cache
 def providers() -> set[str]:
     """Those that have models in the table. litellm knows a few more."""
-    return {"anthropic", "openai", *(name.partition("/")[0] for name in _table() if "/" in name)}
+    return {"amazon_nova", "anthropic", "openai", *(name.partition("/")[0] for name in _table() if "/" in name)}
 
 
 def litellm_file(name: str) -> Path:
