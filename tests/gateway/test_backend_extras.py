@@ -29,3 +29,11 @@ def test_a_budget_lowers_the_configs_limit(start):
         assert gateway.chat(max_tokens=5).status == 200
         [limit] = [value for name, value in upstream.requests[0].json.items() if name.startswith("max_")]
         assert 5 < limit <= 2000  # $0.03 at $15 a million
+
+
+def test_a_field_of_the_configs_is_never_dropped_to_get_an_answer(start):
+    refusal = Turn(status=400, error="Unknown parameter: 'region'.")
+    with OpenAIUpstream(refusal) as upstream:
+        reply = start(backends={"big": paid(upstream, extra_body={"region": "eu"})}).chat()
+        assert (reply.status, "'region'" in reply.json["error"]["message"]) == (400, True)
+        assert {request.json.get("region") for request in upstream.requests} == {"eu"}
