@@ -167,7 +167,7 @@ class QueuedBackend:
         self._config = config = self.upstream.config
         self._learned = learned = self.upstream.learned
         engine = config.known_engine
-        cuts = engine.cuts_long_prompts if engine else learned.server.startswith("ollama")
+        cuts = engine.cuts_long_prompts if engine else learned.server.startswith(("ollama", "lm_studio"))
         self._capabilities = replace(
             learned,
             model=learned.model or config.model,

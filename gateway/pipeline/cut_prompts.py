@@ -90,9 +90,11 @@ class CutPrompts:
     async def check(self, plan: AttemptPlan, transfer: Transfer) -> None:
         """Raises `Overflow` if the prompt was cut, and makes the backend's real context known."""
         capabilities, usage, parsed = plan.backend.capabilities, transfer.reader.usage, plan.request.parsed
-        if not (capabilities.cuts_long_prompts and usage.prompt_tokens and plan.request.features.service == "chat"):
+        if not (capabilities.cuts_long_prompts and usage.prompt_tokens):
             return
-        if parsed.prompt.size < SMALLEST_CONTEXT:
+        if plan.request.features.service == "embedding" and _is_ollama(plan):
+            await _check_inputs(plan, transfer.upstream_request.body, usage.prompt_tokens)
+        if plan.request.features.service != "chat" or parsed.prompt.size < SMALLEST_CONTEXT:
             return
         seen, is_ollama = self._seen[plan.profile.identity], _is_ollama(plan)
         seen.counts_cached_tokens |= is_ollama or usage.cached_tokens is not None
@@ -176,6 +178,14 @@ class _Message(Struct):
 class _Body(Struct):
     messages: list[_Message] = []
     prompt: Any = None
+    input: Any = None
+
+
+async def _check_inputs(plan: AttemptPlan, body: bytes, reported: int) -> None:
+    """Ollama cuts each input to an embedding model's context, and tells only their sum."""
+    if reported < await off_the_loop_if_large(len(body), _least_tokens_in, body):
+        log.warning("%s cut an input before embedding it. With `engine: ollama`, it cannot", plan.profile.name)
+        raise Overflow(None, None)
 
 
 async def _counts(plan: AttemptPlan, transfer: Transfer, is_known_to_cut: bool) -> Counts:
@@ -215,7 +225,8 @@ def _least_after_last_turn(plan: AttemptPlan, body: bytes) -> int:
 def _least_tokens_in(body: bytes) -> int:
     """Only of the text that every chat template shows: some leave out tools, calls or thoughts."""
     sent = msgspec.json.decode(body, type=_Body)
-    texts = [sent.prompt] if isinstance(sent.prompt, str) else []
+    plain = sent.input if isinstance(sent.input, list) else [sent.input, sent.prompt]
+    texts = [text for text in plain if isinstance(text, str)]
     for message in sent.messages:
         parts = message.content if isinstance(message.content, list) else [{"text": message.content}]
         text = " ".join(part["text"] for part in parts if isinstance(part.get("text"), str))

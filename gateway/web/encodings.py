@@ -9,8 +9,9 @@ import zlib
 from collections.abc import Callable
 from io import BytesIO
 
+from backends.threads import LARGE_BODY_BYTES
 from gateway.failures import Failure
-from gateway.pipeline.large_bodies import LARGE_BODY_BYTES, off_the_loop_if_large
+from gateway.pipeline.large_bodies import off_the_loop_if_large
 
 if sys.version_info >= (3, 14):
     from compression import zstd

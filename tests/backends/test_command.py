@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from pydantic import ValidationError
 
@@ -33,6 +34,9 @@ async def test_servers_of_unknown_size_take_turns_behind_a_key_and_see_no_cloud_
         first = await ask(await apply(fleet, one=one, two=one | {"args": ["--context-length", "500"]}))
         second = await ask(fleet.backends["two"])
         assert (is_running(first), fleet.backends["two"].capabilities.context) == (False, 500)
+        process = fleet.backends["two"].upstream._life.process
+        port = next(each for each in psutil.Process(second).cmdline() if each.startswith("--port="))[7:]
+        assert process.listening_hosts(int(port)) == {"127.0.0.1"}
     started = json.loads((tmp_path / f"{second}.json").read_text())
     assert not is_running(second) and "OPENAI_API_KEY" not in started["env"]
     assert len(started["env"]["API_KEY"]) > 32 and started["env"]["API_KEY"] not in str(started["argv"])

@@ -147,6 +147,12 @@ def test_an_input_is_embedded_whole_or_is_an_overflow(start, ollama):
     assert too_long.json["error"]["code"] == "context_length_exceeded"
 
 
+def test_behind_openais_api_an_input_that_it_cuts_is_an_overflow(start, ollama):
+    gateway = start(backends={"it": {"engine": "openai-compatible", "url": ollama, "model": "pooled", "local": True}})
+    short, long = (gateway.request("/v1/embeddings", {"model": "it", "input": " cat" * size}) for size in (20, 1500))
+    assert (short.status, long.json["error"]["code"]) == (200, "context_length_exceeded")
+
+
 def test_a_completion_continues_its_text_and_a_suffix_reaches_the_model(desk):
     def complete(**fields):
         body = {"model": "auto", "prompt": "The capital of France is", "max_tokens": 4, **GREEDY, **fields}
