@@ -192,7 +192,9 @@ async def _counts(plan: AttemptPlan, transfer: Transfer, is_known_to_cut: bool) 
     usage, body, estimated = transfer.reader.usage, transfer.upstream_request.body, plan.candidate.prompt_tokens
     reported, cached, least = usage.prompt_tokens or 0, usage.cached_tokens or 0, 0
     reported += cached if cached > reported else 0
-    if is_known_to_cut or LEAST_TELLING_TOKENS <= reported < 0.9 * estimated:  # only then is the history read again
+    # Some servers only estimate their counts from the bytes, as Stoker does at first.
+    is_suspect = LEAST_TELLING_TOKENS <= reported < 0.9 * min(estimated, plan.request.parsed.prompt.tokens)
+    if is_known_to_cut or is_suspect:  # only then is the history read again
         least = await off_the_loop_if_large(len(body), _least_tokens_in, body)
     if is_known_to_cut:
         least = max(least, await off_the_loop_if_large(len(body), _least_after_last_turn, plan, body))
