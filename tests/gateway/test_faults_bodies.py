@@ -28,7 +28,7 @@ def namespace(description_chars, tools):
 @pytest.fixture(scope="module")
 def capped(tmp_path_factory):
     with (
-        OpenAIUpstream(Turn(usage=Tokens(5000, 1, 0))) as engine,
+        OpenAIUpstream(lambda request: Turn(usage=Tokens(len(request.body) // 4, 1, 0))) as engine,
         InProcess(tmp_path_factory.mktemp("capped"), {"backends": {"small": local(engine)}}) as gateway,
     ):
         if hasattr(resource, "prlimit"):
