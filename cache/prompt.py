@@ -13,6 +13,8 @@ BYTES_PER_TOKEN = 4
 """The usual size of a token in English and in code, used until a backend's own counts are known."""
 SEGMENT_BYTES = 250
 """What a segment takes in memory, beside its text."""
+_RUN_BYTES = 16
+_RUNS = tuple(bytes([each]) * _RUN_BYTES for each in b" \t\n-=_*#.")
 
 
 class Segment(Struct, frozen=True, gc=False):
@@ -56,6 +58,17 @@ class Prompt(Struct, frozen=True):
     @property
     def tokens(self) -> int:
         return self.size // BYTES_PER_TOKEN
+
+    def tokens_saved_by_runs(self) -> int:
+        """How much too high `tokens` is for padding and ruled lines, of which about 32 bytes make a token."""
+        text = b"".join([each.text for each in self.segments])
+        run_bytes = _RUN_BYTES * sum(map(text.count, _RUNS))
+        return run_bytes // BYTES_PER_TOKEN - run_bytes // 32
+
+    @property
+    def media_tokens(self) -> int:
+        """The part of `tokens` that is a guess for images and files."""
+        return sum([each.size - len(each.text) for each in self.segments if each.has_media]) // BYTES_PER_TOKEN
 
     @property
     def has_tools(self) -> bool:

@@ -8,9 +8,13 @@ import signal
 import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from backends.engines.environment import inherited_environment, names_a_secret
 from backends.threads import in_thread
+
+if TYPE_CHECKING:
+    import psutil
 
 TERM_GRACE_SECONDS = 3.0
 TAIL_BYTES = 16384
@@ -82,11 +86,17 @@ class EngineProcess:
         """SIGKILL follows SIGTERM, because SGLang drains with no deadline and children outlive their parent."""
         if self._guard.returncode is not None:  # stopped already, and the group's id may be a stranger's by now
             return
+        import psutil
+
+        family = self._family()  # a wrapper script may have given its server a group of its own
         self._signal_group(signal.SIGTERM)
         try:
             await asyncio.wait([self.exited], timeout=TERM_GRACE_SECONDS)
         finally:
             self._kill_group()
+            for process in family:
+                with suppress(psutil.Error):
+                    process.kill()
         await asyncio.wait([self.exited], timeout=TERM_GRACE_SECONDS)
         await asyncio.wait([self._log_ended], timeout=TERM_GRACE_SECONDS)
 
@@ -95,12 +105,10 @@ class EngineProcess:
         import psutil
 
         hosts: set[str] = set()
-        with suppress(psutil.Error):
-            engine = psutil.Process(self._engine.pid)
-            for process in (engine, *engine.children(recursive=True)):
-                with suppress(psutil.Error):
-                    sockets = [each.laddr for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
-                    hosts |= {address.ip for address in sockets if address and address.port == port}
+        for process in self._family():
+            with suppress(psutil.Error):
+                sockets = [each.laddr for each in process.net_connections() if each.status == psutil.CONN_LISTEN]
+                hosts |= {address.ip for address in sockets if address and address.port == port}
         return hosts
 
     def describe_exit(self) -> str:
@@ -126,6 +134,16 @@ class EngineProcess:
         # llama.cpp logs the last characters of its key.
         lines = [line[:LINE_CHARACTERS] for line in text.splitlines() if line.strip() and "api_keys:" not in line]
         return "\n".join(["The end of its log:", *lines[-TAIL_LINES:]]) if lines else ""
+
+    def _family(self) -> list[psutil.Process]:
+        """The engine and all below it, while it runs."""
+        import psutil
+
+        with suppress(psutil.Error):
+            if self._engine.returncode is None:
+                engine = psutil.Process(self._engine.pid)
+                return [engine, *engine.children(recursive=True)]
+        return []
 
     def _keep_tail(self) -> None:
         assert self._engine.stdout

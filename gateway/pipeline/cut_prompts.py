@@ -10,16 +10,19 @@ import logging
 import re
 import time
 from collections import defaultdict
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cache.prompt import Prompt
 from gateway.failures import Overflow
 from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.ranker import AttemptPlan
 from gateway.pipeline.transfer import Transfer
+from routing.filters import ESTIMATE_MARGIN
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +47,9 @@ _CLASSES = bytes(
 _TOKEN_STARTS = (b" a", b" 0", b" .", b"a0", b"a.", b"0a", b"0.", b".0")
 _ROUNDING_TOKENS = 4
 """Some servers keep a few tokens more or less than their limit."""
+_SMALLEST_OLLAMA_CONTEXT = 256
+_LEAST_TURN_TOKENS = 2
+"""A template marks the end of one turn and the start of the next."""
 _TEMPLATE_TOKENS = 16
 """What a template may put only at the end of a prompt."""
 
@@ -94,9 +100,12 @@ class CutPrompts:
             return
         if plan.request.features.service == "embedding" and _is_ollama(plan):
             await _check_inputs(plan, transfer.upstream_request.body, usage.prompt_tokens)
-        if plan.request.features.service != "chat" or parsed.prompt.size < SMALLEST_CONTEXT:
-            return
         seen, is_ollama = self._seen[plan.profile.identity], _is_ollama(plan)
+        safe_bytes = min(
+            SMALLEST_CONTEXT, seen.context or (_SMALLEST_OLLAMA_CONTEXT if is_ollama else SMALLEST_CONTEXT)
+        )
+        if plan.request.features.service != "chat" or parsed.prompt.size < safe_bytes:
+            return
         seen.counts_cached_tokens |= is_ollama or usage.cached_tokens is not None
         told = await self._look(plan, seen) if time.monotonic() >= seen.next_look else None
         is_known_to_cut = is_ollama or seen.context is not None
@@ -113,6 +122,8 @@ class CutPrompts:
             is_known_to_cut=is_known_to_cut,
             counts_cached_tokens=seen.counts_cached_tokens,
         )
+        if limit is None and told and _must_have_lost_messages(parsed.prompt, counts.reported, told):
+            limit = told
         if limit is None:
             seen.longest = max(seen.longest, counts.reported)
             if seen.context and counts.reported > seen.context:  # it has been raised, or was guessed too low
@@ -162,6 +173,13 @@ def limit_that_cut(
     if whole * RISK_MARGIN < max(longest, min(SMALLEST_CONTEXT, context or SMALLEST_CONTEXT)):
         return None
     return max(min(usual, context or usual, whole - 1), reported)
+
+
+def _must_have_lost_messages(prompt: Prompt, reported: int, context: int) -> bool:
+    """It would not have been sent, had the context been known. This holds for languages without spaces too."""
+    if reported > context or not prompt.is_conversation:
+        return False
+    return prompt.tokens - prompt.media_tokens - prompt.tokens_saved_by_runs() > context * ESTIMATE_MARGIN
 
 
 def least_tokens(text: bytes) -> int:
@@ -233,7 +251,8 @@ def _least_tokens_in(body: bytes) -> int:
         parts = message.content if isinstance(message.content, list) else [{"text": message.content}]
         text = " ".join(part["text"] for part in parts if isinstance(part.get("text"), str))
         texts.append(_THOUGHT.sub("", text) if message.role == "assistant" else text)
-    return least_tokens(" ".join(texts).encode())
+    turns = sum(before.role != after.role for before, after in pairwise(sent.messages))
+    return least_tokens(" ".join(texts).encode()) + turns * _LEAST_TURN_TOKENS
 
 
 def _is_ollama(plan: AttemptPlan) -> bool:

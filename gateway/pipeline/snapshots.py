@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections import defaultdict
 
@@ -19,6 +18,9 @@ from gateway.pipeline.retry import RetryState
 from routing.decision import ExclusionReason
 from routing.inputs import BackendSnapshot, Profile
 from routing.replicas import Placement, Replica, ReplicaShares
+
+_HOPELESS_CONTEXTS = 8
+"""A text this many times as long as a context does not fit, whatever it holds."""
 
 
 class Snapshots:
@@ -42,7 +44,7 @@ class Snapshots:
         prediction = self._on_best_replica(profile, request, capabilities, status, _usable(profile.name, status, retry))
         replica = status.replicas[prediction.cache_id.replica]
         budgets = request.policy.budgets_for(request.caller.key) if profile.is_billed else ()
-        prompt_tokens = min(prediction.prompt_tokens, _most_prompt_tokens(profile, request, capabilities))
+        prompt_tokens = _prompt_tokens(prediction.prompt_tokens, profile, request, capabilities)
         cached_tokens = min(prediction.cached_tokens, prompt_tokens)
         snapshot = BackendSnapshot(
             profile=profile,
@@ -98,11 +100,17 @@ def flow_of(request: RequestContext) -> Flow:
     return Flow(request.caller.key_name, request.features.shape == "batch")
 
 
-def _most_prompt_tokens(profile: Profile, request: RequestContext, capabilities: Capabilities) -> int:
-    """Earlier prompts, all digits perhaps, raise estimates. That alone must not rule out an engine that can judge."""
-    if not capabilities.context or profile.traits.cuts_long_prompts or request.features.service != "chat":
-        return sys.maxsize
-    return max(capabilities.context, request.features.prompt_tokens)
+def _prompt_tokens(predicted: int, profile: Profile, request: RequestContext, capabilities: Capabilities) -> int:
+    """An estimate that would rule a backend out gets a second look."""
+    context, prompt = capabilities.context, request.parsed.prompt
+    if not context or predicted <= context or request.features.service != "chat":
+        return predicted
+    text_tokens = prompt.tokens - prompt.media_tokens
+    saved = prompt.tokens_saved_by_runs() if text_tokens < _HOPELESS_CONTEXTS * context else 0
+    if profile.traits.cuts_long_prompts:
+        return min(predicted, max(predicted, prompt.tokens) - saved)
+    # Images may be small, and earlier prompts, all digits perhaps, raise estimates. This engine can judge for itself.
+    return min(predicted, max(context, text_tokens - saved))
 
 
 def _queue_depth(capabilities: Capabilities, status: Status) -> float:

@@ -100,3 +100,21 @@ def test_no_text_is_said_to_have_more_tokens_than_it_has_pieces():
         chosen = rng.choices(pieces, k=rng.randrange(60))
         assert least_tokens("".join(chosen).encode()) <= len(chosen)
     assert least_tokens(b"one, two " * 100) == 270
+
+
+def test_padding_and_small_images_do_not_rule_out_a_prompt_that_fits(start, engine, second_engine):
+    judge = {"engine": "vllm", "url": local(second_engine)["url"], "context": 2048}
+    gateway = start(backends={"cuts": local(engine, context=2048), "judges": judge})
+    padded = [{"role": "user", "content": f"| a{' ' * 500}|\n|{'-' * 500}|\n" * 20}]
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    engine.default = second_engine.default = lambda request: Turn(usage=Tokens(700, 1))
+    assert [gateway.chat(padded, model=name).status for name in ("cuts", "judges")] == [200, 200]
+    assert gateway.chat([{"role": "user", "content": [image] * 8}], model="judges").status == 200
+    assert [gateway.chat([said("user", 5000)], model=name).status for name in ("cuts", "judges")] == [400, 400]
+
+
+def test_ollamas_loss_of_messages_is_noticed_in_a_language_without_spaces(start, stack):
+    ollama = stack.enter_context(Ollama(lambda request: Turn(usage=Tokens(3900, 1))))
+    history = [{"role": role, "content": "语言" * 300} for role in ("user", "assistant") * 10]
+    reply = start(backends={"small": local(ollama)}).chat([*history, said("user", 1)])
+    assert reply.json["error"]["code"] == "context_length_exceeded"
