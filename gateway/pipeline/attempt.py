@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from types import TracebackType
 from typing import Self
 
@@ -24,6 +25,7 @@ from gateway.pipeline.sink import Sink
 from gateway.pipeline.transfer import Transfer
 
 MAX_LEFT_OUT, MAX_LEFT_OUT_CHARS = 32, 64
+_FORCES_A_CALL = re.compile(rb'^"required"|"type"\s*:\s*"(?:any|tool|function)"')
 
 
 class Attempt:
@@ -92,6 +94,11 @@ class Attempt:
         await self._transfer.run(sink, hold)
         if self._origin.build is None:
             await self._cuts.check(plan, self._transfer)
+            if _lacks_a_forced_call(plan, self._transfer) and "tool_choice" not in self._record.left_out:
+                self._record.left_out += ("tool_choice",)
+                if sink:
+                    sink.expect(self._record)
+                    sink.note_headers(plan.profile.name, self._transfer.headers)
         return self._transfer
 
     def _note_outcome(self, error: BaseException | None) -> None:
@@ -107,6 +114,14 @@ class Attempt:
             record.judgement = Judgement(passed=False, rejected_by="tool_calls", check_set_id=check_set_id)
         elif isinstance(error, Failure):
             record.outcome, record.error = "failed", error.kind
+
+
+def _lacks_a_forced_call(plan: AttemptPlan, transfer: Transfer) -> bool:
+    """Some servers take any `tool_choice` for `auto`, and only their answer shows it."""
+    said, choice = transfer.reader.transcript, plan.request.parsed.fields.get("tool_choice")
+    if choice is None or said.calls or said.has_other_content or said.finish_reason != "stop":
+        return False
+    return b"allowed_tools" not in bytes(choice) and bool(_FORCES_A_CALL.search(choice))
 
 
 def _can_be_judged(plan: AttemptPlan, transfer: Transfer, limit: OutputLimit) -> bool:

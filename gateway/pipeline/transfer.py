@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 from backends.interface import (
@@ -51,6 +52,7 @@ class Transfer:
         """`has_begun` is set at a stream's first real event."""
         self.upstream_request = sent
         self.reader = sent.reader
+        self.headers: Mapping[str, str] = {}
         self.sent_at = 0.0
         """When its wait for a slot was over. Zero if it never was."""
         self.seconds = self.engine_seconds = 0.0
@@ -82,6 +84,7 @@ class Transfer:
         )
         try:
             response = await plan.backend.send(outgoing)
+            self.headers = response.headers
             if sink:
                 sink.note_headers(plan.profile.name, response.headers)
             if response.status != 200:

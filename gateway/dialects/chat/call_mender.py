@@ -5,10 +5,10 @@ from __future__ import annotations
 import uuid
 from dataclasses import dataclass, field
 
-import msgspec
-from msgspec import UNSET, Raw
+from msgspec import UNSET
 
 from gateway.dialects.body import Json
+from gateway.dialects.chat.arguments import StreamedArguments, repaired
 from gateway.dialects.chat.chunk import ToolCallDelta, as_text
 
 
@@ -18,17 +18,7 @@ class _Call:
     id: str
     kind: str
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
-    """The fragments that are not empty."""
-
-    def is_complete(self) -> bool:
-        if not (self.arguments and self.arguments[-1].rstrip().endswith("}")):
-            return False
-        try:
-            msgspec.json.decode("".join(self.arguments), type=Raw)
-        except msgspec.DecodeError:
-            return False
-        return True
+    arguments: StreamedArguments = field(default_factory=StreamedArguments)
 
 
 class CallMender:
@@ -41,7 +31,6 @@ class CallMender:
         self._by_given_id: dict[str, _Call] = {}
         self._by_both: dict[tuple[int | None, str], _Call] = {}
         self._latest: _Call | None = None
-        self._completed = 0
 
     @property
     def has_calls(self) -> bool:
@@ -53,22 +42,27 @@ class CallMender:
         if call.kind == "function":
             function = _function_of(given)
             arguments = as_text(function.get("arguments"))
-            arguments = "{}" if is_complete and arguments.strip() in ("", "null") else arguments
+            arguments = repaired(arguments) if is_complete else arguments
             mended["function"] = function | {"name": _text(function.get("name")), "arguments": arguments}
         return mended
 
-    def streamed(self, pieces: list[Json], are_whole: bool, is_complete: bool) -> list[Json]:
-        """`is_complete`: the answer ends here, and not for lack of room."""
-        mended = [self._piece(piece, are_whole) for piece in pieces]
-        if is_complete:
-            here = {piece["index"]: piece for piece in mended}
-            for call in self._calls[self._completed :]:
-                if call.kind == "function" and not any(map(str.strip, call.arguments)):
-                    if call.index not in here:
-                        mended.append(here.setdefault(call.index, {"index": call.index}))
-                    here[call.index].setdefault("function", {})["arguments"] = "{}"
-            self._completed = len(self._calls)
-        return mended
+    def streamed(self, pieces: list[Json], are_whole: bool, reason: str | None) -> list[Json]:
+        """`reason` is why the answer ends here, if it does."""
+        known = len(self._calls)
+        mended = [piece for given in pieces if (piece := self._piece(given, are_whole))]
+        # Clients take a call to be over when the next begins.
+        overtaken = self._calls[max(known - 1, 0) : -1] if len(self._calls) > known else []
+        here, late = {piece["index"]: piece for piece in mended}, []
+        for call in self._calls if reason else overtaken:
+            rest = call.arguments.release(is_last=bool(reason))
+            if reason == "stop" and call.kind == "function" and not call.arguments.text.strip():
+                rest = call.arguments.add("{}")
+            if rest:
+                if call.index not in here:
+                    late.append(here.setdefault(call.index, {"index": call.index}))
+                function = here[call.index].setdefault("function", {})
+                function["arguments"] = function.get("arguments", "") + rest
+        return late + mended
 
     def takes_as_it_is(self, pieces: list[ToolCallDelta]) -> bool:
         """Take a piece that only adds to a call's arguments, if that is what this is."""
@@ -78,22 +72,26 @@ class CallMender:
             return False
         if piece.id is not UNSET or function.name is not UNSET or type(function.arguments) is not str:
             return False
-        if function.arguments:
-            call.arguments.append(function.arguments)
+        if call.arguments.must_hold(function.arguments):
+            return False
+        call.arguments.add(function.arguments)
         self._latest = call
         return True
 
-    def _piece(self, given: Json, is_whole: bool) -> Json:
+    def _piece(self, given: Json, is_whole: bool) -> Json | None:
         index = given["index"] if type(given.get("index")) is int else None
         given_id, function = _text(given.get("id")), _function_of(given)
         name, arguments = _text(function.get("name")), as_text(function.get("arguments"))
         piece = {key: value for key, value in given.items() if value is not None and key != "id"}
         call = None if is_whole else self._continued(index, given_id, name, arguments)
         if call is None:
+            if is_blank(given) and not given_id:
+                return None
             call = self._open(given)
             piece |= {"id": call.id, "type": call.kind}
-        elif given_id and name and arguments.startswith("{") and call.is_complete():
+        elif given_id and name and call.arguments.is_complete() and arguments == call.arguments.text:
             arguments = ""  # the whole call, said again
+        arguments = call.arguments.add(arguments, is_opening=bool(name))
         if "type" in piece:
             piece["type"] = call.kind
         if call.kind == "function" and (function or "id" in piece):
@@ -103,8 +101,6 @@ class CallMender:
                 call.name += name
             if "arguments" in function or "id" in piece:
                 piece["function"]["arguments"] = arguments
-        if arguments:
-            call.arguments.append(arguments)
         if index is not None:
             self._by_given_index[index] = call
         if given_id:
@@ -121,13 +117,15 @@ class CallMender:
             return call
         starts_afresh = arguments.lstrip()[:1] in ("", "{")
         if given_id and not is_known_by_id:  # a few servers make up an id for every fragment
-            is_another = (name != call.name or starts_afresh) if name else not arguments and call.is_complete()
+            is_another = (
+                (name != call.name or starts_afresh) if name else not arguments and call.arguments.is_complete()
+            )
         elif name and name != call.name:
-            is_another = bool(call.arguments or arguments)  # else it is the rest of the name
-        elif name and arguments.lstrip().startswith("{") and call.is_complete():
-            is_another = not is_known_by_id or arguments != "".join(call.arguments)
+            is_another = bool(call.arguments.text or arguments)  # else it is the rest of the name
+        elif name and arguments.lstrip().startswith("{") and call.arguments.is_complete():
+            is_another = not is_known_by_id or call.arguments.text not in (arguments, "{}")
         else:
-            is_another = bool(name) and not (given_id or arguments) and index is None and call.is_complete()
+            is_another = bool(name) and not (given_id or arguments) and index is None and call.arguments.is_complete()
         return None if is_another else call
 
     def _open(self, given: Json) -> _Call:
@@ -137,6 +135,12 @@ class CallMender:
         self._ids.add(call_id)
         self._calls.append(_Call(len(self._calls), call_id, "custom" if given.get("custom") else "function"))
         return self._calls[-1]
+
+
+def is_blank(given: Json) -> bool:
+    """Some servers fill in every field of an answer, and so send an empty call where the model made none."""
+    function = _function_of(given)
+    return not (function.get("name") or function.get("arguments") or given.get("custom"))
 
 
 def _function_of(given: Json) -> Json:

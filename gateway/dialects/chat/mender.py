@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from gateway.dialects.body import Json
-from gateway.dialects.chat.call_mender import CallMender
+from gateway.dialects.chat.call_mender import CallMender, is_blank
 from gateway.dialects.chat.chunk import CHUNK, Chunk
 from gateway.dialects.upstream_errors import failure_from
 
@@ -155,9 +155,9 @@ class Mender:
         calls, is_complete = self._calls[index], reason == "stop"
         pieces = msgspec.convert([pieces] if isinstance(pieces, dict) else pieces, list[Json]) if pieces else []
         if is_whole:
-            pieces = [calls.whole(piece, is_complete) for piece in pieces]
+            pieces = [calls.whole(piece, is_complete) for piece in pieces if not is_blank(piece)]
         else:
-            pieces = calls.streamed(pieces, is_all, is_complete)
+            pieces = calls.streamed(pieces, is_all, reason)
         return message | {"tool_calls": pieces} if pieces or given.get("tool_calls") else message
 
 

@@ -1,4 +1,4 @@
-"""Anthropic's own answers, relayed as they came."""
+"""Anthropic's own answers, relayed as they came but for what other servers of that API get wrong."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from backends.http import sse
-from gateway.dialects.body import Json
+from cache.prompt import BYTES_PER_TOKEN
+from gateway.dialects.body import Json, edited
 from gateway.dialects.messages.request import THINKING
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
@@ -17,6 +18,7 @@ from gateway.failures import Failure
 
 MESSAGE_STOP = sse.event({"type": "message_stop"}, "message_stop")
 
+_OPENING: Json = {"content": [], "usage": {"input_tokens": 0, "output_tokens": 0}}
 _FINISH_REASONS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
@@ -61,6 +63,9 @@ class MessagesReader(Reader):
         super().__init__()
         self._report: Json = {}
         self._call_of_block: dict[int, int] = {}
+        self._place_of_block: dict[int, int] = {}
+        """The SDKs keep blocks in a list, so their numbers may have no gaps."""
+        self._blocks = 0
 
     def _whole(self, body: bytes) -> bytes:
         message = _read(body)
@@ -70,8 +75,8 @@ class MessagesReader(Reader):
         self._count(message.usage)
         for index, block in enumerate(message.content):
             self._open(index, block)
-        self._stop(message.stop_reason)
-        return body
+        reason = self._stop(message.stop_reason)
+        return body if reason == message.stop_reason else edited(body, stop_reason=reason)
 
     def _event(self, data: bytes) -> bytes:
         event = _read(data)
@@ -79,18 +84,28 @@ class MessagesReader(Reader):
             self._extend(event.index, event.delta)
         elif event.type == "content_block_start" and event.content_block:
             self._open(event.index, event.content_block)
+            self._place_of_block[event.index], self._blocks = self._blocks, self._blocks + 1
         elif event.type == "message_start" and isinstance(event.message, _Event):
             self.answer_id = event.message.id
             self._count(event.message.usage, ignored="output_tokens")  # only a placeholder as yet
+            if event.message.content is None or event.message.usage is None:
+                given = {name: value for name, value in msgspec.json.decode(data)["message"].items() if value}
+                data = edited(data, message=_OPENING | given)
         elif event.type == "message_delta":
             self._count(event.usage)
-            if event.delta and event.delta.stop_reason:
-                self._stop(event.delta.stop_reason)
+            given_reason = event.delta and event.delta.stop_reason
+            if given_reason and (reason := self._stop(given_reason)) != given_reason:
+                data = edited(data, delta=msgspec.json.decode(data)["delta"] | {"stop_reason": reason})
+            if event.usage is None:
+                data = edited(data, usage={"output_tokens": -(-self.output_bytes // BYTES_PER_TOKEN)})
         elif event.type == "message_stop":
             self.ended = True  # `finish` refuses an end that had no stop reason before it
             return b""
         elif not (event.type and event.type.isprintable()):
             raise Failure("upstream_error", "it sent an event that has no type")
+        place = self._place_of_block.get(event.index, event.index)
+        if place != event.index and event.type.startswith("content_block_"):
+            data = edited(data, index=place)
         return sse.frame(data, event.type)
 
     def _ending(self) -> bytes:
@@ -115,11 +130,14 @@ class MessagesReader(Reader):
             self.output_bytes += len(said)
             self.began = True
 
-    def _stop(self, reason: str | None) -> None:
+    def _stop(self, reason: str | None) -> str | None:
+        """The reason that the client is given: agents run calls only on `tool_use`."""
+        reason = "tool_use" if reason == "end_turn" and self.transcript.calls else reason
         self.transcript.finish_reason = _FINISH_REASONS.get(reason or "", "stop")
         for called in self.transcript.calls.values():
             called.arguments = called.arguments or ["{}"]
         self.began = self.finished = True
+        return reason
 
     def _count(self, usage: Any, ignored: str = "") -> None:
         """Reports are cumulative: a later count replaces an earlier one."""

@@ -27,8 +27,7 @@ _SAMPLING = ("temperature", "top_p", "top_k")
 _TOOL_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 _EFFORTS = {"low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
 _READ = frozenset({
-    *MessagesOptions.__struct_fields__, *_PROVIDER_STATE, "system", "tools", "cache_control", "context_management",
-    "service_tier", "inference_geo",
+    *MessagesOptions.__struct_fields__, *_PROVIDER_STATE, "system", "tools", "cache_control", "inference_geo",
 })  # fmt: skip
 """Translated, or of no concern to the model."""
 _CLIENTS_NAMES = {

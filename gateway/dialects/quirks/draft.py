@@ -16,7 +16,7 @@ from gateway.dialects.body import Json
 LIMITS = ("max_tokens", "max_completion_tokens")
 _DEFAULTS = {
     "frequency_penalty": 0, "presence_penalty": 0, "logprobs": False, "parallel_tool_calls": True, "store": False,
-    "tool_choice": "auto", "add_generation_prompt": False, "n": 1,
+    "tool_choice": "auto", "add_generation_prompt": False, "n": 1, "service_tier": "auto",
 }  # fmt: skip
 _LIST = msgspec.json.Decoder(list[Raw])
 

@@ -36,6 +36,12 @@ def system_as_user(draft: Draft) -> None:
     draft.edit_items("messages", rb'"role"\s*:\s*"system"', _with_role("system", "user"))
 
 
+def do_without_system(draft: Draft) -> None:
+    draft.edit_items("messages", rb'"developer"', _with_role("developer", "user"))
+    system_as_user(draft)
+    fold_roles(draft)
+
+
 def _with_role(old: str, new: str) -> Callable[[Json], Json]:
     return lambda message: message | {"role": new} if message.get("role") == old else message
 
@@ -75,6 +81,13 @@ def shorten_ids(draft: Draft) -> None:
         return f"call_{xxh3_64_hexdigest(given.encode())}" if len(given) > OPENAI_ID_CHARS else given
 
     _map_ids(draft, short, rb'[^"]{%d}' % (OPENAI_ID_CHARS + 1))
+
+
+def use_plain_ids(draft: Draft) -> None:
+    def plain(given: str) -> str:
+        return given if re.fullmatch(r"[\w-]+", given, re.ASCII) else f"call_{xxh3_64_hexdigest(given.encode())}"
+
+    _map_ids(draft, plain, rb'(?![\w-]+")')
 
 
 def use_nine_character_ids(draft: Draft) -> None:

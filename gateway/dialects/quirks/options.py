@@ -33,6 +33,17 @@ def _rename_limit(draft: Draft, old: str, new: str) -> None:
             draft.body[new] = max(limits)
 
 
+def always_stream(draft: Draft) -> None:
+    """The reader gives the client the form that it asked for, here and in `never_stream`."""
+    if not draft.get("stream"):
+        draft.body |= {"stream": True, "stream_options": {"include_usage": True}}
+
+
+def never_stream(draft: Draft) -> None:
+    draft.body.pop("stream", None)
+    draft.body.pop("stream_options", None)
+
+
 def drop_endless_limit(draft: Draft) -> None:
     for name in LIMITS:
         if draft.get(name) == -1:

@@ -18,7 +18,7 @@ _WORDINGS = tuple(
     for wording in (
         # OpenAI, serde, Go, and Python's own
         rf"""(?:unsupported|unknown|unrecognized|unexpected|extra) (?:keyword |request )?"""
-        rf"""(?:parameter|field|argument|key|property)(?:s|\(s\))?(?:: \[?['"`]?| ['"`]){_PATH}""",
+        rf"""(?:parameter|field|argument|key|property)(?:s|\(s\))?(?: in object)?(?:: \[?['"`]?| ['"`]){_PATH}""",
         r"Unrecognized request arguments? supplied: ([\w, ]{1,400})",  # OpenAI, Azure
         rf"Unsupported value: {_QUOTED}.{{0,80}}Only the default",  # OpenAI
         rf"{_PLACE}\W+msg\W+Extra (?:inputs|fields)",  # pydantic, as at Mistral

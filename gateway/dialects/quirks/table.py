@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from backends.interface import Capabilities, Endpoint
-from gateway.dialects.quirks import history, options, refused_fields, signatures, thinking, tools
+from gateway.dialects.quirks import history, options, past_calls, refused_fields, signatures, thinking, tools
 from gateway.dialects.quirks.options import dropping
 from gateway.dialects.quirks.quirk import Quirk, claude, either, lacks, on, says
 
@@ -60,6 +60,17 @@ QUIRKS = (
         "rename_tools", memory="backend", source="The errors of OpenAI and Anthropic, for a tool no longer offered",
         refusal=says(r"\.name\W{1,4}string (?:too long|does not match|should match pattern|should have at most)"),
     ),
+    Quirk(
+        "always_stream", options.always_stream, source="DashScope (ragflow issue 8972); proxies of ChatGPT",
+        refusal=says(r"only supports? stream|\bstream\W? must be (?:set to )?true|false for non-streaming calls"),
+    ),
+    Quirk(
+        "never_stream", options.never_stream, source="Older llama.cpp (Dive issue 90); OpenAI's errors",
+        refusal=says(
+            r"cannot use tools with stream|must be verified to stream|\Wstream\W does not support true"
+            r"|streaming is not supported|not support streaming"
+        ),
+    ),
 
     # The limit
     Quirk(
@@ -103,6 +114,32 @@ QUIRKS = (
     Quirk(
         "shorten_ids", history.shorten_ids, holds=on(*OPENAI), is_for_translations=True, memory="backend",
         refusal=says(r"(?:tool_calls\[\d+\]\.id|tool_call_id)'?: string too long"), source="OpenAI's errors",
+    ),
+    Quirk(
+        "plain_ids", history.use_plain_ids, memory="backend", source="Claude behind a proxy (cc-switch issue 1181)",
+        refusal=says(r"tool_?use[._]?id\b.{0,80}(?:should match|regular expression) pattern"),
+    ),
+    Quirk(
+        "answer_every_call", past_calls.answer_every_call, source="The errors of OpenAI, Anthropic and Mistral",
+        refusal=says(
+            r"must be followed by tool messages|ids were found without \W?tool_result"
+            r"|not the same number of function calls and responses"
+        ),
+    ),
+    Quirk(
+        "name_results", past_calls.name_results, refusal=says(r"function_response\.name\W+Name cannot be empty"),
+        memory="backend", source="Gemini's errors",
+    ),
+    Quirk(
+        "repair_arguments", past_calls.repair_arguments, source="The errors of DashScope and Ollama",
+        refusal=says(r"function\.arguments\W.{0,60}JSON|invalid tool call arguments"),
+    ),
+    Quirk(
+        "do_without_system", history.do_without_system, source="Gemma's template; the errors of Gemini and OpenAI",
+        refusal=says(
+            r"system (?:messages?|roles?) (?:is |are )?not (?:allowed|supported)\W*(?:$|[\"'])"
+            r"|developer instruction is not enabled|role\W does not support \Wsystem"
+        ),
     ),
     Quirk(
         "developer_as_system", history.developer_as_system, memory="backend",
@@ -185,9 +222,14 @@ QUIRKS = (
         ),
     ),
     Quirk(
-        "offer_only_the_named_tool", tools.offer_only_the_named_tool, holds=on("llama.cpp", *_LM_STUDIO),
+        "offer_only_the_named_tool", tools.offer_only_the_named_tool,
+        holds=on("llama.cpp", "openai-compatible", *_LM_STUDIO),
         refusal=says(r"Invalid tool_choice type|tool_choice\W.{0,40}(?:must|should) be a (?:valid )?string"),
         memory="backend", source="llama.cpp (seen) takes a named tool as `auto`; lmstudio-bug-tracker issue 670",
+    ),
+    Quirk(
+        "name_the_only_tool", tools.name_the_only_tool, memory="backend", source="Older vLLM",
+        refusal=says(r"tool_choice\W.{0,40}be a named tool|tool_choice\W{1,6}required\W+is not (?:yet )?supported"),
     ),
     Quirk(
         "choose_by_offering", tools.choose_by_offering, holds=_is_ollama_without_tool_choice,
@@ -209,6 +251,10 @@ QUIRKS = (
         "complete_parameters", tools.complete_parameters, memory="backend",
         refusal=says(r"invalid_union_discriminator|object schema missing properties|parameters\W+msg\W+Field req"),
         source="LM Studio (generic-copilot issue 40); the errors of OpenAI and Mistral",
+    ),
+    Quirk(
+        "complete_arrays", tools.complete_arrays, refusal=says("array schema missing items"), memory="backend",
+        source="OpenAI's errors",
     ),
     Quirk(
         "use_openapi_schemas", tools.use_openapi_schemas, refusal=says(r"function_declarations\[\d+\]\.parameters"),

@@ -33,6 +33,12 @@ def offer_only_the_named_tool(draft: Draft) -> None:
         draft.body |= {"tools": named, "tool_choice": "required"}
 
 
+def name_the_only_tool(draft: Draft) -> None:
+    if draft.get("tool_choice") == "required" and len(offered := draft.items("tools")) == 1:
+        name = _function(decoded(offered[0])).get("name")
+        draft.body["tool_choice"] = {"type": "function", "function": {"name": name}}
+
+
 def stop_forcing_a_call(draft: Draft) -> None:
     choice = draft.get("tool_choice")
     if (choice.get("type") if isinstance(choice, dict) else choice) in ("required", "any", "tool", "function"):
@@ -60,6 +66,14 @@ def drop_strict(draft: Draft) -> None:
 
 def complete_parameters(draft: Draft) -> None:
     _edit_parameters(draft, lambda schema: schema | {"type": "object", "properties": schema.get("properties") or {}})
+
+
+def complete_arrays(draft: Draft) -> None:
+    def complete(schema: Json) -> Json:
+        kinds = schema.get("type")
+        return {"items": {}} | schema if "array" in (kinds if isinstance(kinds, list) else [kinds]) else schema
+
+    _edit_parameters(draft, lambda schema: _throughout(schema, complete))
 
 
 def simplify_for_grammars(draft: Draft) -> None:

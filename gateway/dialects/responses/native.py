@@ -15,6 +15,7 @@ from gateway.dialects.chat.chunk import as_text
 from gateway.dialects.hints import add_hints
 from gateway.dialects.reader import Reader
 from gateway.dialects.responses.items import CALLS, raw_items, read_item
+from gateway.dialects.responses.native_mender import StreamMender
 from gateway.dialects.responses.tools import function_name
 from gateway.dialects.upstream_errors import failure_from
 from gateway.dialects.usage import counts_in
@@ -98,7 +99,8 @@ class _Response(Struct, gc=False):
 
 class _Event(Struct, gc=False):
     type: str = "error"
-    sequence_number: int = 0
+    sequence_number: int | None = None
+    output_index: int | None = None
     delta: Any = None
     item: _Item | None = None
     response: _Response | None = None
@@ -115,6 +117,7 @@ class ResponsesReader(Reader):
         self.sequence_number = 0
         """Of the next event."""
         self._done: list[_Item] = []
+        self._mender = StreamMender()
 
     def _whole(self, body: bytes) -> bytes:
         self._conclude(_RESPONSE.decode(body))
@@ -139,8 +142,14 @@ class ResponsesReader(Reader):
                 event.response.status = event.type.removeprefix("response.")
                 self._conclude(event.response)
                 self.ended = True
-        self.sequence_number = event.sequence_number + 1
-        return sse.frame(data, event.type)
+        *missing, data = self._mender.mended(data, event.type, event.output_index)
+        out = b"".join([self._framed(each, _EVENT.decode(each)) for each in missing]) if missing else b""
+        return out + self._framed(data, event)
+
+    def _framed(self, data: bytes, event: _Event) -> bytes:
+        number = max(event.sequence_number or 0, self.sequence_number)
+        self.sequence_number = number + 1
+        return sse.frame(data if number == event.sequence_number else edited(data, sequence_number=number), event.type)
 
     def _conclude(self, response: _Response) -> None:
         self.answer_id = response.id

@@ -1,6 +1,7 @@
 """Whatever oddities an upstream's chat answer has, a client gets the same answer, valid by OpenAI's schema."""
 
 import json
+from itertools import accumulate
 
 import pytest
 from hypothesis import assume, given
@@ -9,6 +10,7 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from gateway.dialects.chat.answer import ChatReader
+from gateway.dialects.chat.arguments import repaired
 from gateway.dialects.messages.from_chat import FromChat
 from gateway.failures import Failure
 from tests.support.properties import in_pieces, seeded
@@ -128,8 +130,13 @@ def piece(call_id, name, arguments, **fields):
         ([piece("x", "f", "{", index=0), piece("y", None, "}", index=0)], [("f", "{}")]),
         ([piece("x", "f", "{", index=0), piece("x", "f", "}", index=0), piece("x", "f", "{}", index=0)], [("f", "{}")]),
         ([piece("x", "get_", "", index=0), piece(None, "time", "", index=0)], [("get_time", "{}")]),
+        ([piece("x", "f", "{}", index=0), piece("x", "f", '{"a":1}', index=0)], [("f", '{"a":1}')]),
+        ([piece("", "", "", index=0), piece("x", "f", "null", index=1)], [("f", "{}")]),
     ],
-    ids=["no ids", "one id", "interleaved by id", "an id for each fragment", "said again", "a name in two"],
+    ids=[
+        "no ids", "one id", "interleaved by id", "an id for each fragment", "said again", "a name in two",
+        "a placeholder", "an empty call",
+    ],
 )  # fmt: skip
 def test_fragments_find_their_call(pieces, expected):
     stream = stream_of(*({"delta": {"tool_calls": [each]}} for each in pieces), {"finish_reason": "stop"})
@@ -137,6 +144,33 @@ def test_fragments_find_their_call(pieces, expected):
     calls = gathered(chunks_in(relayed(ChatReader(wants_usage=False), stream))).choices[0].message.tool_calls
 
     assert [(call.function.name, call.function.arguments) for call in calls] == expected
+
+
+WAYS_TO_SEND = {
+    "in order": lambda parts: parts,
+    "all so far": lambda parts: list(accumulate(parts)),
+    "after a placeholder": lambda parts: ["{}", *parts],
+    "before a placeholder": lambda parts: [*parts, "{}"],
+    "twice": lambda parts: [*parts, "".join(parts)],
+    "quoted": lambda parts: [json.dumps("".join(parts))],
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_SEND)
+@pytest.mark.parametrize("meant", ["{}", '{"a":{"a":{"a":1}}}', '{"a":[{"a":[]}],"b":"}{}{"}'])
+def test_arguments_arrive_once_however_they_are_sent(way, meant):
+    for size in range(1, len(meant) + 1):
+        first, *rest = sent = WAYS_TO_SEND[way]([meant[at : at + size] for at in range(0, len(meant), size)])
+        pieces = [piece("x", "f", first, index=0), *({"index": 0, "function": {"arguments": each}} for each in rest)]
+        deltas = [{"index": 0, "delta": {"tool_calls": [each]}} for each in pieces]
+        chunks = chunks_in(relayed(ChatReader(False), stream_of(*deltas, {"finish_reason": "stop"})))
+        said = [each for chunk in chunks for each in chunk["choices"][0]["delta"].get("tool_calls", ())]
+        assert "".join(each["function"]["arguments"] for each in said) == meant
+        assert way == "all so far" or repaired("".join(sent)) == meant
+
+
+def test_two_different_objects_are_not_taken_for_one():
+    assert repaired('{"a":1}{"a":2}') == '{"a":1}{"a":2}'
 
 
 def test_a_stream_that_just_stops_is_not_passed_off_as_whole():

@@ -65,6 +65,15 @@ def test_checks_judge_the_text_after_the_think_tags(gateway, upstreams):
     assert [gateway.record(reply.id)["attempts"][0]["outcome"] for reply in replies] == ["ok", "rejected"]
 
 
+@pytest.mark.parametrize(("choice", "left_out"), [("required", "tool_choice"), ("auto", None)])
+def test_a_forced_call_that_never_came_is_named(gateway, upstreams, choice, left_out):
+    upstreams["odd"].script(Turn("No."))
+
+    reply = gateway.chat(model="odd", tools=[WEATHER], tool_choice=choice)
+
+    assert (reply.status, reply.headers["x-stoker-left-out"]) == (200, left_out)
+
+
 def test_fragments_of_claudes_calls_have_no_nulls(gateway, upstreams):
     upstreams["anthropic"].script(Turn(None, CALLS))
 

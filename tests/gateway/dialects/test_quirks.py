@@ -6,10 +6,12 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from xxhash import xxh3_64_hexdigest
 
 from backends.cloud.price_table import listing
 from backends.interface import Capabilities
 from gateway.dialects.base import Target
+from gateway.dialects.quirks.past_calls import NO_RESULT
 from gateway.dialects.quirks.table import QUIRKS
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import DIALECTS
@@ -191,9 +193,63 @@ KNOWN = [
         {"random_seed": 1, "seed": GONE, "store": GONE, "messages": [*HELLO, PREFILL[1] | {"prefix": True}]},
         ["top_k"],
     ),
+    (
+        PLAIN,
+        CHAT,
+        {"tools": [CLOCK, WEATHER], "tool_choice": NAMED},
+        {"tools": [WEATHER], "tool_choice": "required"},
+        [],
+    ),
+    (PLAIN, MESSAGES, {"context_management": {"edits": [{}]}, "service_tier": "auto"}, {}, ["context_management"]),
+    (PLAIN, MESSAGES, {"service_tier": "standard_only"}, {"service_tier": GONE}, ["service_tier"]),
     (cloud("xai/grok-4"), MESSAGES, {"stop_sequences": ["."]}, {"stop": GONE}, ["stop_sequences"]),
 ]
 LEARNED = [
+    ("parameter.enable_thinking must be set to false for non-streaming calls", {}, {"stream": True}, []),
+    ("Cannot use tools with stream", {"stream": True}, {"stream": GONE, "stream_options": GONE}, []),
+    ("Unrecognized key(s) in object: 'seed'", {"seed": 1}, {"seed": GONE}, ["seed"]),
+    (
+        '`tool_choice` must either be a named tool, "auto", or "none".',
+        {"tools": [WEATHER], "tool_choice": NAMED},
+        {"tool_choice": NAMED},
+        [],
+    ),
+    (
+        "System role not supported",
+        {"messages": [{"role": "system", "content": "Mind."}, *HELLO]},
+        {"messages": [{"role": "user", "content": "Mind.\n\nHello?"}]},
+        [],
+    ),
+    (
+        "messages.1.content.0.tool_use.id: String should match pattern",
+        {"messages": history("f.g:0") + history()},
+        {"messages": history(f"call_{xxh3_64_hexdigest(b'f.g:0')}") + history()},
+        [],
+    ),
+    (
+        "An assistant message with 'tool_calls' must be followed by tool messages",
+        {"messages": history()[:2] + history("b")},
+        {"messages": [*history()[:2], history()[2] | {"content": NO_RESULT}, *history("b")]},
+        [],
+    ),
+    (
+        "contents[2].parts[0].function_response.name: Name cannot be empty.",
+        {"messages": history()},
+        {"messages": [*history()[:2], history()[2] | {"name": "weather"}]},
+        [],
+    ),
+    (
+        'The "function.arguments" parameter of the code model must be in JSON format.',
+        {"messages": json.loads(json.dumps(history()).replace("{}", ""))},
+        {"messages": history()},
+        [],
+    ),
+    (
+        "In context=('properties', 'a'), array schema missing items.",
+        {"tools": tool_with({"properties": {"a": {"type": "array"}}})},
+        {"tools": tool_with({"properties": {"a": {"type": "array", "items": {}}}})},
+        [],
+    ),
     ('"m" does not support thinking', {"reasoning_effort": "low"}, {"reasoning_effort": GONE}, ["reasoning_effort"]),
     (
         "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
