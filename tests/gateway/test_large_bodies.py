@@ -89,7 +89,7 @@ def test_a_piece_of_one_streamed_call_does_not_revisit_the_others(monkeypatch):
 
     monkeypatch.setattr(reader, "_calls", Counting())
     for index in range(50):
-        call = {"index": index, "id": f"call_{index}", "function": {"name": "weather", "arguments": "{}"}}
+        call = {"index": index, "id": f"call_{index}", "function": {"name": "weather", "arguments": '{"a":1}'}}
         reader.feed(b"data: %b\n\n" % json.dumps({"choices": [{"delta": {"tool_calls": [call]}}]}).encode())
     assert looked_up == list(range(50))
 
