@@ -43,6 +43,14 @@ def test_an_empty_final_output_is_made_of_the_items():
     assert events[-1]["response"]["output"] == [CALL]
 
 
+def test_bare_deltas_become_a_message():
+    deltas = [{"type": "response.output_text.delta", "output_index": 0, "delta": piece} for piece in "Hi"]
+
+    *_, done, end = relayed(ResponsesReader(), *deltas, {"type": "response.completed", "response": {"output": []}})
+
+    assert (done["item"]["content"][0]["text"], end["response"]["output"]) == ("Hi", [done["item"]])
+
+
 def test_items_that_were_never_opened_or_closed_are():
     delta = {"type": "response.output_text.delta", "output_index": 0, "item_id": "m", "delta": "Hi"}
 

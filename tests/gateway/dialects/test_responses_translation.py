@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from backends.interface import Capabilities
 from gateway.dialects.base import Target
+from gateway.dialects.reasoning import maker_of
 from gateway.dialects.responses.dialect import Responses
 from gateway.dialects.responses.from_chat import TranslatingReader
 from gateway.dialects.responses.native import ResponsesReader
@@ -55,12 +56,12 @@ def stream_of(path):
     return b"".join(event.encode() for event in OpenAIUpstream().endpoints()[path](request, TURN))
 
 
-def translating():
-    return TranslatingReader("0", {}, Toolbox(), stream=True)
+def translating(backend="small"):
+    return TranslatingReader("0", {}, Toolbox(), stream=True, maker=maker_of(Capabilities(model=backend)))
 
 
-def answer_to(*deltas):
-    reader = translating()
+def answer_to(*deltas, backend="small"):
+    reader = translating(backend)
     chunks = [{"choices": [{"delta": delta}]} for delta in deltas] + [{"choices": [{"finish_reason": "stop"}]}]
     out = reader.feed("".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks).encode()) + reader.finish()
     return json.loads(out.rsplit(b"data: ", 1)[1])["response"]["output"]
@@ -127,6 +128,7 @@ def test_signed_thinking_goes_round_exactly_wherever_it_stood():
         {"reasoning_content": "Three.", "thinking_blocks": [late]},
         {"thinking_blocks": [{"type": "thinking", "thinking": "", "signature": "s2", "index": 2}]},
         {"content": "there."},
+        backend="claude",
     )
 
     message = sent(backend="claude", input=[item | {"id": None} for item in output])["messages"][0]
