@@ -145,6 +145,8 @@ class Outgoing(Struct, frozen=True):
     on_sent: Callable[[], None] | None = None
     """Called when its wait for the engine and a slot is over."""
     needs_new_connection: bool = False
+    may_be_too_long: bool = False
+    """For a server that cuts long prompts. If it has another API that refuses them, that one is used."""
     flow: Flow = NO_KEY
 
 

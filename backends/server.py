@@ -50,7 +50,8 @@ class Server:
         return isinstance(listing, dict) and "data" in listing
 
     async def post(self, request: Outgoing, config: BackendConfig, on_close: Callable[[], None]) -> Response:
-        if not (translate := self._engine.translate):
+        has_safer_api = request.may_be_too_long and self._told.supports.get("own_api")
+        if not (translate := (self._recognised if has_safer_api else self._engine).translate):
             return await self._post(self._api.at(request.endpoint), request.body, request, config, on_close)
 
         def call() -> Translation:  # `extra_body` may have fields of either API, so it is merged into both forms

@@ -41,14 +41,14 @@ def translate(request: Outgoing, told: Capabilities, config: BackendConfig) -> T
     if (body.get("n") or 1) > 1:
         raise CannotBeSent("Ollama gives only one choice")
     # It must be the same in every request: with another, Ollama loads the model again.
-    context = config.context or told.context or LONGEST_DEFAULT_CONTEXT
+    context = (config.context or told.context or LONGEST_DEFAULT_CONTEXT) if config.engine == "ollama" else None
     try:
         return _ENDPOINTS[request.endpoint](body, request.stream, context, told)
     except (AttributeError, KeyError, TypeError, msgspec.DecodeError):
         raise CannotBeSent("a message, a tool or an option is not in the form that OpenAI's API has") from None
 
 
-def _chat(body: Json, stream: bool, context: int, told: Capabilities) -> Translation:
+def _chat(body: Json, stream: bool, context: int | None, told: Capabilities) -> Translation:
     tools, must_call = _tools(body)
     sent = _generation(body, stream, context) | {
         "messages": _messages(body["messages"]),
@@ -60,7 +60,7 @@ def _chat(body: Json, stream: bool, context: int, told: Capabilities) -> Transla
     return Translation("/api/chat", _encoded(sent), ChatAnswer(body.get("model") or "", stream, must_call))
 
 
-def _completion(body: Json, stream: bool, context: int, told: Capabilities) -> Translation:
+def _completion(body: Json, stream: bool, context: int | None, told: Capabilities) -> Translation:
     prompt = body["prompt"][0] if isinstance(body["prompt"], list) and len(body["prompt"]) == 1 else body["prompt"]
     if not isinstance(prompt, str) or not (prompt or body.get("suffix")):
         raise CannotBeSent("Ollama continues only a single text, which must not be empty")
@@ -71,7 +71,7 @@ def _completion(body: Json, stream: bool, context: int, told: Capabilities) -> T
     return Translation("/api/generate", _encoded(sent), CompletionAnswer(body.get("model") or "", stream))
 
 
-def _embedding(body: Json, stream: bool, context: int, told: Capabilities) -> Translation:
+def _embedding(body: Json, stream: bool, context: int | None, told: Capabilities) -> Translation:
     texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
     if not all(isinstance(text, str) for text in texts):
         raise CannotBeSent("Ollama embeds only text, not tokens")
@@ -86,14 +86,14 @@ def _embedding(body: Json, stream: bool, context: int, told: Capabilities) -> Tr
     return Translation("/api/embed", _encoded(sent), answer)
 
 
-_ENDPOINTS: Mapping[str, Callable[[Json, bool, int, Capabilities], Translation]] = {
+_ENDPOINTS: Mapping[str, Callable[[Json, bool, int | None, Capabilities], Translation]] = {
     "chat/completions": _chat,
     "completions": _completion,
     "embeddings": _embedding,
 }
 
 
-def _generation(body: Json, stream: bool, context: int) -> Json:
+def _generation(body: Json, stream: bool, context: int | None) -> Json:
     stop, logprobs = body.get("stop"), body.get("logprobs")
     options = {name: body.get(name) for name in _SAMPLING} | {
         "repeat_penalty": body.get("repeat_penalty", body.get("repetition_penalty")),

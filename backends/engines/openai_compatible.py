@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from backends.config import BackendConfig
-from backends.engines import llama_cpp, lm_studio
+from backends.engines import llama_cpp, lm_studio, ollama
 from backends.engines.answers import count_at, list_at, model_entry, text_at
 from backends.engines.engine import Engine, Get
 from backends.interface import Capabilities
@@ -32,6 +32,10 @@ async def probe(get: Get, config: BackendConfig) -> Capabilities | None:
         return None
     server = await _recognise(get, entry)
     known = Capabilities(config.model or name, server, cuts_long_prompts=server not in _REFUSE_LONG_PROMPTS)
+    if server == "ollama" and await get("/api/version"):  # a proxy may pass on only OpenAI's paths
+        own = await ollama.probe(get, config.model_copy(update={"model": known.model}))
+        if own and not own.cuts_long_prompts:
+            known = replace(known, supports={**own.supports, "forced_tool_use": False, "own_api": True})
     if known.model != name:  # another model's limits say nothing about this one
         return known
     context = next(filter(None, (count_at(entry, key) for key in _CONTEXT_FIELDS)), None)

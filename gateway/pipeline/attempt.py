@@ -90,8 +90,11 @@ class Attempt:
         if sink:
             sink.expect(self._record)
         self._transfer = Transfer(plan, sent, self._accounts.engine_clock(plan), self._has_begun)
-        hold = "everything" if parsed.stream and self._cuts.is_at_risk(plan) else plan.candidate.hold
-        await self._transfer.run(sink, hold)
+        try:
+            await self._transfer.run(sink, self._cuts.is_at_risk(plan))
+        except Overflow:
+            await self._cuts.note_overflow(plan)
+            raise
         if self._origin.build is None:
             await self._cuts.check(plan, self._transfer)
             if _lacks_a_forced_call(plan, self._transfer) and "tool_choice" not in self._record.left_out:

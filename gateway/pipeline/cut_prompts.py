@@ -50,6 +50,8 @@ _ROUNDING_TOKENS = 4
 _SMALLEST_OLLAMA_CONTEXT = 256
 _LEAST_TURN_TOKENS = 2
 """A template marks the end of one turn and the start of the next."""
+_MARKUP_TOKENS = 4
+"""Around each message."""
 _TEMPLATE_TOKENS = 16
 """What a template may put only at the end of a prompt."""
 
@@ -86,12 +88,18 @@ class CutPrompts:
         self._seen: defaultdict[tuple[str, str], _Seen] = defaultdict(_Seen)
 
     def is_at_risk(self, plan: AttemptPlan) -> bool:
-        """Whether to hold a stream until its counts have come. One that is not held, and was cut, ends in an error."""
+        """Whether the server is known to cut, and this prompt may be too long for it."""
         if not plan.backend.capabilities.cuts_long_prompts:
             return False
         seen = self._seen[plan.profile.identity]
         safe_tokens = seen.context or max(SMALLEST_CONTEXT // 2, seen.longest)
-        return bool(seen.context or _is_ollama(plan)) and plan.candidate.prompt_tokens * RISK_MARGIN > safe_tokens
+        tokens = plan.candidate.prompt_tokens + _MARKUP_TOKENS * len(plan.request.parsed.prompt.segments)
+        return bool(seen.context or _is_ollama(plan)) and tokens * RISK_MARGIN > safe_tokens
+
+    async def note_overflow(self, plan: AttemptPlan) -> None:
+        """Ollama's own API refuses a long prompt without saying what its limit is."""
+        if plan.backend.capabilities.supports.get("own_api"):
+            await self._look(plan, self._seen[plan.profile.identity])
 
     async def check(self, plan: AttemptPlan, transfer: Transfer) -> None:
         """Raises `Overflow` if the prompt was cut, and makes the backend's real context known."""

@@ -68,9 +68,11 @@ class Transfer:
         self._clock, self._clock_mark = clock, 0.0
         self._has_begun = has_begun
 
-    async def run(self, sink: Sink | None, hold: StreamHold) -> None:
+    async def run(self, sink: Sink | None, may_be_too_long: bool) -> None:
         plan, sent, response = self._plan, self.upstream_request, None
         stream_to = sink if plan.request.parsed.stream else None
+        may_be_cut = may_be_too_long and not plan.backend.capabilities.supports.get("own_api")
+        hold = "everything" if may_be_cut else plan.candidate.hold  # a stream's counts come last
         outgoing = Outgoing(
             endpoint=sent.endpoint,
             body=sent.body,
@@ -80,6 +82,7 @@ class Transfer:
             context_tokens=_context_tokens(plan),
             on_sent=self._on_sent,
             needs_new_connection="new_connection" in plan.workarounds,
+            may_be_too_long=may_be_too_long,
             flow=flow_of(plan.request),
         )
         try:

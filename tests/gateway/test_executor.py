@@ -12,7 +12,7 @@ from tests.support.gateways import HELLO, WEATHER, claude, in_order, local, paid
 from tests.support.upstreams import OpenAIUpstream, Turn
 
 BAD_CALL = Turn(None, tool_calls=[("weather", {"town": "Lima"})], token_delay=0.005)
-BAD_TEXT = Turn("It is Lima. " * 80, token_delay=0.0001)
+BAD_TEXT = Turn(f"{7**90} " * 10, token_delay=0.001)
 REJECTS = {"complete": [BAD_TEXT], "tool_calls": [BAD_CALL], "regex": [BAD_TEXT]}
 REJECTS |= dict.fromkeys(["http", "audit"], (BAD_CALL, BAD_TEXT))
 MIXES = [mix for size in range(7) for mix in combinations([*REJECTS, "json"], size)]

@@ -170,8 +170,12 @@ def test_a_prompt_past_its_default_context_is_answered_whole_and_one_past_ours_i
 
 @pytest.mark.parametrize(
     "messages",
-    [[words(1100, "dog")], [words(1100, "hen"), {"role": "assistant", "content": "Yes."}, QUESTION]],
-    ids=["cut", "dropped"],
+    [
+        [words(1100, "dog")],
+        [words(1100, "hen"), {"role": "assistant", "content": "Yes."}, QUESTION],
+        [*[{"role": "user", "content": "Go."}, {"role": "assistant", "content": "So."}] * 90, QUESTION],
+    ],
+    ids=["cut", "dropped", "tiny messages"],
 )
 def test_behind_openais_api_a_prompt_that_it_shortens_is_moved(launch, ollama, engine, messages):
     compatible = {"engine": "openai-compatible", "url": ollama, "model": "small", "local": True, "context": 32768}
