@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated, Literal, Self
 
 from msgspec import Struct
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from cache.config import PolicySection
 from routing.shape import Shape
@@ -70,11 +70,38 @@ class RouteConfig(PolicySection):
     """For a prompt too long for the local backends: go to a larger one, or refuse so that the agent compacts."""
     rejection_cost: Dollars | None = None
     """What a rejected answer costs you. Default: ten calls to the route's most expensive backend."""
+    min_acceptance: float | None = None
+    """The share of answers that must be right, such as 0.95. The route then takes the cheapest plan that meets it."""
     wait_cost_per_hour: Dollars = 0.0
     max_first_token: float | None = None
     max_attempts: Annotated[int, Field(ge=1)] = 4
     hold_streams: bool = False
     """Check the whole of a streamed answer before any of it goes out, so that it can be escalated."""
+
+    @field_validator("min_acceptance", mode="before")
+    @classmethod
+    def _check_it_is_a_share(cls, given: object) -> object:
+        try:
+            number = float(str(given).removesuffix("%"))
+        except ValueError:
+            return given
+        if 1 < number < 100:
+            raise ValueError(f"it is a share between 0 and 1: for {number:g}%, write {number / 100:g}")
+        if not 0 < number < 1:
+            raise ValueError("it must be above 0 and below 1, such as 0.95: no number of verdicts proves 100%")
+        return given
+
+    @model_validator(mode="after")
+    def _check_the_target_has_a_meaning(self) -> Self:
+        if self.min_acceptance is None:
+            return self
+        if self.rejection_cost is not None:
+            raise ValueError("`min_acceptance` and `rejection_cost` both say how much quality to buy: keep one")
+        if self.strategy == "ordered":
+            raise ValueError(
+                "`min_acceptance` chooses the order of backends, which `strategy: ordered` fixes: keep one"
+            )
+        return self
 
     @property
     def check_set(self) -> CheckSet:

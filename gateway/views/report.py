@@ -14,7 +14,8 @@ from cache.diagnosis import FIXES
 from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
-from gateway.views.weighting import Estimate, weighted_acceptance, wilson_interval
+from gateway.views.weighting import Estimate, weighted_acceptance
+from routing.proof import wilson_interval
 
 DIMENSIONS = ("route", "backend", "shape", "task")
 

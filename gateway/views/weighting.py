@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import sqrt
 from typing import NamedTuple
 
 from gateway.ledger.tally import Tally
-
-Z_95 = 1.96
+from routing.proof import wilson_interval
 
 
 class Estimate(NamedTuple):
@@ -32,12 +30,6 @@ def weighted_acceptance(backends: Iterable[Tally]) -> Estimate:
     low, high = wilson_interval(rate, effective_verdicts)
     coverage = represented / served
     return Estimate(rate, (low * coverage, 1 - (1 - high) * coverage), coverage, rate * served)
-
-
-def wilson_interval(rate: float, count: float) -> tuple[float, float]:
-    """At 95%."""
-    centre, spread = rate * count + Z_95**2 / 2, Z_95 * sqrt(rate * (1 - rate) * count + Z_95**2 / 4)
-    return max(centre - spread, 0) / (count + Z_95**2), min((centre + spread) / (count + Z_95**2), 1)
 
 
 def _served(backend: Tally) -> float:
