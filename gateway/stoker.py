@@ -44,6 +44,7 @@ PRUNE_SECONDS = 60.0
 class Stoker:
     def __init__(self, config: Config, database: Database) -> None:
         self.is_draining = False
+        self.is_temporary = False
         self.config_error: str | None = None
         self.database = database
         self.policy = Policy(config)

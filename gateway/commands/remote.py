@@ -22,23 +22,31 @@ class Refused(UserError):
     """Stoker understood, and said no."""
 
 
+def key_of(config: Config) -> str | None:
+    """The key in STOKER_API_KEY, or else the config's first admin key, or else its first."""
+    keys = sorted(config.keys, key=lambda key: not key.admin)
+    return os.environ.get("STOKER_API_KEY") or (keys[0].key.get_secret_value() if keys else None)
+
+
 async def ask(config: Config, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> bytes:
-    """With the key in STOKER_API_KEY, or else the config's first admin key, or else its first."""
     url, headers = config.server.url, {**(headers or {})}
     method = "GET" if body is None else "POST"
-    keys = sorted(config.keys, key=lambda key: not key.admin)
-    if secret := os.environ.get("STOKER_API_KEY") or (keys[0].key.get_secret_value() if keys else None):
+    if secret := key_of(config):
         headers["authorization"] = f"Bearer {secret}"
     try:
         async with aiohttp.request(method, url + path, data=body, headers=headers, timeout=TIMEOUT) as response:
             answer = await response.read()
     except (aiohttp.ClientError, TimeoutError):
         raise NotRunning(f"Stoker is not running at {url}.") from None
-    if response.status == 200:
+    return answer_of(url, response.status, answer)
+
+
+def answer_of(url: str, status: int, answer: bytes) -> bytes:
+    if status == 200:
         return answer
-    if response.status == 401:
+    if status == 401:
         raise UserError(f"{url} takes no key that this shell has. Set STOKER_API_KEY to one of Stoker's keys.")
     try:
         raise Refused(msgspec.json.decode(answer)["error"]["message"])
     except (msgspec.DecodeError, KeyError, TypeError):
-        raise UserError(f"What listens at {url} is not Stoker: it answered {response.status}.") from None
+        raise UserError(f"What listens at {url} is not Stoker: it answered {status}.") from None

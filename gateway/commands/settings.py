@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gateway.config.errors import Where
+from gateway.config.identity import BACKEND_SECRETS
 from gateway.config.model import Config
 from gateway.config.reader import read_config
 from gateway.config.starter import starter_config
@@ -47,7 +48,9 @@ def load_for_engines(path: Path | None, model: str | None = None) -> Config:
 
 def _holds_secrets(where: Where) -> bool:
     match where:
-        case ("backends", _, "api_key" | "env" | "headers" | "options" | "extra_body", *_) | ("keys", _, "key"):
+        case ("backends", _, setting, *_):
+            return setting in BACKEND_SECRETS
+        case ("keys", _, "key"):
             return True
     return False
 

@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import PlainTextResponse
 
 from gateway.access import admit_to_metrics, confined_to
+from gateway.config.identity import CONFIG_HEADER, config_digest
 from gateway.dialects.body import Json, reading
 from gateway.dialects.counting import TokenCount
 from gateway.dialects.models import listing, model_card
@@ -46,7 +47,9 @@ async def ready(stoker: Gateway) -> JsonResponse[Liveness]:
     """It is taking requests, and not shutting down."""
     if stoker.is_draining:
         raise Failure("unavailable", "Stoker is shutting down.")
-    return JsonResponse(Liveness("ready"))
+    # A temporary Stoker may end at any moment, so no other command should take it for its own.
+    digest = "" if stoker.is_temporary else config_digest(stoker.policy.config)
+    return JsonResponse(Liveness("ready"), headers={CONFIG_HEADER: digest})
 
 
 @router.get("/metrics", tags=["Operations"], response_class=PlainTextResponse)

@@ -74,6 +74,26 @@ async def serve(path: Path | None, read: Callable[[], Config]) -> None:
                 await asyncio.wait(unfinished)  # each request settles as it ends
 
 
+@contextlib.asynccontextmanager
+async def serving_briefly(config: Config, port: int) -> AsyncIterator[str]:
+    """Serve one command, on loopback, at this port or else a free one. Gives the URL."""
+    _allow_many_sockets()
+    try:
+        listener = _listen(ServerConfig(port=port))
+    except UserError:
+        listener = _listen(ServerConfig(port=0))
+    with listener:
+        async with running(config) as stoker:
+            stoker.is_temporary = True
+            server = http_server(stoker)
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                yield ServerConfig(port=listener.getsockname()[1]).url
+            finally:
+                server.should_exit = stoker.is_draining = True
+                await serving
+
+
 class Reloads:
     def __init__(self, stoker: Stoker, read: Callable[[], Config]) -> None:
         self._stoker = stoker
