@@ -218,6 +218,48 @@ class CapabilitiesRecord(Struct, frozen=True, array_like=True):
     images: bool | None
 
 
+class VoteRecord(Struct, frozen=True, omit_defaults=True):
+    """One backend's part in a vote. What it said is not kept."""
+
+    backend: str
+    role: Literal["voter", "reference", "stand_in"]
+    """A stand-in answers where the reference cannot."""
+    choice: int | None = None
+    """Answers that agree have the same number, from 1. Null if it gave no vote."""
+    abstained: Literal["failed", "rejected", "cut_off", "open_ended"] | None = None
+    """Why it gave none."""
+
+
+class AgreementRecord(Struct, frozen=True, omit_defaults=True):
+    """How a route with `strategy: agree` came to its answer."""
+
+    reference: str
+    outcome: Literal["agreed", "audited", "disagreed", "direct", "unconfirmed"]
+    """- `agreed`: two different models agreed, and their answer was served.
+    - `audited`: they agreed, and the reference was asked all the same. Its answer was served.
+    - `disagreed`: no two voters agreed, so the reference answered.
+    - `direct`: the reference answered, and no voter was asked.
+    - `unconfirmed`: there was neither agreement nor an answer from the reference.
+    """
+    reason: str
+    votes: tuple[VoteRecord, ...] = ()
+    audit_chance: float = 0.0
+    """The chance of an audit, once voters had agreed. Zero if the reference could not be asked."""
+    matched: bool | None = None
+    """Whether an audit found the reference to agree with the voters."""
+    panel: str = ""
+    """Stands for the route, its voters, its reference and the kind of prompt. Evidence is kept apart for each."""
+
+    @property
+    def verdict_source(self) -> Literal["agreement", "reference"] | None:
+        """The reference is the standard, so its answer to a question that was put to the vote is accepted too."""
+        if self.outcome in ("direct", "unconfirmed"):
+            return None
+        choices = [vote.choice for vote in self.votes if vote.choice is not None]
+        is_shared = any(vote.role == "reference" and choices.count(vote.choice or 0) > 1 for vote in self.votes)
+        return "agreement" if self.outcome == "agreed" or is_shared else "reference"
+
+
 class Record(Struct):
     id: str
     at: float
@@ -237,7 +279,7 @@ class Record(Struct):
     status: Status = "cancelled"
     error: str | None = None
     verdict: Literal["accepted", "rejected"] | None = None
-    verdict_source: Literal["feedback", "audit", "check"] | None = None
+    verdict_source: Literal["feedback", "audit", "check", "agreement", "reference"] | None = None
     feedback: Feedback | None = None
     cost_usd: float = 0.0
     """All attempts and audits together."""
@@ -255,6 +297,7 @@ class Record(Struct):
     features: FeaturesRecord | None = field(default=None, name="demand")
     capabilities: dict[str, CapabilitiesRecord] = field(default_factory=dict, name="abilities")
     decision: DecisionRecord | None = None
+    agreement: AgreementRecord | None = None
 
     @property
     def is_refresh(self) -> bool:
@@ -317,6 +360,8 @@ class Record(Struct):
             accepted, self.verdict_source = judgement.spot_check_passed, "audit"
         elif judgement and (judgement.passed is False or (judgement.passed and judgement.is_verdict)):
             accepted, self.verdict_source = bool(judgement.passed), "check"
+        elif self.agreement and (source := self.agreement.verdict_source):
+            accepted, self.verdict_source = True, source
         else:
             return
         self.verdict = "accepted" if accepted else "rejected"

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from operator import add, neg
 from typing import NamedTuple
 
-from gateway.ledger.record import COUNTING, AttemptRecord, CacheRecord, Record
+from gateway.ledger.record import COUNTING, AgreementRecord, AttemptRecord, CacheRecord, Record
+from routing.agreement_audits import MatchRate, match_rate
 
 _NO_CACHE = CacheRecord()
 
@@ -49,6 +50,31 @@ class Tally(NamedTuple):
     lost_tokens: float = 0
     lost_usd: float = 0
     lost_seconds: float = 0
+    agreement_requests: float = 0
+    """Answered on a route with `strategy: agree`. All that follow are of these."""
+    agreement_cost_usd: float = 0
+    reference_usd: float = 0
+    """What they would have cost on the reference alone."""
+    voted: float = 0
+    """Voters were asked."""
+    agreed: float = 0
+    """The voters' answer was served."""
+    unconfirmed: float = 0
+    """Another answer than the reference's was served, with no chance of an audit. Some may be among `agreed`."""
+    sampled_from: float = 0
+    """The part of `agreed` that had a chance of an audit, and that audits therefore speak for."""
+    audits: float = 0
+    audits_matched: float = 0
+    audit_weight: float = 0
+    """An audit at chance p stands for (1 - p) / p answers that were served without one."""
+    audit_weight_matched: float = 0
+    audit_weight_squared: float = 0
+
+    @property
+    def match(self) -> MatchRate | None:
+        """How often served answers match the reference's, leaving out the `unconfirmed`. None if there are none."""
+        weights = self.audit_weight, self.audit_weight_matched, self.audit_weight_squared
+        return match_rate(self.agreement_requests - self.unconfirmed, self.sampled_from, *weights)
 
     def plus(self, other: Tally) -> Tally:
         return Tally(*map(add, self, other))
@@ -80,7 +106,7 @@ def _of(record: Record, attempt: AttemptRecord) -> Tally:
     is_final = attempt is record.answer and not record.is_refresh
     is_judged, is_escalated = record.verdict is not None, attempt.outcome == "rejected" and not is_final
     is_reported = usage.cached_tokens is not None and not record.is_refresh
-    return Tally(
+    tally = Tally(
         requests=is_final,
         failed=is_final and record.status == "failed",
         cancelled=is_final and record.status == "cancelled",
@@ -102,4 +128,26 @@ def _of(record: Record, attempt: AttemptRecord) -> Tally:
         lost_tokens=cache.lost_tokens,
         lost_usd=cache.lost_usd,
         lost_seconds=cache.lost_seconds or 0,
+    )
+    if is_final and record.agreement and record.status == "ok":
+        return _with_agreement(tally, record, record.agreement)
+    return tally
+
+
+def _with_agreement(tally: Tally, record: Record, agreement: AgreementRecord) -> Tally:
+    outcome, chance, is_audit = agreement.outcome, agreement.audit_chance, agreement.matched is not None
+    weight = (1 - chance) / chance if is_audit else 0.0
+    return tally._replace(
+        agreement_requests=1,
+        agreement_cost_usd=record.cost_usd,
+        reference_usd=record.most_expensive_usd,
+        voted=any(vote.role == "voter" for vote in agreement.votes),
+        agreed=outcome == "agreed",
+        unconfirmed=outcome == "unconfirmed" or (outcome == "agreed" and not chance),
+        sampled_from=outcome == "agreed" and chance > 0,
+        audits=is_audit,
+        audits_matched=bool(agreement.matched),
+        audit_weight=weight,
+        audit_weight_matched=weight * bool(agreement.matched),
+        audit_weight_squared=weight**2,
     )
