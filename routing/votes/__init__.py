@@ -8,14 +8,12 @@ import json
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from routing.votes.calls import calls_vote
+from routing.votes.calls import NoCall, calls_vote
 from routing.votes.fields import json_vote
+from routing.votes.prose import declines
 from routing.votes.text import Verbatim, text_vote
-from routing.votes.values import Qualified
 
 Vote: TypeAlias = Hashable
-
-_NO_CALL = ("no call",)
 
 
 def vote(
@@ -26,7 +24,7 @@ def vote(
     schema: Mapping[str, Any] | None = None,
     agent_turn: bool = False,
 ) -> Vote | None:
-    """The vote of an answer, or None if it is empty or broken. None agrees with nothing, not even with None.
+    """The vote of an answer, or None if it is empty, broken or declines. None agrees with nothing, not even None.
 
     `calls` and `tools` are in chat's form, `{"function": {"name": ...}}`, or are the function objects alone. `schema`
     is the JSON schema that the request asks for, or `{}` for any JSON. On an `agent_turn`, such as one that follows a
@@ -35,9 +33,9 @@ def vote(
     if calls:
         return calls_vote(calls, tools or ())
     said = text_vote(text or "", schema)
-    if said is None or not tools or agent_turn or schema is not None:
-        return said
-    return Qualified(_NO_CALL, said if is_comparable(said) else None)
+    if not tools or agent_turn or schema is not None:
+        return None if declines(text or "") else said
+    return None if said is None else NoCall(said)
 
 
 def expected_vote(
@@ -55,14 +53,14 @@ def expected_vote(
         expected = expected.get("tool_calls") or expected.get("content") or []
     listed: list[Any] = expected if isinstance(expected, list) else [expected]
     if tools and all(_is_call(item) for item in listed):
-        return calls_vote(listed, tools) if listed else Qualified(_NO_CALL, None)
+        return calls_vote(listed, tools) if listed else NoCall(None)
     if isinstance(expected, str):
         said = text_vote(expected, schema)
     else:
         said = json_vote(expected, schema) if isinstance(expected, dict) else text_vote(json.dumps(expected), schema)
     if said is None or not tools or agent_turn or schema is not None:
         return said
-    return Qualified(_NO_CALL, said, required=True)
+    return NoCall(said, is_expected=True)
 
 
 def agree(one: Vote | None, other: Vote | None) -> bool:

@@ -3,9 +3,35 @@
 import json
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 from routing.votes.fields import data
+from routing.votes.qualified import qualified
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NoCall:
+    """Tools were offered and none was called. Such answers agree, unless each gives another number or word."""
+
+    said: Hashable | None
+    is_expected: bool = False
+    """A right answer must say this too."""
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, NoCall):
+            return False
+        must_match = self.is_expected or other.is_expected or (self._is_terse and other._is_terse)
+        return not must_match or self.said == other.said
+
+    @property
+    def _is_terse(self) -> bool:
+        bare = qualified(self.said).value
+        return isinstance(bare, Fraction) or (isinstance(bare, str) and bare.isalnum())
 
 
 def calls_vote(calls: Sequence[Mapping[str, Any]], tools: Sequence[Mapping[str, Any]]) -> Hashable | None:

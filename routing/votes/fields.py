@@ -5,7 +5,8 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from routing.votes.values import Qualified, is_words, number, value
+from routing.votes.qualified import qualified
+from routing.votes.values import is_words, number, value
 
 _DEEPEST = 32
 _PROSE_WORDS = 6
@@ -22,6 +23,13 @@ _CASE_MATTERS = re.compile(
     r"|format|(?:^|_)id$",
     re.IGNORECASE,
 )
+_DESCRIPTION_END = 200
+_DEFAULT = re.compile(
+    r"\bdefaults?(?: value)?(?: is| to|:| ?=) (?:set to )?"
+    r"""(?:'([^']{1,40})'|"([^"]{1,40})"|([-\w/]{1,40}(?:\.\d+)?))"""
+    r"""(?=\.?\)?\.?$|\. | if not (?:specified|provided))""",
+    re.IGNORECASE,
+)
 _SLOPPY_ANSWER = re.compile(r"""["']((?i:(?:final[_ ]?)?answer))["'] ?: *([^\n]{1,2000})\s{0,40}$""")
 
 
@@ -33,10 +41,10 @@ def json_vote(fields: Mapping[str, Any], schema: Mapping[str, Any] | None) -> Ha
         return data(kept or fields, schema)
     [(name, held)] = kept.items()
     if answered:
-        return value(held if isinstance(held, str) else _literal(held))
+        return value(held if isinstance(held, str) else json.dumps(held, ensure_ascii=False), is_field=True)
     if isinstance(held, str) and not _CASE_MATTERS.search(name):
-        return Qualified(value(held), name)
-    return Qualified(data(held, part(schema, name), name), name)
+        return qualified(value(held, is_field=True), field=name)
+    return qualified(data(held, part(schema, name), name), field=name)
 
 
 def sloppy_answer(text: str) -> Hashable | None:
@@ -49,7 +57,7 @@ def sloppy_answer(text: str) -> Hashable | None:
         return None
     if held.startswith('"') and not held[1:].endswith('"'):
         return None
-    return value(held[1:-1].replace('\\"', '"') if held.startswith('"') else held)
+    return value(held[1:-1].replace('\\"', '"') if held.startswith('"') else held, is_field=True)
 
 
 def data(held: object, schema: object, name: str = "", depth: int = 0) -> Hashable:
@@ -61,7 +69,7 @@ def data(held: object, schema: object, name: str = "", depth: int = 0) -> Hashab
         for key, item in held.items():
             declared = part(schema, key)
             form = data(item, declared, key, depth + 1)
-            default = declared.get("default")
+            default = _default(declared)
             if item != default and (isinstance(default, list | dict) or form != data(default, declared, key)):
                 fields.append((key, form))
         return frozenset(fields)
@@ -69,6 +77,8 @@ def data(held: object, schema: object, name: str = "", depth: int = 0) -> Hashab
     if isinstance(held, list):
         return tuple(data(item, described.get("items"), name, depth + 1) for item in held)
     if isinstance(held, str):
+        if described.get("type") == "boolean":
+            return "not a boolean", held
         if described.get("type") != "string" and (amount := number(held)) is not None:
             return amount
         folds = "enum" not in described and is_words(held) and not _CASE_MATTERS.search(name)
@@ -95,5 +105,13 @@ def _is_reasoning(name: str, held: object, declared: Mapping[str, Any], answered
     return (answered or name in _MAYBE_REASONING) and isinstance(held, str) and held.count(" ") >= _PROSE_WORDS
 
 
-def _literal(held: object) -> str:
-    return json.dumps(held, ensure_ascii=False, sort_keys=True)
+def _default(declared: Mapping[str, Any]) -> object:
+    """Many tools give a default only in words."""
+    description = declared.get("description")
+    if "default" in declared or not isinstance(description, str):
+        return declared.get("default")
+    found = _DEFAULT.search(description[-_DESCRIPTION_END:])
+    if found is None:
+        return None
+    said = found[1] or found[2] or found[3]
+    return said.lower() == "true" if said.lower() in ("true", "false") and declared.get("type") != "string" else said

@@ -26,12 +26,33 @@ _FIGURE = re.compile(
     r"(?<![\w.])-?[$€£]?\d(?:[\d,./:]*\d)?(?:%|\w+| (?:hundred|thousand|million|billion|trillion|[ap]m)\b)?"
 )
 _YEAR = re.compile(r"1[5-9]\d\d|20\d\d")
-_ARITHMETIC = re.compile(r"= ?\\?[-$€£]?\d")
+_ARITHMETIC = re.compile(
+    r"(?:(?:[-+*/\u00d7÷x{^]|\\times|\\cdot|\\div) ?\\?[$(]?\d[^=\n]{0,60}|\d[a-z] ?)= ?\\?[-$€£]?\d"
+)
+_MEASURE = re.compile(
+    r" (?:[kcm]?[mg]|(?:kilo|centi|milli)?(?:meter|gram|liter)s?"
+    r"|(?:mile|yard|second|minute|hour|day|week|month|year|cent)s?)\b"
+)
+_DECLINES = re.compile(
+    r"\s*(?:(?:I'm |I am )?sorry\b.{0,9})?I(?: (?:do not|don't) know| (?:cannot|can't) (?:help|answer|assist)"
+    r"|(?: am|'m) not sure)",
+    re.IGNORECASE,
+)
+_NAMED_LABEL = re.compile(r"(?i:(?:the )?(?:sentiment|label|category|class|classification|intent)(?: is|:)) (.+)")
+_ANSWER_LINE = re.compile(r"^\W{0,6}answer\W{0,2}:", re.IGNORECASE | re.MULTILINE)
+_BECAUSE = re.compile(r",? (?:because|since) ")
 _CONCLUDES = re.compile(r"(?:so|therefore|thus|hence|in total|altogether|the (?:total|result|sum))\b", re.IGNORECASE)
 _AMOUNTS_TO = re.compile(r"(?:\b(?:is|are|was|were|be|has|have|equals|makes|costs|needs|gives|gets?)|[=:]) $")
 
 
+def declines(text: str) -> bool:
+    """Two models that do not know have not found an answer."""
+    return _DECLINES.match(text) is not None
+
+
 def prose_vote(text: str, *, has_code: bool) -> Hashable | None:
+    if len(_ANSWER_LINE.findall(text)) > 1:  # a quiz, or several questions
+        return None
     if (boxed := _boxed(text)) is not None:
         return value(boxed)
     end = text[-_END:].replace("**", "")
@@ -39,7 +60,11 @@ def prose_vote(text: str, *, has_code: bool) -> Hashable | None:
         return value(stated)
     if has_code:
         return None
+    if len(text) > _END and (opening := _opening(text)) is not None:
+        return value(opening)
     if len(text) <= _END:
+        if (named := _NAMED_LABEL.fullmatch(end)) and _is_label(named[1]):
+            return value(named[1])
         if (letter := _LETTER.match(end)) and not _OTHER_LETTER.search(end, letter.end()):
             return value(end if _is_label(end) else letter[1])
         if (verdict := _YES_OR_NO.match(end)) and not re.search(r"\b(?:but|however)\b", end, re.IGNORECASE):
@@ -47,6 +72,17 @@ def prose_vote(text: str, *, has_code: bool) -> Hashable | None:
     if (figure := _closing_number(text, end)) is not None:
         return value(figure)
     return value(text) if _is_label(text) else None
+
+
+def _opening(text: str) -> str | None:
+    """An answer that is given first and then explained."""
+    first = text[:_END].replace("**", "").partition("\n")[0]
+    if re.search(r"(?i)\b(?:wait|actually|correction)\b|\banswer is\b", text[len(first) :]):
+        return None
+    if choice := re.match(r"\(?([A-J])(?:\)|\.?$)", first):
+        return None if choice[1] == "A" and re.search(r"\n\W{0,3}B[.)]", text) else choice[1]
+    found = _STATED.search(first)
+    return _stated(first) if found and found.start() < _LABEL_LENGTH else None
 
 
 def _is_label(text: str) -> bool:
@@ -77,7 +113,9 @@ def _stated(end: str) -> str | None:
     if not found:
         return None
     said, *after = _SENTENCE_END.split(end[found[-1].start(1) :].strip(), maxsplit=1)
-    rest = "".join(after)
+    rest, said = "".join(after), _BECAUSE.split(said)[0]
+    if (letter := _LETTER.match(said)) and not _OTHER_LETTER.search(said, letter.end()):
+        said = letter[1]
     if (
         not said
         or said.endswith(":")
@@ -85,8 +123,6 @@ def _stated(end: str) -> str | None:
         or re.search(r"(?i)\b(?:but|however|wait|actually|wrong)\b", rest)
     ):
         return None
-    if (again := _stated(rest)) is not None:
-        return again
     # A list or an abbreviation ("St. Paul") goes on after its first full stop or line.
     goes_on = rest and (said[0] in "-*•" or said == "1." or re.search(r"\b[A-Z][a-z]{1,2}\.$", said) or said[-1] == ",")
     return None if goes_on and said not in ("Yes.", "No.") else said
@@ -100,6 +136,12 @@ def _closing_number(text: str, end: str) -> str | None:
     worked = _ARITHMETIC.search(text) is not None
     before, equals, result = last.rpartition("=")
     figures = list(_FIGURE.finditer(result))
+    if len(figures) > 1 and worked and not equals:
+        # "So in 3 days she earns $120" repeats the last result, beside a number from the question.
+        computed = _FIGURE.search(text.rpartition("=")[2])
+        figures = [
+            each for each in figures if computed and value(each[0]) == value(computed[0]) and " and " not in last
+        ]
     if len(figures) != 1 or " and " in before:
         return None
     [figure] = figures
@@ -110,5 +152,6 @@ def _closing_number(text: str, end: str) -> str | None:
         return None
     plain = len(text) <= _END and _AMOUNTS_TO.search(result, 0, figure.start()) is not None
     if worked or (plain and (len(sentences) == 1 or _CONCLUDES.match(last))) or (alone and len(text) <= _END):
-        return figure[0]
+        measure = _MEASURE.match(result, figure.end())
+        return figure[0] + (measure[0] if measure else "")
     return None

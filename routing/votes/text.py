@@ -21,7 +21,9 @@ _SQL = re.compile(
 )
 _SQL_TOKEN = re.compile(r"""('[^']*'|"[^"]*"|`[^`]*`|--[^\n]*)|\w+|\S""")
 _CODE_LINE = re.compile(
-    r"^(?:def|class|import|function|const|let|var|fn|func|#include) [^\n]{0,200}[:;{(=]", re.MULTILINE
+    r"^(?:def|class|import|function|const|let|var|fn|func|#include) [^\n]{0,200}[:;{(=]"
+    r"|^[ \t]{0,40}(?:return\b|print\(|#!/)",
+    re.MULTILINE,
 )
 
 

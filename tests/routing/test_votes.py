@@ -34,6 +34,16 @@ SAME = [
     ('{"answer": "[\'a\', 1]"}', '{"answer": ["a",1]}'),
     ('{"name": "Ada", "age": 36}', 'Here it is:\n```json\n{"age": 36.0, "name": "Ada", "title": null}\n```'),
     ("SELECT a FROM t WHERE b = 'X';", "```sql\nselect a\nfrom t where b='X'\n```"),
+    ("C", "The correct answer is C because it is the only one that floats.\n\n" + ESSAY),
+    ("C", "**C) Cork**\n\n" + ESSAY),
+    ("D", "The answer is (D) the only one of the four that floats on water."),
+    ("negative", "Sentiment: Negative"),
+    ("SPAM", '{"answer": "SPAM"}'),
+    ("5 km", '{"distance": "5 km"}'),
+    ("120", "40 * 3 = 120\nSo in 3 days she earns $120."),
+    (r"\boxed{2\sqrt3}", r"\boxed{2 \sqrt{3}}"),
+    ("x^2 + 1", r"\boxed{x^2+1}"),
+    ("{\"answer\": \"{'b': True, 'a': 2}\"}", '{"answer": {"a": 2, "b": true}}'),
     (ESSAY, ESSAY + "\n"),
 ]
 DIFFERENT = [
@@ -43,6 +53,14 @@ DIFFERENT = [
     ("def f():\n    x = 1\n    return 0", "def g():\n    y = 2\n    return 0"),
     ('```python\nprint(1)\n{"a": 1}\n```', '```python\nprint(2)\n{"a": 1}\n```'),
     ("not spam", "spam"),
+    ("name = Ada\nage = 36", "name = Bob\nage = 36"),
+    ("Q1?\nAnswer: A\nQ2?\nAnswer: B", "Q1?\nAnswer: C\nQ2?\nAnswer: B"),
+    ("A) Trade\n" + ESSAY + "\nB) War", "A) Cats\n" + ESSAY + "\nB) Dogs"),
+    ("The walk is 5 km.", "The walk is 5 miles."),
+    ("I don't know.", "I don't know."),
+    ("5!", "5"),
+    ('{"answer": "mTY"}', '{"answer": "mty"}'),
+    ('{"answer": "ab  "}', '{"answer": "ab"}'),
     ("The answer is not 5.", "5"),
     ("The answer is 5. Wait, that is wrong.", "5"),
     ("The answer is 5 or 6.", "6"),
@@ -102,6 +120,21 @@ def test_calls_agree_whatever_their_order_case_and_defaults():
     assert agree(one, calling(call(days=2.0, city="rome"), call(city="Paris")))
 
 
+@pytest.mark.parametrize(
+    ("declared", "given", "is_default"),
+    [
+        ({"type": "string", "description": "The gas. Default is 'air'."}, "Air", True),
+        ({"type": "number", "description": "Gravity (defaults to 9.8)"}, 9.8, True),
+        ({"type": "boolean", "description": "Default: False."}, False, True),
+        ({"type": "boolean", "default": False}, "false", False),
+        ({"type": "integer", "description": "Default is 5 for cars and 2 for bikes."}, 5, False),
+    ],
+)
+def test_a_default_may_be_declared_in_words(declared, given, is_default):
+    tools = [{"name": "weather", "parameters": {"properties": {"extra": declared}}}]
+    assert agree(vote("", [call(extra=given)], tools=tools), vote("", [call()], tools=tools)) == is_default
+
+
 def test_a_repeated_call_and_the_case_of_a_path_count():
     assert calling(call(city="a")) != calling(call(city="a"), call(city="a"))
     assert calling(call(city="a", path="Notes")) != calling(call(city="a", path="notes"))
@@ -116,6 +149,7 @@ def test_a_call_that_cannot_be_run_has_no_vote(broken):
 
 def test_answers_without_a_call_agree_unless_the_text_is_the_answer():
     assert agree(vote(ESSAY, tools=TOOLS), vote("No tool fits.", tools=TOOLS))
+    assert agree(vote("I can't help.", tools=TOOLS), vote("No tool fits.", tools=TOOLS))
     assert not agree(vote("The answer is 4.", tools=TOOLS), vote("The answer is 5.", tools=TOOLS))
     assert not agree(vote(ESSAY, tools=TOOLS, agent_turn=True), vote("Done.", tools=TOOLS, agent_turn=True))
 
