@@ -58,6 +58,9 @@ def _filter(
         drop(others, "service", "it is not for this service")
     if route.on_overflow == "refuse" and _overflows_locally(snapshots, left, excluded):
         drop(list(left), "context", "the prompt fits no local backend, and on_overflow is refuse")
+    if features.pinned:
+        left = [snapshot for snapshot in left if snapshot.profile.name == features.pinned]
+        excluded = [exclusion for exclusion in excluded if exclusion.backend == features.pinned]
     # A backend that keeps failing is still tried when nothing else is left, unless it asked for the pause itself.
     has_healthy = any(not snapshot.unavailable_seconds for snapshot in left)
     for snapshot in list(left):

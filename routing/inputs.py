@@ -40,6 +40,10 @@ class RequestFeatures(Struct, frozen=True, omit_defaults=True, gc=False):
     """How hard the client asked the model to think."""
     is_confined: bool = False
     """Its key is not `admin`, so what is learned from it steers only that key's traffic."""
+    pinned: str | None = None
+    """The only backend of the route that may answer."""
+    example: str | None = None
+    """Names the labelled example that this is a trial of. Such a request is not traffic."""
 
     @property
     def confined_to(self) -> str | None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +18,7 @@ from gateway.ledger.tables import requests, row_of
 
 LATEST = "latest"
 MAX_CONVERSATION_REQUESTS = 5000
+MAX_LABELS = 500
 _CONVERSATION_COLUMNS = (requests.c.session_or_conversation_id, requests.c.conversation_id)
 
 
@@ -28,6 +30,13 @@ class FeedbackRequest(Struct, frozen=True):
     """A request's id, its answer's own, or `latest`."""
     session: str | None = None
     """A conversation key, a record's `conversation`, or `latest`."""
+
+
+class Labels(Struct, frozen=True):
+    """The body of `POST /stoker/labels`."""
+
+    accepted: Annotated[dict[str, bool], msgspec.Meta(max_length=MAX_LABELS)]
+    """By request id."""
 
 
 class Amended(Struct, frozen=True):
@@ -71,6 +80,8 @@ def judge(
 
     feedback = Feedback(feedback_request.accepted, is_confined=confined_to is not None)
     if feedback_request.id:
+        if (record := _decoded(found["record"])).example:
+            return label(connection, {record.id: feedback.accepted}, confined_to, writer)
         return _give(connection, [found["record"]], feedback, writer)
     column = _CONVERSATION_COLUMNS[name == found[requests.c.conversation_id]]
     whole = select(requests).where(column == found[column], requests.c.key == found["key"])
@@ -81,13 +92,35 @@ def judge(
     return _give(connection, [step.record for step in steps], share, writer)
 
 
+def label(connection: Connection, accepted: Mapping[str, bool], confined_to: str | None, writer: str) -> Amended:
+    """Verdicts on trials of examples, by request id. Each replaces that of an earlier trial of the same thing."""
+    query = select(requests.c.record).where(requests.c.id.in_([each for each in accepted if each.isprintable()]))
+    stored = list(connection.scalars(query if confined_to is None else query.where(requests.c.key == confined_to)))
+    trials = [record for record in map(_decoded, stored) if record.example and record.status == "ok"]
+    if len(trials) < len(accepted):
+        raise Failure("not_found", "Each label must be for a request that had x-stoker-example, and was answered.")
+    latest = {_subject(record): record.id for record in sorted(trials, key=lambda record: record.at)}
+    examples = {record.example for record in trials}
+    earlier = select(requests.c.record).where(requests.c.example.in_(examples), requests.c.id.not_in(list(accepted)))
+    stored += [each for each in connection.scalars(earlier) if _subject(_decoded(each)) in latest]
+
+    def change(record: Record) -> None:
+        if latest[_subject(record)] == record.id:
+            record.take_feedback(Feedback(accepted[record.id], is_confined=confined_to is not None))
+        else:
+            record.drop_feedback()
+
+    amended = amend(connection, stored, change, writer)
+    return replace(amended, records=[record for record in amended.records if record.id in accepted])
+
+
 def amend_one(connection: Connection, request_id: str, change: Callable[[Record], None], writer: str) -> Amended:
     stored = list(connection.scalars(select(requests.c.record).where(requests.c.id == request_id)))
     return amend(connection, stored, change, writer)
 
 
 def amend(connection: Connection, stored: list[str], change: Callable[[Record], None], writer: str) -> Amended:
-    before, after = ([msgspec.json.decode(each, type=Record) for each in stored] for _ in range(2))
+    before, after = ([_decoded(each) for each in stored] for _ in range(2))
     for record in after:
         change(record)
         connection.execute(requests.update().where(requests.c.id == record.id), row_of(record))
@@ -100,6 +133,17 @@ def amend(connection: Connection, stored: list[str], change: Callable[[Record], 
 def _give(connection: Connection, stored: list[str], feedback: Feedback, writer: str) -> Amended:
     amended = amend(connection, stored, lambda record: record.take_feedback(feedback), writer)
     return replace(amended, outranked=frozenset(each.id for each in amended.records if each.feedback != feedback))
+
+
+def _decoded(stored: str) -> Record:
+    return msgspec.json.decode(stored, type=Record)
+
+
+def _subject(trial: Record) -> Hashable:
+    """What its label is evidence of, and for whom. Of the trials that share this, one counts."""
+    answer, key = trial.answer, trial.key if trial.is_confined else None
+    checks = answer.judgement.check_set_id if answer and answer.judgement else None
+    return trial.example, trial.backend, answer and answer.model, checks, trial.task, key
 
 
 def _newest(connection: Connection, match: ColumnElement[bool], owner: str | None) -> RowMapping | None:

@@ -103,6 +103,8 @@ def _outcomes(record: Record, attempt: AttemptRecord) -> Iterator[tuple[Observat
     judgement = attempt.judgement
     if judgement is None or judgement.is_void or record.shape is None:
         return
+    if record.example and not record.feedback:  # or a file that is run again would count its checks' results again
+        return
     feedback = record.feedback if attempt is record.answer else None
     right, weight = (feedback.accepted, feedback.weight) if feedback else (judgement.spot_check_passed, 1.0)
     about = (

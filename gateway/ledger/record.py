@@ -89,6 +89,8 @@ class FeaturesRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     requested_model: str | None = None
     effort: str | None = None
     is_confined: bool = False
+    pinned: str | None = None
+    example: str | None = None
 
 
 class CandidateRecord(Struct, frozen=True, gc=False):
@@ -279,7 +281,7 @@ class Record(Struct):
     status: Status = "cancelled"
     error: str | None = None
     verdict: Literal["accepted", "rejected"] | None = None
-    verdict_source: Literal["feedback", "audit", "check", "agreement", "reference"] | None = None
+    verdict_source: Literal["feedback", "eval", "audit", "check", "agreement", "reference"] | None = None
     feedback: Feedback | None = None
     cost_usd: float = 0.0
     """All attempts and audits together."""
@@ -309,6 +311,11 @@ class Record(Struct):
         return self.features is not None and self.features.is_confined
 
     @property
+    def example(self) -> str | None:
+        """The labelled example that it was a trial of. A trial is paid for, but is not traffic."""
+        return self.features.example if self.features else None
+
+    @property
     def answer(self) -> AttemptRecord | None:
         return None if self.answered_by is None else self.attempts[self.answered_by]
 
@@ -336,6 +343,10 @@ class Record(Struct):
             self.feedback = feedback
             self._update_verdict()
 
+    def drop_feedback(self) -> None:
+        self.feedback = self.verdict = self.verdict_source = None
+        self._update_verdict()
+
     def rejudge(self, judgement: Judgement) -> None:
         if answer := self.answer:
             answer.judgement, answer.outcome = judgement, "rejected" if judgement.is_rejection else answer.outcome
@@ -355,7 +366,7 @@ class Record(Struct):
     def _update_verdict(self) -> None:
         judgement = self.answer and self.answer.judgement
         if self.feedback:
-            accepted, self.verdict_source = self.feedback.accepted, "feedback"
+            accepted, self.verdict_source = self.feedback.accepted, "eval" if self.example else "feedback"
         elif judgement and judgement.spot_check_passed is not None and judgement.passed is not False:
             accepted, self.verdict_source = judgement.spot_check_passed, "audit"
         elif judgement and (judgement.passed is False or (judgement.passed and judgement.is_verdict)):

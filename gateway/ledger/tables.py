@@ -6,7 +6,7 @@ Where a column has a `key`, that is its name in the code. The other is the store
 from __future__ import annotations
 
 import msgspec
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text, text
 
 from gateway.ledger.record import Record
 from gateway.ledger.tally import Slice, Tally
@@ -14,6 +14,8 @@ from gateway.ledger.tally import Slice, Tally
 REVISION = "2"
 
 metadata = MetaData()
+
+_HAS_EXAMPLE = text("example IS NOT NULL")
 
 version = Table("alembic_version", metadata, Column("version_num", String(32), primary_key=True))
 
@@ -29,6 +31,8 @@ requests = Table(
     Column("cost_usd", Double, nullable=False),
     Column("verdict", Text),
     Column("record", Text, nullable=False),
+    Column("example", Text),  # only while the record holds that example's label
+    Index("ix_requests_example", "example", sqlite_where=_HAS_EXAMPLE, postgresql_where=_HAS_EXAMPLE),
     Index("ix_requests_conversation", "session_or_conversation_id"),
     Index("ix_requests_line", "conversation_id"),
 )
@@ -81,14 +85,16 @@ writers = Table(
 
 def row_of(record: Record) -> dict[str, object]:
     """Only a request that reached a backend is part of a conversation, and only a client's can be the latest."""
+    is_traffic = bool(record.attempts) and not record.example
     return {
         "id": record.id,
         "at": record.at,
         "key": record.key or "",
-        "answer_id": record.answer_id or record.id if record.attempts and not record.is_refresh else None,
-        "session_or_conversation_id": record.session or record.conversation if record.attempts else None,
-        "conversation_id": record.conversation if record.attempts else None,
+        "answer_id": record.answer_id or record.id if is_traffic and not record.is_refresh else None,
+        "session_or_conversation_id": record.session or record.conversation if is_traffic else None,
+        "conversation_id": record.conversation if is_traffic else None,
         "cost_usd": record.cost_usd,
         "verdict": record.verdict,
         "record": msgspec.json.encode(record).decode(),
+        "example": record.example if record.feedback else None,
     }

@@ -89,7 +89,7 @@ def add_up(totals: dict[Slice, Tally], entries: Iterable[tuple[Slice, Tally]]) -
 
 
 def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:
-    if record.endpoint == COUNTING:
+    if record.endpoint == COUNTING or (record.example and not record.attempts):
         return
     key, route, shape, task = record.key or "", record.route or "", record.shape or "", record.task or ""
     if not record.attempts:
@@ -97,12 +97,15 @@ def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:
         tally = Tally(1, failed=record.status == "failed", cancelled=record.status == "cancelled", **verdict)
         yield Slice(key, route, "", shape, task, False, ""), tally
     for attempt in [each for made in record.attempts for each in (made, *made.model_calls)]:
-        cause = attempt.cache and attempt.cache.miss_cause
+        cause = attempt.cache.miss_cause if attempt.cache and not record.example else None
         yield Slice(key, route, attempt.backend, shape, task, attempt.local, cause or ""), _of(record, attempt)
 
 
 def _of(record: Record, attempt: AttemptRecord) -> Tally:
     usage, cache = attempt.usage, attempt.cache or _NO_CACHE
+    if record.example:  # it served nobody, so only what it used counts
+        prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
+        return Tally(attempts=1, cost_usd=attempt.cost_usd, prompt_tokens=prompt, completion_tokens=completion)
     is_final = attempt is record.answer and not record.is_refresh
     is_judged, is_escalated = record.verdict is not None, attempt.outcome == "rejected" and not is_final
     is_reported = usage.cached_tokens is not None and not record.is_refresh

@@ -69,13 +69,16 @@ class Analyzer:
             requested_model=_recordable(parsed.model),
             effort=effort,
             is_confined=confined_to(caller.key) is not None,
+            pinned=caller.pinned,
+            example=caller.example,
         )
         return RequestContext(request_id, policy, caller, parsed, fingerprint, destination, features, escalation)
 
     def commit(self, request: RequestContext, record: Record) -> None:
         """The request is going ahead. `finish` must follow."""
         describe(request, record)
-        self._escalation.commit(record.conversation_key, request.escalation)
+        if not record.example:  # trying one prompt on each backend is no sign that a conversation is stuck
+            self._escalation.commit(record.conversation_key, request.escalation)
         if request.features.service == "chat":
             Fingerprinter(self._monitor, self._memo).commit(request.fingerprint)
             self._shapes.enter(request.parsed.prompt, time.monotonic(), request.features.key)
@@ -83,7 +86,7 @@ class Analyzer:
     def finish(self, request: RequestContext, record: Record) -> None:
         if request.features.service == "chat":
             self._shapes.leave(request.parsed.prompt, request.features.key)
-        if answer := record.answer:
+        if (answer := record.answer) and not record.example:
             if record.status == "ok":
                 self._escalation.answered(record.conversation_key, answer.backend, request.escalation)
             if answer.outcome == "rejected":

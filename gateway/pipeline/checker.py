@@ -52,7 +52,10 @@ class Checker:
             run_in_worker=partial(self._workers.run, request.caller.key_name),
             read_request=partial(off_the_loop_if_large, request.parsed.size_bytes),
         )
-        return Review(route.built_checks, route.check_set.id, context, model_calls)
+        checks = route.built_checks
+        if request.features.example:  # its label will say what a spot check is paid to guess
+            checks = tuple(check for check in checks if check.role != "spot_check")
+        return Review(checks, route.check_set.id, context, model_calls)
 
     def finish_later(self, review: Review, record: Record) -> None:
         """The answer has gone out, so the remaining checks can only add a verdict to its record."""

@@ -5,13 +5,16 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
+
+from sqlalchemy import Connection
 
 from gateway.access import confined_to
 from gateway.config.model import KeyConfig
 from gateway.failures import Failure
 from gateway.ledger import observations
-from gateway.ledger.amendments import Amended, FeedbackReceipt, FeedbackRequest, amend_one, judge
+from gateway.ledger.amendments import Amended, FeedbackReceipt, FeedbackRequest, Labels, amend_one, judge, label
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import ELSEWHERE_SECONDS, Journal
 from gateway.ledger.record import Judgement, Record
@@ -42,20 +45,14 @@ class Learning:
     async def take_feedback(self, feedback: FeedbackRequest, key: KeyConfig | None) -> FeedbackReceipt:
         """It is stored before this returns."""
         caller, writer = key.name if key else None, self._journal.writer
-
-        async def store() -> Amended:
-            await self._journal.flush()
-            return await self._database.write(lambda to: judge(to, feedback, caller, confined_to(key), writer))
-
-        try:
-            amended = await store()
-        except Failure as failure:
-            if failure.kind != "not_found" or not self._database.is_shared:
-                raise
-            await asyncio.sleep(ELSEWHERE_SECONDS)
-            amended = await store()
+        amended = await self._store(lambda to: judge(to, feedback, caller, confined_to(key), writer))
         self._learn_from(amended, is_one_answer=feedback.id is not None)
         return FeedbackReceipt.of(feedback, amended)
+
+    async def take_labels(self, labels: Labels, key: KeyConfig | None) -> None:
+        """All are stored before this returns, or none is."""
+        amended = await self._store(lambda to: label(to, labels.accepted, confined_to(key), self._journal.writer))
+        self._learn_from(amended, is_one_answer=False)
 
     async def take_late_judgement(self, record: Record, judgement: Judgement) -> None:
         """From checks that ended after the request's record was written. While the database is away, it waits."""
@@ -92,6 +89,19 @@ class Learning:
             with suppress(DatabaseError):
                 await self.catch_up()
 
+    async def _store(self, amend: Callable[[Connection], Amended]) -> Amended:
+        async def store() -> Amended:
+            await self._journal.flush()
+            return await self._database.write(amend)
+
+        try:
+            return await store()
+        except Failure as failure:
+            if failure.kind != "not_found" or not self._database.is_shared:
+                raise
+            await asyncio.sleep(ELSEWHERE_SECONDS)
+            return await store()
+
     def _learn_from(self, amended: Amended, is_one_answer: bool) -> None:
         for observation, (good, count) in amended.observed.items():
             self._router.learn(observation, good, count, time.time())
@@ -99,6 +109,8 @@ class Learning:
             if record.id in amended.outranked:
                 continue
             self._metrics.count_verdict(record)
+            if record.example:
+                continue
             if record.verdict == "accepted":
                 self._escalation.accepted(record.conversation_key, record.id)
             elif is_one_answer and amended.observed and record.verdict == "rejected" and record.backend:

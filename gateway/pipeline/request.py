@@ -34,6 +34,8 @@ class Caller(Struct, frozen=True):
     local_only: bool = False
     may_name_any_backend: bool = False
     """For a check that asks a model. The route's owner chose that model, so the key need not be allowed to."""
+    pinned: str | None = None
+    example: str | None = None
 
     @classmethod
     def of(cls, key: KeyConfig | None, headers: Headers) -> Caller:
@@ -43,7 +45,11 @@ class Caller(Struct, frozen=True):
         session_header = next((name for name in _SESSION_HEADERS if name in headers), None)
         session = _header_label(headers, session_header) if session_header else None
         task = _header_label(headers, b"x-stoker-task")
-        return cls(key, headers, task, session, local_only or bool(key and key.local_only))
+        pinned, example = _header_label(headers, b"x-stoker-backend"), _header_label(headers, b"x-stoker-example")
+        if example and not pinned:
+            raise Failure("invalid_request", "x-stoker-example needs x-stoker-backend, to say which is being tried.")
+        local_only = local_only or bool(key and key.local_only)
+        return cls(key, headers, task, session, local_only, pinned=pinned, example=example)
 
     @property
     def key_name(self) -> str | None:
@@ -51,7 +57,11 @@ class Caller(Struct, frozen=True):
 
     def destination(self, policy: Policy, parsed: ParsedRequest) -> Destination:
         key, default = None if self.may_name_any_backend else self.key, parsed.dialect.default_route
-        return policy.default(default, key) if default and not parsed.model else policy.resolve(parsed.model, key)
+        found = policy.default(default, key) if default and not parsed.model else policy.resolve(parsed.model, key)
+        if self.pinned and self.pinned not in found.route.backends:
+            choices = ", ".join(found.route.backends)
+            raise Failure("invalid_request", f"x-stoker-backend must be a backend of {found.name!r}: {choices}.")
+        return found
 
 
 class Fingerprint(Struct, frozen=True):

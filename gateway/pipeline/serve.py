@@ -69,7 +69,8 @@ class Pipeline:
             record.status = "ok"
         finally:
             self._analyzer.finish(request, record)
-        self._keep_warm.answered(result)
+        if not record.example:
+            self._keep_warm.answered(result)
         if result.review and not result.review.is_finished:
             self._checker.finish_later(result.review, record)
 

@@ -65,7 +65,9 @@ class Replayer:
         for record in records:
             if record.features and record.attempts and not record.is_refresh:
                 features = copy_as(RequestFeatures, record.features)
-                if record.status == "ok":
+                if record.example:
+                    self._spend_as_recorded(record)
+                elif record.status == "ok":
                     self._replay(record, features, replay)
                 else:
                     replay.unfinished += 1

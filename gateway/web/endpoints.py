@@ -16,7 +16,7 @@ from gateway.dialects.counting import TokenCount
 from gateway.dialects.models import listing, model_card
 from gateway.dialects.table import CHAT, MESSAGES
 from gateway.failures import Failure
-from gateway.ledger.amendments import FeedbackReceipt, FeedbackRequest
+from gateway.ledger.amendments import FeedbackReceipt, FeedbackRequest, Labels
 from gateway.ledger.record import COUNTING, Record
 from gateway.ledger.totals import start_of
 from gateway.pipeline.request import Caller, new_record
@@ -108,6 +108,15 @@ async def feedback(body: RawBody, stoker: Gateway, key: Key) -> JsonResponse[Fee
     with reading("feedback"):
         given = msgspec.json.decode(body, type=FeedbackRequest)
     return JsonResponse(await stoker.learning.take_feedback(given, key))
+
+
+@router.post("/stoker/labels", tags=["Routing"], openapi_extra=takes_json(Labels({})))
+async def labels(body: RawBody, stoker: Gateway, key: Key) -> JsonResponse[Labels]:
+    """Verdicts on requests that had `x-stoker-example`, by id. Each replaces that of the example's earlier trial."""
+    with reading("labels"):
+        given = msgspec.json.decode(body, type=Labels)
+    await stoker.learning.take_labels(given, key)
+    return JsonResponse(given)
 
 
 @router.get("/stoker/report", tags=["Ledger"])

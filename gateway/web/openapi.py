@@ -27,6 +27,8 @@ _REQUEST_HEADERS = {
     "x-stoker-task": "A label. Acceptance is learned, and spend reported, for each.",
     "x-stoker-session": "A key for the conversation.",
     "x-stoker-local-only": "`true` keeps the request on local backends.",
+    "x-stoker-backend": "The only backend of the route that may answer. The route's rules still hold.",
+    "x-stoker-example": "Names the labelled example that this is a trial of, as `stoker eval` does.",
 }
 RESPONSE_HEADERS = {
     "x-stoker-request-id": "The id of its record, and for feedback.",
@@ -36,6 +38,7 @@ RESPONSE_HEADERS = {
     "x-stoker-left-out": "Parts of the request that the backend could not take.",
     "x-stoker-verdict": "`rejected`, if every answer was and this is the best of them.",
     "x-stoker-rejected-by": "The check that rejected it.",
+    "x-stoker-seconds": "With `x-stoker-example`, the backend's time, without loading or the wait for a slot.",
     "x-stoker-cost-usd": "What all its attempts cost. Not on a stream.",
 }
 

@@ -1,7 +1,7 @@
-"""Totals count the requests that were cancelled, and how agreement went. Those of earlier periods stay at zero."""
+"""Totals count cancelled requests and how agreement went, from zero; and a labelled example can be looked up."""
 
 from alembic import op
-from sqlalchemy import Column, Double
+from sqlalchemy import Column, Double, Text, text
 
 revision = "2"
 down_revision = "1"
@@ -26,3 +26,8 @@ def upgrade() -> None:
     op.add_column("totals", Column("cancelled", Double, nullable=False, server_default="0"))
     for name in AGREEMENT:
         op.add_column("totals", Column(name, Double, nullable=False, server_default="0"))
+    op.add_column("requests", Column("example", Text))
+    has_example = text("example IS NOT NULL")
+    op.create_index(
+        "ix_requests_example", "requests", ["example"], sqlite_where=has_example, postgresql_where=has_example
+    )
