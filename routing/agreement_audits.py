@@ -4,7 +4,37 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from routing.proof import wilson_interval
+from msgspec import Struct
+
+from routing.proof import interval, wilson_interval
+
+FIRST_AUDITS = 3
+"""The nth vote is audited with a chance of this many in n."""
+LEAST_CHANCE = 0.02
+TOLERATED_MISMATCH = 0.15
+"""Of agreed answers, without `min_match`. Once audits show more, further audits bring the served rate down to it."""
+GUARANTEE_Z = 2.2
+"""Wider than a 90% bound, as it is looked at after every audit."""
+
+
+class Count(Struct, frozen=True, gc=False):
+    good: float = 0.0
+    count: float = 0.0
+
+    @property
+    def rate(self) -> float:
+        return min(self.good / self.count, 1.0) if self.count else 0.0
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return interval(self.good, self.count)
+
+    def plus(self, good: float, count: float) -> Count:
+        return Count(max(self.good + good, 0.0), max(self.count + count, 0.0))
+
+    def faded(self, half_lives: float) -> Count:
+        kept = 0.5 ** max(half_lives, 0.0)
+        return Count(self.good * kept, self.count * kept)
 
 
 class MatchRate(NamedTuple):
@@ -14,6 +44,31 @@ class MatchRate(NamedTuple):
     """None while agreed answers have been served that no audit speaks for."""
     low: float
     high: float
+
+
+def audit_chance(number: float, matching: Count, on_task: Count, agreeing: Count, min_match: float | None) -> float:
+    """For a panel's vote with this number. `matching` is of all its audits, and the other two of this task alone."""
+    chance = max(FIRST_AUDITS / number, LEAST_CHANCE)
+    if 1 - on_task.interval[1] > TOLERATED_MISMATCH:
+        chance = max(chance, _to_hold(TOLERATED_MISMATCH, 1 - on_task.rate))
+    if min_match is not None:
+        # The reference answers whatever voters do not agree on, so only the rest can differ from it.
+        most_mismatch = 1 - wilson_interval(matching.rate, matching.count, GUARANTEE_Z)[0]
+        most_mismatch = max(most_mismatch, 1 - on_task.rate if on_task.count else 0.0)
+        chance = max(chance, _to_hold(1 - min_match, most_mismatch * agreeing.interval[1]))
+    return min(chance, 1.0)
+
+
+def least_audit_chance(matching: Count, agreeing: Count, min_match: float | None) -> float:
+    """What will be needed in the long run, at best."""
+    mismatch = 1 - matching.interval[1]
+    guaranteed = 0.0 if min_match is None else _to_hold(1 - min_match, mismatch * agreeing.rate)
+    return max(_to_hold(TOLERATED_MISMATCH, mismatch), guaranteed)
+
+
+def _to_hold(allowed: float, mismatch: float) -> float:
+    """An audited request gets the reference's answer, so auditing this share leaves only the allowed mismatch."""
+    return 1 - allowed / mismatch if mismatch > allowed else 0.0
 
 
 def match_rate(served: float, unaudited: float, weight: float, matched: float, squared: float) -> MatchRate | None:

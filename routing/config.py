@@ -64,7 +64,13 @@ class RouteConfig(PolicySection):
     backends: Annotated[tuple[str, ...], Field(min_length=1)]
     aliases: tuple[str, ...] = ()
     """Other model names that lead here. `*` matches anything."""
-    strategy: Literal["cost", "ordered"] = "cost"
+    strategy: Literal["cost", "ordered", "agree"] = "cost"
+    reference: str | None = None
+    """With `strategy: agree`, the backend that answers unless two voters agree. Default: the most expensive."""
+    voters: tuple[str, ...] | None = None
+    """With `strategy: agree`, the backends that are asked, cheapest first, until two agree. Default: by price."""
+    min_match: float | None = None
+    """With `strategy: agree`, the share of answers that must match the reference's, such as 0.95."""
     rules: tuple[Rule, ...] = ()
     on_overflow: Literal["spill", "refuse"] = "spill"
     """For a prompt too long for the local backends: go to a larger one, or refuse so that the agent compacts."""
@@ -78,7 +84,7 @@ class RouteConfig(PolicySection):
     hold_streams: bool = False
     """Check the whole of a streamed answer before any of it goes out, so that it can be escalated."""
 
-    @field_validator("min_acceptance", mode="before")
+    @field_validator("min_acceptance", "min_match", mode="before")
     @classmethod
     def _check_it_is_a_share(cls, given: object) -> object:
         try:
@@ -101,6 +107,15 @@ class RouteConfig(PolicySection):
             raise ValueError(
                 "`min_acceptance` chooses the order of backends, which `strategy: ordered` fixes: keep one"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_agreement(self) -> Self:
+        if self.strategy != "agree":
+            if given := [name for name in ("reference", "voters", "min_match") if getattr(self, name) is not None]:
+                raise ValueError(f"`{given[0]}` applies only to `strategy: agree`. Add that, or remove it")
+        elif self.min_acceptance is not None:
+            raise ValueError("`strategy: agree` has no verdicts of yours to hold `min_acceptance` to: use `min_match`")
         return self
 
     @property

@@ -29,9 +29,9 @@ def named(profiles: Collection[Profile], model: str | None) -> list[Profile]:
     if not model:
         return []
     asked = without_tag(model)
-    bare = _bare(asked)
+    bare = bare_name(asked)
     undated = _VERSION.sub("", bare)
-    remote = [(each, _bare(each.model)) for each in profiles if each.traits.is_cloud or not each.local]
+    remote = [(each, bare_name(each.model)) for each in profiles if each.traits.is_cloud or not each.local]
     return (
         [each for each in profiles if each.model in (model, asked)]
         or [each for each, name in remote if name == bare]
@@ -41,6 +41,6 @@ def named(profiles: Collection[Profile], model: str | None) -> list[Profile]:
 
 
 @lru_cache(maxsize=1024)
-def _bare(model: str) -> str:
+def bare_name(model: str) -> str:
     """`bedrock/us.anthropic.claude-opus-4-5-v1:0` and `openrouter/anthropic/claude-opus-4.5` come to the same."""
     return _RESELLERS_MARKS.sub("", model.lower()).replace(".", "-").replace("@", "-")

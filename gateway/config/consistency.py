@@ -17,6 +17,7 @@ from gateway.config.errors import Where, suggestion
 from gateway.config.model import Config
 from gateway.config.origins import is_any_site
 from gateway.config.prices import NoPriceError, price_of
+from routing.names import bare_name
 
 Findings = Iterator[tuple[Where, str]]
 Quote = Callable[[Where], str]
@@ -36,6 +37,7 @@ def cross_check(config: Config, quote: Quote) -> Findings:
     yield from _prices(config)
     yield from _routes(config, quote)
     yield from _rules(config, quote)
+    yield from _voting(config, quote)
 
 
 def _names(config: Config) -> Findings:
@@ -173,6 +175,26 @@ def _rules(config: Config, quote: Quote) -> Findings:
             least, most = rule.when.min_prompt_tokens, rule.when.max_prompt_tokens
             if least is not None and most is not None and least > most:
                 yield (*at, "when"), "`min_prompt_tokens` is above `max_prompt_tokens`, so nothing matches. Swap them"
+
+
+def _voting(config: Config, quote: Quote) -> Findings:
+    models_by_name = {name: backend.model for name, backend in config.backends.items()}
+    for name, route in config.routes.items():
+        at, voters = ("routes", name), route.voters
+        for where, backend in [*_each((*at, "reference"), route.reference), *_each((*at, "voters"), voters)]:
+            if backend not in config.backends:
+                yield where, f"{quote(where)} is not a backend. {suggestion(backend, route.backends)}"
+            elif backend not in route.backends:
+                yield where, f"{quote(where)} is not in this route. Add it to the route's `backends`"
+        if voters is None:
+            continue
+        models = {bare_name(models_by_name.get(each) or each) for each in voters}
+        if len(models) < 2:
+            yield (*at, "voters"), "agreement takes two different models. Name at least two, or remove `voters`"
+        elif route.reference in voters:
+            yield (*at, "voters"), "the `reference` is among them, but it answers when they disagree. Take it out"
+        elif set(voters).issuperset(route.backends):
+            yield (*at, "voters"), "no backend is left to be the reference. Take the strongest out of `voters`"
 
 
 def _route_names(config: Config) -> list[str]:

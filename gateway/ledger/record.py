@@ -224,8 +224,8 @@ class VoteRecord(Struct, frozen=True, omit_defaults=True):
     """One backend's part in a vote. What it said is not kept."""
 
     backend: str
-    role: Literal["voter", "reference", "stand_in"]
-    """A stand-in answers where the reference cannot."""
+    role: Literal["voter", "confirmer", "reference", "stand_in"]
+    """A confirmer is a voter that counts only with the most expensive one. A stand-in answers where the reference cannot."""
     choice: int | None = None
     """Answers that agree have the same number, from 1. Null if it gave no vote."""
     abstained: Literal["failed", "rejected", "cut_off", "open_ended"] | None = None
