@@ -30,6 +30,7 @@ from gateway.pipeline.ranker import Ranker
 from gateway.pipeline.request import Caller
 from gateway.pipeline.serve import Pipeline
 from gateway.pipeline.snapshots import Snapshots
+from gateway.pipeline.voting import Voting
 from gateway.policy import Destination, Policy
 from gateway.views.explanation import Explanation
 from gateway.views.status import BackendView, BudgetView, LedgerView, Overview
@@ -66,7 +67,7 @@ class Stoker:
         self.learning = Learning(router, escalation, database, journal, metrics)
         self.keep_warm = KeepWarm(self.internal.refresh_cache)
         self.checker = Checker(self.internal, self.learning)
-        self.pipeline = Pipeline(analyzer, executor, self.checker, self.keep_warm, accounts)
+        self.pipeline = Pipeline(analyzer, executor, Voting(ranker, executor), self.checker, self.keep_warm, accounts)
 
     async def apply(self, policy: Policy) -> None:
         config, cache = policy.config, policy.config.cache

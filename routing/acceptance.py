@@ -41,8 +41,12 @@ LEAK_HALF_LIFE = 500
 class Observation(Struct, frozen=True, gc=False):
     """What some outcomes are evidence of."""
 
-    about: Literal["passing", "being_right"]
-    """Whether answers passed the checks; or, of those that did, whether they were accepted."""
+    about: Literal["passing", "being_right", "agreeing", "confirming", "matching", "confirmed_matching"]
+    """Whether answers passed the checks; or, of those that did, whether they were accepted.
+
+    The others are of a panel of voters, which `check_set_id` then names: whether they agreed, whether a confirmer
+    settled it when they did not, and whether an audit matched the one or the other.
+    """
     backend: tuple[str, str]
     shape: Shape
     task: str | None
@@ -53,9 +57,13 @@ class Observation(Struct, frozen=True, gc=False):
     """The only key whose traffic it steers. None if it is shared by all."""
 
     @property
+    def is_about_votes(self) -> bool:
+        return self.about in ("agreeing", "confirming", "matching", "confirmed_matching")
+
+    @property
     def is_verdict(self) -> bool:
         """A built-in check sees only form, so passing one says nothing of being right."""
-        return self.about == "being_right" or bool(self.check_set_id)
+        return self.about == "being_right" or (bool(self.check_set_id) and not self.is_about_votes)
 
 
 class AcceptanceOdds(Struct, frozen=True, gc=False):

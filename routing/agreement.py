@@ -11,7 +11,13 @@ from xxhash import xxh3_64_hexdigest
 
 from cache.recent import Recent
 from routing.acceptance import Observation
-from routing.agreement_audits import Count, audit_chance, least_audit_chance
+from routing.agreement_audits import (
+    Count,
+    audit_chance,
+    confirmed_audit_chance,
+    least_audit_chance,
+    least_confirmed_audit_chance,
+)
 from routing.agreement_kinds import Kind
 from routing.agreement_poll import Plan
 from routing.agreement_voters import Panel, panel_of, reference_of, strongest_first
@@ -41,6 +47,7 @@ class _Evidence:
     agreeing: Count = field(default_factory=Count)
     confirming: Count = field(default_factory=Count)
     matching: Count = field(default_factory=Count)
+    confirmed_matching: Count = field(default_factory=Count)
     agreed: float = 0.0
     planned: int = 0
     """Votes begun by this process. Those of a batch's first wave would otherwise all be audited as the first."""
@@ -97,15 +104,15 @@ class Agreement:
                 return replace(direct, reason=_why_it_does_not_pay(part.agreeing, voters_price, spared))
             reason = "voting does not pay on this traffic, but a sample shows whether that has changed"
         if panel.confirmer:
-            share = price(panel.confirmer)
+            share, spared = (
+                price(panel.confirmer),
+                min(spared, 1 - least_confirmed_audit_chance(whole.confirmed_matching)),
+            )
             has_a_chance = part.agreeing.count >= LEAST_VOTES and part.agreeing.interval[0] > LEAST_AGREEMENT
             if not (has_a_chance and (_pays(part.confirming, share, spared) or is_probed(share))):
                 panel = replace(panel, confirmer=None)
-        number = max(whole.agreed, whole.planned) + 1
-        chance = audit_chance(number, whole.matching, part.matching, part.agreeing, route.min_match)
-        chance = 0.0 if direct.obstacle else chance
-        is_audited = rng.random() < chance if rng else chance == 1
-        return replace(direct, reason=reason, panel=panel, panel_id=panel_id, audit_chance=chance, is_audited=is_audited)
+        voted = replace(direct, reason=reason, panel=panel, panel_id=panel_id)
+        return voted if voted.obstacle else _with_audits(voted, whole, part, route.min_match, rng)
 
     def commit(self, features: RequestFeatures, plan: Plan) -> None:
         """The plan is being acted on."""
@@ -117,15 +124,25 @@ class Agreement:
         for evidence in (self._kept(whole), self._kept((*whole, observation.task))):
             if observation.about == "matching":
                 evidence.matching = evidence.matching.plus(good, count)
+            elif observation.about == "confirmed_matching":
+                evidence.confirmed_matching = evidence.confirmed_matching.plus(good, count)
             elif observation.about == "confirming":
                 evidence.confirming = evidence.confirming.faded(count / VOTES_HALF_LIFE).plus(good, count)
             else:
                 evidence.agreeing = evidence.agreeing.faded(count / VOTES_HALF_LIFE).plus(good, count)
                 evidence.matching = evidence.matching.faded(good / AUDITS_HALF_LIFE)
+                evidence.confirmed_matching = evidence.confirmed_matching.faded(good / AUDITS_HALF_LIFE)
                 evidence.agreed += good
 
     def _kept(self, key: Hashable) -> _Evidence:
         return self._evidence.put(key, self._evidence.get(key) or _Evidence())
+
+
+def _with_audits(plan: Plan, whole: _Evidence, part: _Evidence, min_match: float | None, rng: Random | None) -> Plan:
+    number = max(whole.agreed, whole.planned) + 1
+    chance = audit_chance(number, whole.matching, part.matching, part.agreeing, min_match)
+    confirmed = max(chance, confirmed_audit_chance(whole.confirmed_matching, part.agreeing, min_match))
+    return replace(plan, audit_chance=chance, confirmed_audit_chance=confirmed, draw=rng.random() if rng else 1.0)
 
 
 def _reason_against(features: RequestFeatures, kind: Kind, panel: Panel) -> str | None:
@@ -159,7 +176,8 @@ def _why_it_does_not_pay(agreeing: Count, price: float, spared: float) -> str:
 
 
 def _panel_id(route: str, kind: Kind, reference: Profile, panel: Panel) -> str:
-    return xxh3_64_hexdigest(repr((route, kind, reference.model, sorted(each.model for each in panel.seated()))))
+    voters = sorted(profile.model for profile in panel.seated())
+    return xxh3_64_hexdigest(repr((route, kind, reference.model, voters)).encode())
 
 
 def _keys(panel_id: str, features: RequestFeatures) -> tuple[Hashable, Hashable]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -13,6 +14,8 @@ FIRST_AUDITS = 3
 LEAST_CHANCE = 0.02
 TOLERATED_MISMATCH = 0.15
 """Of agreed answers, without `min_match`. Once audits show more, further audits bring the served rate down to it."""
+CONFIRMED_MISMATCH = 0.06
+"""A voter dissented from a confirmed answer, so those are audited until they are proven to mismatch no more often."""
 GUARANTEE_Z = 2.2
 """Wider than a 90% bound, as it is looked at after every audit."""
 
@@ -59,6 +62,16 @@ def audit_chance(number: float, matching: Count, on_task: Count, agreeing: Count
     return min(chance, 1.0)
 
 
+def confirmed_audit_chance(matching: Count, agreeing: Count, min_match: float | None) -> float:
+    """The least for an answer that a confirmer settled. `matching` is of the audits of such answers."""
+    guaranteed = 0.0 if min_match is None else audit_chance(inf, matching, matching, agreeing, min_match)
+    return max(_to_hold(CONFIRMED_MISMATCH, 1 - matching.interval[0]), guaranteed)
+
+
+def least_confirmed_audit_chance(matching: Count) -> float:
+    return _to_hold(CONFIRMED_MISMATCH, 1 - matching.interval[1])
+
+
 def least_audit_chance(matching: Count, agreeing: Count, min_match: float | None) -> float:
     """What will be needed in the long run, at best."""
     mismatch = 1 - matching.interval[1]
@@ -75,6 +88,7 @@ def match_rate(served: float, unaudited: float, weight: float, matched: float, s
     """Of `served` answers, all but the `unaudited` were the reference's own. The rest are sums over the audits.
 
     Audits have unequal chances, so each is weighted, and the interval is that of Kish's effective sample size.
+    The unaudited answers are a sample too, which widens it where they are few.
     """
     if served <= 0:
         return None
@@ -82,4 +96,5 @@ def match_rate(served: float, unaudited: float, weight: float, matched: float, s
     if weight <= 1e-9:
         return MatchRate(None if share else 1.0, 1 - share, 1.0)
     rate = min(max(matched / weight, 0.0), 1.0)
-    return MatchRate(*(1 - share * (1 - each) for each in (rate, *wilson_interval(rate, weight**2 / squared))))
+    count = 1 / (squared / weight**2 + 1 / max(unaudited, 1))
+    return MatchRate(*(1 - share * (1 - each) for each in (rate, *wilson_interval(rate, count))))

@@ -12,7 +12,7 @@ from routing.agreement_voters import Panel, model_of
 from routing.inputs import Profile
 
 Role = Literal["voter", "confirmer", "reference", "stand_in"]
-Abstention = Literal["failed", "rejected", "cut_off", "open_ended"]
+Abstention = Literal["failed", "rejected", "cut_off", "unreadable"]
 Outcome = Literal["agreed", "audited", "disagreed", "direct", "unconfirmed"]
 
 
@@ -30,8 +30,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     """Those that may answer in its place, strongest first."""
     max_stand_ins: int = 1
     audit_chance: float = 0.0
-    is_audited: bool = False
-    """The reference is asked even if voters agree."""
+    """That the reference is asked even if voters agree."""
+    confirmed_audit_chance: float = 0.0
+    """The same, if it took the confirmer."""
+    draw: float = 1.0
+    """From 0 to 1. There is an audit if its chance is at least this."""
 
 
 class Ballot(Struct, frozen=True):
@@ -122,15 +125,16 @@ def _after_agreement(plan: Plan, pair: tuple[Ballot, Ballot], reference: Ballot 
     """An audit has been paid for, so its answer is the one that is served."""
     first, second = pair
     reason = f"{first.backend} and {second.backend} agreed"
-    if plan.obstacle or (reference and reference.abstained not in (None, "open_ended")) or second.role == "stand_in":
+    if plan.obstacle or (reference and reference.abstained not in (None, "unreadable")) or second.role == "stand_in":
         return Conclusion(second.backend, "agreed", f"{reason}, and {_why_not(plan, reference)}")
-    if not plan.is_audited:
-        return Conclusion(second.backend, "agreed", reason, plan.audit_chance)
+    chance = plan.confirmed_audit_chance if second.role == "confirmer" else plan.audit_chance
+    if chance < plan.draw:
+        return Conclusion(second.backend, "agreed", reason, chance)
     if reference is None:
         return Ask((plan.reference,), "reference", f"{reason}, and it audits a sample")
     matched = reference.choice == second.choice
     reason += f", and an audit found that the reference {'did too' if matched else 'did not'}"
-    return Conclusion(reference.backend, "audited", reason, plan.audit_chance, matched)
+    return Conclusion(reference.backend, "audited", reason, chance, matched)
 
 
 def _without_reference(plan: Plan, ballots: Sequence[Ballot], reason: str) -> Ask | Conclusion:

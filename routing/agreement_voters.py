@@ -37,7 +37,8 @@ class Panel(Struct, frozen=True):
         for profile in self.bench:
             if profile.name not in failed:
                 by_model.setdefault(model_of(profile), profile)
-        return sorted(list(by_model.values())[: self.seats][::-1], key=list_price)
+        weakest_first = list(by_model.values())[: self.seats][::-1]
+        return sorted(weakest_first, key=list_price)
 
 
 def model_of(profile: Profile) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from random import Random
 
 from routing.acceptance import Acceptance, AcceptanceOdds, Observation
+from routing.agreement import Agreement
 from routing.config import RouteConfig
 from routing.decision import Candidate, Decision, Exclusion
 from routing.estimates import Estimates
@@ -31,6 +32,7 @@ class Router:
 
     def __init__(self) -> None:
         self.estimates = Estimates()
+        self.agreement = Agreement()
         self._acceptance = Acceptance()
         self._speed_probes = SpeedProbes()
         self._most_expensive_usd: defaultdict[tuple[str | None, str, Shape], Mean] = defaultdict(Mean)
@@ -105,6 +107,9 @@ class Router:
                 self._explorations_left[key] -= 1
 
     def learn(self, observation: Observation, good: float, count: float, now: float, is_recent: bool = True) -> None:
+        if observation.is_about_votes:
+            self.agreement.learn(observation, good, count)
+            return
         self._acceptance.learn(observation, good, count, now)
         if observation.is_verdict and is_recent:
             self._explorations_left[observation.key] = EXPLORING_REQUESTS

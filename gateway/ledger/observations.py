@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import JSON, Connection, Select, Text, func, select, type_coerce
 
-from gateway.ledger.record import AttemptRecord, Record, copy_as
+from gateway.ledger.record import AgreementRecord, AttemptRecord, Record, copy_as
 from gateway.ledger.tables import observations
 from routing.acceptance import Observation
 from routing.shape import Shape
@@ -49,10 +49,12 @@ def observed(added: Iterable[Record], withdrawn: Iterable[Record] = ()) -> Obser
     sums: ObservationCounts = {}
     for sign, records in ((1, added), (-1, withdrawn)):
         for record in records:
-            for attempt in record.attempts:
-                for observation, is_good, weight in _outcomes(record, attempt):
-                    good, count = sums.get(observation, (0.0, 0.0))
-                    sums[observation] = good + sign * weight * is_good, count + sign * weight
+            outcomes = [outcome for attempt in record.attempts for outcome in _outcomes(record, attempt)]
+            if record.agreement:
+                outcomes += _of_votes(record, record.agreement)
+            for observation, is_good, weight in outcomes:
+                good, count = sums.get(observation, (0.0, 0.0))
+                sums[observation] = good + sign * weight * is_good, count + sign * weight
     return {each: amounts for each, amounts in sums.items() if any(abs(amount) > 1e-9 for amount in amounts)}
 
 
@@ -123,3 +125,21 @@ def _outcomes(record: Record, attempt: AttemptRecord) -> Iterator[tuple[Observat
         yield Observation("passing", *about, checks_key), passed, 1.0
     if right is not None and (passed or judgement.passed is None):
         yield Observation("being_right", *about, verdicts_key), right, weight
+
+
+def _of_votes(record: Record, agreement: AgreementRecord) -> Iterator[tuple[Observation, bool, float]]:
+    has_agreed = agreement.outcome in ("agreed", "audited")
+    # A vote that an outage spoiled says nothing of the traffic.
+    was_spoiled = not has_agreed and any(
+        each.abstained == "failed" and each.role != "reference" for each in agreement.votes
+    )
+    if not agreement.panel or record.status != "ok" or was_spoiled:
+        return
+    shape: Shape = "chat"  # the panel has the kind of prompt, which says more
+    about = (agreement.reference, ""), shape, record.task, agreement.panel, False
+    key = record.key if record.is_confined else None
+    yield Observation("agreeing", *about, key), has_agreed, 1.0
+    if had_confirmer := any(each.role == "confirmer" for each in agreement.votes):
+        yield Observation("confirming", *about, key), has_agreed, 1.0
+    if agreement.matched is not None:
+        yield Observation("confirmed_matching" if had_confirmer else "matching", *about, key), agreement.matched, 1.0

@@ -225,10 +225,10 @@ class VoteRecord(Struct, frozen=True, omit_defaults=True):
 
     backend: str
     role: Literal["voter", "confirmer", "reference", "stand_in"]
-    """A confirmer is a voter that counts only with the most expensive one. A stand-in answers where the reference cannot."""
+    """A confirmer counts only with the most expensive voter. A stand-in answers where the reference cannot."""
     choice: int | None = None
     """Answers that agree have the same number, from 1. Null if it gave no vote."""
-    abstained: Literal["failed", "rejected", "cut_off", "open_ended"] | None = None
+    abstained: Literal["failed", "rejected", "cut_off", "unreadable"] | None = None
     """Why it gave none."""
 
 

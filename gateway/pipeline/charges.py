@@ -11,7 +11,7 @@ from gateway.config.prices import listed_price
 from gateway.dialects.usage import extras_in
 from gateway.ledger.record import AttemptRecord, DraftsRecord, ExtrasRecord, UsageRecord, copy_as
 from gateway.pipeline.limits import OutputLimit
-from gateway.pipeline.ranker import AttemptPlan
+from gateway.pipeline.ranker import AttemptPlan, Ranking
 from gateway.pipeline.transfer import Transfer
 from routing.bill import Bill, Extras, bill
 from routing.decision import INABILITIES
@@ -124,6 +124,17 @@ def baseline_usd(plan: AttemptPlan, answer: AttemptRecord) -> float:
         loaded = {snapshot.profile.name for snapshot in able if not snapshot.load_seconds} - {answer.backend}
         costs += [each.cost_usd for each in decision.candidates if each.measured and each.backend in loaded]
     return max(costs)
+
+
+def reference_usd(reference: Profile, ranking: Ranking, answer: AttemptRecord) -> float:
+    """What agreement's savings are measured against: the same tokens on the reference, with the cache it would have."""
+    if answer.backend == reference.name:
+        return answer.cost_usd
+    if not reference.price.tiers:  # an engine's time can only be estimated
+        return next((each.cost_usd for each in ranking.decision.candidates if each.backend == reference.name), 0.0)
+    usage, warm_tokens = answer.usage, next(each.warm_tokens for each in ranking.snapshots if each.profile is reference)
+    cached = min(warm_tokens, usage.prompt_tokens or 0)
+    return reference.price.cost_usd(Usage(usage.prompt_tokens, usage.completion_tokens, cached), 0)
 
 
 def _was_counted(transfer: Transfer) -> bool:

@@ -47,7 +47,7 @@ class Executor:
             if not rejected or (sink and sink.has_content):
                 raise
             result = max(reversed(rejected), key=lambda each: each.merit)
-        if origin.runs_model:
+        if origin.runs_model and not origin.is_vote:
             record_answer(origin.record, result.plan, result.attempt)
         return result
 
@@ -78,11 +78,14 @@ class Executor:
     def _plan(self, request: RequestContext, origin: Origin, retry: RetryState) -> AttemptPlan:
         """Every attempt is ranked afresh, so failover, escalation and reloads all go through the same filters."""
         ranking, record = self._ranker.rank(request, retry, explore=origin.is_client), origin.record
-        if origin.is_client and not record.attempts:
+        if origin.is_client and not (record.attempts or origin.is_vote):
             if record.decision is None:
                 self._ranker.commit(request, ranking)
             record_ranking(record, ranking)
-        return self._ranker.plan(request, ranking, retry)
+        plan = self._ranker.plan(request, ranking, retry)
+        if origin.holds_stream:
+            plan.candidate.hold = "everything"
+        return plan
 
     async def _await_load(self, plan: AttemptPlan, origin: Origin) -> None:
         try:

@@ -31,6 +31,10 @@ class Origin(Struct, frozen=True):
     """Makes what is sent, in place of the request's dialect."""
     runs_model: bool = True
     """False for counting tokens: that is free, touches no cache, and says nothing of a backend's health."""
+    is_vote: bool = False
+    """It is one of several calls for a request. Its caller records the ranking, and chooses the answer."""
+    holds_stream: bool = False
+    """None of a streamed answer goes to the sink."""
 
 
 class Result(Struct, frozen=True):

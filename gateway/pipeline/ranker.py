@@ -16,6 +16,8 @@ from gateway.failures import Workaround
 from gateway.pipeline.request import RequestContext
 from gateway.pipeline.retry import RetryState
 from gateway.pipeline.snapshots import Snapshots
+from routing.agreement_kinds import kind_of
+from routing.agreement_poll import Plan
 from routing.decision import Candidate, Decision
 from routing.inputs import BackendSnapshot, Profile
 from routing.router import Router
@@ -98,6 +100,15 @@ class Ranker:
             follows_rejection=retry.progress.was_rejected,
             counted_tokens=retry.counted_tokens.get(name),
         )
+
+    def plan_vote(self, request: RequestContext, ranking: Ranking, *, explore: bool = False) -> Plan:
+        """For a route with `strategy: agree`. Changes nothing. Without `explore`, nothing is left to chance."""
+        route, kind = request.destination.route, kind_of(request.parsed.prompt, request.parsed.constrains_form)
+        rng = self._rng if explore else None
+        return self._router.agreement.plan(route, request.features, kind, ranking.snapshots, ranking.decision, rng)
+
+    def commit_vote(self, request: RequestContext, plan: Plan) -> None:
+        self._router.agreement.commit(request.features, plan)
 
     def note_answered(self, plan: AttemptPlan, retry: RetryState) -> None:
         """What it took to get an answer is likely to be needed again."""

@@ -19,6 +19,7 @@ from gateway.pipeline.keep_warm import KeepWarm
 from gateway.pipeline.origin import Origin
 from gateway.pipeline.request import Caller, new_record
 from gateway.pipeline.sink import Client
+from gateway.pipeline.voting import Voting
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +29,17 @@ SHUTDOWN_NOTICE_SECONDS = 1.0
 
 class Pipeline:
     def __init__(
-        self, analyzer: Analyzer, executor: Executor, checker: Checker, keep_warm: KeepWarm, accounts: Accounts
+        self,
+        analyzer: Analyzer,
+        executor: Executor,
+        voting: Voting,
+        checker: Checker,
+        keep_warm: KeepWarm,
+        accounts: Accounts,
     ) -> None:
         self._analyzer = analyzer
         self._executor = executor
+        self._voting = voting
         self._checker = checker
         self._keep_warm = keep_warm
         self._accounts = accounts
@@ -64,7 +72,8 @@ class Pipeline:
             self._keep_warm.resumed(request)
             client.watch(record, request.parsed.stream)
             origin = Origin(record, is_client=True, review=self._checker.review)
-            result = await self._executor.execute(request, client, origin)
+            executor = self._voting if request.destination.route.strategy == "agree" else self._executor
+            result = await executor.execute(request, client, origin)
             await client.finish(record, result.transfer.unsent)
             record.status = "ok"
         finally:

@@ -152,6 +152,8 @@ def _about_answer(record: Record) -> dict[str, str]:
     headers = {"x-stoker-backend": record.backend or ""}
     if record.example and record.answer:
         headers["x-stoker-seconds"] = f"{record.answer.seconds:.4f}"
+    if record.agreement:
+        headers["x-stoker-agreement"] = record.agreement.outcome
     if record.answer and (judgement := record.answer.judgement) and judgement.is_rejection:
         headers |= {"x-stoker-verdict": "rejected", "x-stoker-rejected-by": judgement.rejected_by or "audit"}
     return headers

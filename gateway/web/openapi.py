@@ -36,6 +36,7 @@ RESPONSE_HEADERS = {
     "x-stoker-backend": "The backend that answered.",
     "x-stoker-budget-max-tokens": "The limit that a budget put on the answer, if it had to lower one.",
     "x-stoker-left-out": "Parts of the request that the backend could not take.",
+    "x-stoker-agreement": "How a route with `strategy: agree` came to it. A stream that was not held does not say.",
     "x-stoker-verdict": "`rejected`, if every answer was and this is the best of them.",
     "x-stoker-rejected-by": "The check that rejected it.",
     "x-stoker-seconds": "With `x-stoker-example`, the backend's time, without loading or the wait for a slot.",
