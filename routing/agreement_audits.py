@@ -14,7 +14,7 @@ FIRST_AUDITS = 3
 LEAST_CHANCE = 0.02
 TOLERATED_MISMATCH = 0.15
 """Of agreed answers, without `min_match`. Once audits show more, further audits bring the served rate down to it."""
-CONFIRMED_MISMATCH = 0.06
+CONFIRMED_MISMATCH = 0.1
 """A voter dissented from a confirmed answer, so those are audited until they are proven to mismatch no more often."""
 GUARANTEE_Z = 2.2
 """Wider than a 90% bound, as it is looked at after every audit."""
