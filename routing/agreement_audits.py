@@ -14,6 +14,8 @@ FIRST_AUDITS = 3
 LEAST_CHANCE = 0.02
 TOLERATED_MISMATCH = 0.15
 """Of agreed answers, without `min_match`. Once audits show more, further audits bring the served rate down to it."""
+WORTHLESS_MISMATCH = 0.5
+"""Once audits show more, agreement is no sign of a right answer, and none is served."""
 CONFIRMED_MISMATCH = 0.1
 """A voter dissented from a confirmed answer, so those are audited until they are proven to mismatch no more often."""
 GUARANTEE_Z = 2.2
@@ -51,6 +53,8 @@ class MatchRate(NamedTuple):
 
 def audit_chance(number: float, matching: Count, on_task: Count, agreeing: Count, min_match: float | None) -> float:
     """For a panel's vote with this number. `matching` is of all its audits, and the other two of this task alone."""
+    if 1 - on_task.interval[1] > WORTHLESS_MISMATCH:
+        return 1.0
     chance = max(FIRST_AUDITS / number, LEAST_CHANCE)
     if 1 - on_task.interval[1] > TOLERATED_MISMATCH:
         chance = max(chance, _to_hold(TOLERATED_MISMATCH, 1 - on_task.rate))
@@ -75,6 +79,8 @@ def least_confirmed_audit_chance(matching: Count) -> float:
 def least_audit_chance(matching: Count, agreeing: Count, min_match: float | None) -> float:
     """What will be needed in the long run, at best."""
     mismatch = 1 - matching.interval[1]
+    if mismatch > WORTHLESS_MISMATCH:
+        return 1.0
     guaranteed = 0.0 if min_match is None else _to_hold(1 - min_match, mismatch * agreeing.rate)
     return max(_to_hold(TOLERATED_MISMATCH, mismatch), guaranteed)
 

@@ -112,7 +112,9 @@ def test_min_match_holds_where_voters_often_agree_on_another_answer():
 
 
 def test_voters_that_agree_wrongly_are_given_up_with_no_setting():
-    assert simulated(questions(300, agree=1, match=0), PROFILES, 0).match > 0.85
+    run = simulated(questions(300, agree=1, match=0), PROFILES, 0)
+    assert run.match == 1
+    assert run.spend < 1.01
 
 
 def test_voting_stops_where_it_does_not_pay_and_resumes_when_it_does():
