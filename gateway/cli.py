@@ -84,6 +84,21 @@ def feedback(
 
 
 @app.command()
+def batch(
+    file: Annotated[Path, typer.Argument(help="OpenAI's batch lines, each with a custom_id and a body.")],
+    out: Annotated[Path, typer.Option("--out", "-o", help="For the results. If it has some already, the run resumes.")],
+    config: ConfigOption = None,
+    task: Annotated[str | None, typer.Option(help="As the x-stoker-task header.")] = None,
+    training: Annotated[Path | None, typer.Option(help="Also write accepted answers as fine-tuning data.")] = None,
+) -> None:
+    """Run a file of requests through a route. Exits 0 only if every line has its answer."""
+    from gateway.commands.batch.command import Job, run
+    from gateway.commands.settings import config_path
+
+    raise typer.Exit(run(Job(file, out, config_path(config), task, training)))
+
+
+@app.command()
 def replay(config: ConfigOption = None, days: DaysOption = None, as_json: JsonOption = False) -> None:
     """Estimate what this config would have done to the traffic in its ledger."""
     from gateway.commands.replay import run

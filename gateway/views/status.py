@@ -26,6 +26,8 @@ class BackendView(Struct):
     """Only for an admin: it may quote an engine's log, and that another key's request."""
     notes: tuple[str, ...]
     memory: MemoryUse | None = None
+    slots: int | None = None
+    """Requests that each replica is sent at once, if that is set or known."""
 
     @classmethod
     def of(cls, backend: Backend, shows_error: bool) -> BackendView:
@@ -48,6 +50,7 @@ class BackendView(Struct):
             status.last_error if shows_error else None,
             capabilities.notes,
             status.memory,
+            capabilities.slots,
         )
 
 

@@ -1,0 +1,1 @@
+"""`stoker batch`. `command.py` has its life on one screen."""
