@@ -36,6 +36,8 @@ class Caller(Struct, frozen=True):
     """For a check that asks a model. The route's owner chose that model, so the key need not be allowed to."""
     pinned: str | None = None
     example: str | None = None
+    is_batch: bool = False
+    """Nobody is waiting for its answer, so it gives way in queues, whatever its shape."""
 
     @classmethod
     def of(cls, key: KeyConfig | None, headers: Headers) -> Caller:
@@ -49,7 +51,8 @@ class Caller(Struct, frozen=True):
         if example and not pinned:
             raise Failure("invalid_request", "x-stoker-example needs x-stoker-backend, to say which is being tried.")
         local_only = local_only or bool(key and key.local_only)
-        return cls(key, headers, task, session, local_only, pinned=pinned, example=example)
+        is_batch = _BOOLEANS.get(headers.get(b"x-stoker-batch", b"").lower(), False)
+        return cls(key, headers, task, session, local_only, pinned=pinned, example=example, is_batch=is_batch)
 
     @property
     def key_name(self) -> str | None:

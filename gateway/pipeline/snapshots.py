@@ -97,7 +97,7 @@ class Snapshots:
 
 
 def flow_of(request: RequestContext) -> Flow:
-    return Flow(request.caller.key_name, request.features.shape == "batch")
+    return Flow(request.caller.key_name, request.caller.is_batch or request.features.shape == "batch")
 
 
 def _prompt_tokens(predicted: int, profile: Profile, request: RequestContext, capabilities: Capabilities) -> int:

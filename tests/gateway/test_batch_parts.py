@@ -142,7 +142,9 @@ def test_a_rate_limit_halves_the_window_once_and_answers_restore_it():
     assert pace.window == 16
 
 
-@pytest.mark.parametrize(("status", "tries", "asked", "pause"), [(429, 1, 7, 7), (502, 3, 0, 1), (502, 5, 0, None), (400, 1, 0, None)])
+@pytest.mark.parametrize(
+    ("status", "tries", "asked", "pause"), [(429, 1, 7, 7), (502, 3, 0, 1), (502, 5, 0, None), (400, 1, 0, None)]
+)
 def test_pauses(status, tries, asked, pause):
     assert pause_seconds(status, tries, asked) == pause
 
@@ -153,7 +155,9 @@ LIKED, DISLIKED = (Notes(backend="small", verdict=each, verdict_source="audit") 
 
 
 def voted(outcome, matched=None):
-    return Notes(backend="small", verdict="accepted", verdict_source="agreement", agreement=Agreement(outcome, 0.5, matched))
+    return Notes(
+        backend="small", verdict="accepted", verdict_source="agreement", agreement=Agreement(outcome, 0.5, matched)
+    )
 
 
 @pytest.mark.parametrize(

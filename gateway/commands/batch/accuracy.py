@@ -20,7 +20,9 @@ class Labels(NamedTuple):
     total: int = 0
 
 
-def labels_by_backend(trials: Iterable[Record], task: str | None, routes: Collection[str], policy: Policy) -> dict[str, Labels]:
+def labels_by_backend(
+    trials: Iterable[Record], task: str | None, routes: Collection[str], policy: Policy
+) -> dict[str, Labels]:
     """From `stoker eval` on this task, or without a task on these routes. An earlier model's do not count."""
     found: dict[str, Labels] = {}
     for trial in trials:
@@ -50,7 +52,9 @@ def _by_verdicts(answers: Sequence[Notes], judged: Sequence[Notes]) -> str:
     accepted = Counter(each.backend for each in judged if each.verdict == "accepted")
     if len(judged) == len(answers):
         return f"{percent(accepted.total() / len(answers))}, from the checks' verdicts on all {len(answers):,} answers."
-    failed_checks = Counter(each.backend for each in judged if each.verdict == "rejected" and each.verdict_source == "check")
+    failed_checks = Counter(
+        each.backend for each in judged if each.verdict == "rejected" and each.verdict_source == "check"
+    )
     sampled = Counter(each.backend for each in judged) - failed_checks
     by_backend = {name or "": Labels(accepted[name], count) for name, count in sampled.items()}
     return f"{_weighted(answers, by_backend)}, from verdicts on {len(judged):,} of the {len(answers):,} answers."
@@ -63,12 +67,17 @@ def _by_labels(answers: Sequence[Notes], labels: Mapping[str, Labels]) -> str:
 
 
 def _weighted(answers: Sequence[Notes], labels: Mapping[str, Labels]) -> str:
-    """An answer that a check rejected is wrong. Each of the others is as likely right as its backend's labelled ones."""
-    served = Counter(each.backend or "" for each in answers if (each.verdict, each.verdict_source) != ("rejected", "check"))
+    """An answer that a check rejected is wrong. The others are as often right as their backend's labelled ones."""
+    served = Counter(
+        each.backend or "" for each in answers if (each.verdict, each.verdict_source) != ("rejected", "check")
+    )
     strata = [(count, labels.get(name, Labels())) for name, count in served.items()]
     # A backend weighs as much as it served, even where it has more labels than answers.
     scale = max(each.total for _, each in strata)
-    tallies = [Tally(requests=count * scale, passed=count * scale, judged=each.total, accepted=each.accepted) for count, each in strata]
+    tallies = [
+        Tally(requests=count * scale, passed=count * scale, judged=each.total, accepted=each.accepted)
+        for count, each in strata
+    ]
     estimate, passed = weighted_acceptance(tallies), served.total() / len(answers)
     low, high = estimate.interval or (0.0, 1.0)
     text = f"{percent((estimate.acceptance or 0) * passed)} {_interval(low * passed, high * passed)}"
@@ -78,7 +87,9 @@ def _weighted(answers: Sequence[Notes], labels: Mapping[str, Labels]) -> str:
 
 
 def _by_agreement(votes: Sequence[Agreement]) -> str:
-    unconfirmed = sum(each.outcome == "unconfirmed" or (each.outcome == "agreed" and not each.audit_chance) for each in votes)
+    unconfirmed = sum(
+        each.outcome == "unconfirmed" or (each.outcome == "agreed" and not each.audit_chance) for each in votes
+    )
     agreed = sum(each.outcome == "agreed" and each.audit_chance > 0 for each in votes)
     audits = [((1 - each.audit_chance) / each.audit_chance, each.matched) for each in votes if each.matched is not None]
     weight, matched = sum(each for each, _ in audits), sum(each for each, is_match in audits if is_match)

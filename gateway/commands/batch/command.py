@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import os
 import sys
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -122,7 +121,7 @@ def _check_options(job: Job) -> None:
         raise UserError(failure.message) from None
     written = {"--out": job.out} | ({"--training": job.training} if job.training else {})
     for option, path in written.items():
-        if os.path.exists(path) and not path.is_file():
+        if path.exists() and not path.is_file():
             raise UserError(f"{option} must be a regular file, and {path} is not.")
     for (name, path), (option, other) in combinations(({"the input": job.file} | written).items(), 2):
         if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):

@@ -78,7 +78,11 @@ async def _priced(
         return _Line(profile.name, usd, 0.0, usd, 0)
     # Only chat can be explained, so a chat request of about the same size stands for one in another dialect.
     stand_in = {"role": "user", "content": msgspec.json.encode(request.body).decode()}
-    body = request.body if entry.is_chat else {"model": entry.route, "messages": [stand_in], "max_tokens": entry.max_tokens}
+    body = (
+        request.body
+        if entry.is_chat
+        else {"model": entry.route, "messages": [stand_in], "max_tokens": entry.max_tokens}
+    )
     with suppress(Refused):
         headers = {"x-stoker-task": task} if task else {}
         explanation = await stoker.ask("/stoker/explain", Explanation, msgspec.json.encode(body), headers)

@@ -1,4 +1,4 @@
-"""The accepted answers as chat fine-tuning data. It is made from the input and the output, so a resume changes nothing."""
+"""The accepted answers as chat fine-tuning data. It is made anew from the input and the output by each run."""
 
 from __future__ import annotations
 

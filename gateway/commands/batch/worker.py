@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 from typing import cast
 
 from gateway.errors import UserError
@@ -62,7 +63,7 @@ def on_interruption(stop: Callable[[], None], abandon: Callable[[], None], patie
 
     def orphaned() -> None:
         loop.remove_reader(sentinel)
-        with open(os.devnull, "w") as nowhere:  # whoever reads the command's output is waiting for its end
+        with Path(os.devnull).open("w") as nowhere:  # whoever reads the command's output is waiting for its end
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(nowhere.fileno(), stream.fileno())
         stop()
