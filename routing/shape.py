@@ -34,13 +34,14 @@ class Shapes:
     def __init__(self) -> None:
         self._openings: OrderedDict[int, Opening] = OrderedDict()
 
-    def of(self, prompt: Prompt, now: float, key: str | None = None) -> Shape:
+    def of(self, prompt: Prompt, now: float, key: str | None = None, is_batch: bool = False) -> Shape:
+        """`is_batch`: its client says so."""
         if prompt.has_tools:
             return "agent"
         if prompt.is_conversation:
             return "agent" if prompt.tokens >= LONG_PREFIX_TOKENS else "chat"
         opening = self._openings.get(_lead(prompt, key))
-        if opening and (opening.in_flight + 1 >= BATCH_CONCURRENCY or now < opening.batch_until):
+        if is_batch or (opening and (opening.in_flight + 1 >= BATCH_CONCURRENCY or now < opening.batch_until)):
             return "batch"
         # Long instructions are written to be reused. Calling their first turn `chat` would move the second one cold.
         has_long_preamble = prompt.preamble_tokens >= LONG_PREFIX_TOKENS

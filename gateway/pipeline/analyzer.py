@@ -50,7 +50,9 @@ class Analyzer:
         is_chat = dialect.service == "chat"
         features = RequestFeatures(
             route=destination.name,
-            shape=self._shapes.of(prompt, time.monotonic(), caller.key_name) if is_chat else "embedding",
+            shape=self._shapes.of(prompt, time.monotonic(), caller.key_name, caller.is_batch)
+            if is_chat
+            else "embedding",
             prompt_tokens=prompt.tokens,
             service=dialect.service,
             task=caller.task,

@@ -40,6 +40,7 @@ def test_failures_are_retried_and_a_resume_pays_only_for_what_failed(start, open
     assert sum(each["stoker"].get("cost_usd", 0) for each in read(batch.out)) == pytest.approx(spent_usd)
     assert float(re.search(r"Spent \$([\d.]+)", said)[1]) == pytest.approx(spent_usd, rel=0.05)
     assert "accuracy: unknown" in said
+    assert gateway.record(read(batch.out)[0]["id"])["shape"] == "batch"
 
     calls = len(openai_api.requests)
     status, said = batch.run("--training", batch.training)

@@ -12,6 +12,7 @@ from statistics import fmean
 import msgspec
 
 from gateway.commands.batch.inputs import CustomId, Entry, Input, Request
+from gateway.commands.batch.sender import batch_headers
 from gateway.commands.remote import Refused
 from gateway.commands.running import RunningStoker
 from gateway.commands.tables import dollars
@@ -84,7 +85,7 @@ async def _priced(
         else {"model": entry.route, "messages": [stand_in], "max_tokens": entry.max_tokens}
     )
     with suppress(Refused):
-        headers = {"x-stoker-task": task} if task else {}
+        headers = batch_headers(task)
         explanation = await stoker.ask("/stoker/explain", Explanation, msgspec.json.encode(body), headers)
         if candidates := explanation.candidates:
             first, most_usd = candidates[0], max(sum(_costs_usd(policy, each)) for each in candidates)

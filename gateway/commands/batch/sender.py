@@ -55,12 +55,16 @@ class _Length(Struct):
         return said or any(choice.is_cut for choice in self.choices)
 
 
+def batch_headers(task: str | None) -> dict[str, str]:
+    return {"x-stoker-batch": "true"} | ({"x-stoker-task": task} if task else {})
+
+
 class Sender:
     def __init__(self, stoker: RunningStoker, task: str | None, pace: Pace, store: Callable[[Result], None]) -> None:
         self.spent_usd = 0.0
         self.stopped_because: str | None = None
         self._stoker, self._pace, self._store = stoker, pace, store
-        self._headers = {"x-stoker-batch": "true"} | ({"x-stoker-task": task} if task else {})
+        self._headers = batch_headers(task)
         self._lines: set[asyncio.Task[None]] = set()
         self._in_flight = self._failures_in_a_row = 0
         self._stopped, self._line_ended = asyncio.Event(), asyncio.Event()

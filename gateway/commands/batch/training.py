@@ -50,7 +50,7 @@ def example_of(request: Request, result: Result) -> Json | None:
     is_unconfirmed = notes.agreement is not None and notes.agreement.outcome == "unconfirmed"
     if request.dialect is not CHAT or not result.response or notes.verdict == "rejected" or is_unconfirmed:
         return None
-    choice = next(iter(msgspec.json.decode(result.response.body).get("choices") or ()), {})
+    choice: Json = next(iter(msgspec.json.decode(result.response.body).get("choices") or ()), {})
     message = choice.get("message") or {}
     answer = {name: message[name] for name in ("content", "function_call") if message.get(name)}
     if calls := message.get("tool_calls"):
