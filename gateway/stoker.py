@@ -89,7 +89,9 @@ class Stoker:
 
     async def explain(self, body: bytes, headers: Headers, key: KeyConfig | None) -> Explanation:
         request = await self._analyzer.analyze(CHAT, body, Caller.of(key, headers), request_id="explain")
-        return Explanation.of(request, self._ranker.rank(request).decision)
+        ranking = self._ranker.rank(request)
+        vote = self._ranker.plan_vote(request, ranking) if request.destination.route.strategy == "agree" else None
+        return Explanation.of(request, ranking.decision, vote)
 
     def context_of(self, destination: Destination) -> int | None:
         """The longest prompt that a route takes, as far as its backends have told."""

@@ -5,6 +5,7 @@ from deploy.grafana.queries import Ledger, named, ratio
 
 DIMENSIONS = ("route", "backend", "shape", "task")
 LEDGER, HOUR = Ledger(DIMENSIONS), Ledger(DIMENSIONS, "1h")
+ROUTES = Ledger(("route",))
 PER_ACCEPTED = "All spend, rejected attempts and audits included, over the answers times their acceptance."
 JUDGED_ANSWERS = f"({LEDGER.total('judged', 'backend')} + {LEDGER.total('judged_escalations', 'backend')})"
 SPENT = 'max by (key, per) (stoker_budget_spent_usd{job="$job"} / (stoker_budget_usd{job="$job"} > 0))'
@@ -78,6 +79,36 @@ COST = board(
             "key {{key}}, this {{per}}",
             named(SPENT, "key"),
         ),
+    ],
+    "Does agreement pay?",
+    [
+        bars(title, f"On routes with `strategy: agree`. {description}", unit, "{{route}}", query)
+        for title, description, unit, query in (
+            (
+                "Match with the reference",
+                "Estimated from audits.",
+                SHARE,
+                ROUTES.total("agreement_match_rate", "route"),
+            ),
+            (
+                "Match, at least",
+                "The lower end of its 95% interval.",
+                SHARE,
+                ROUTES.total("agreement_match_low", "route"),
+            ),
+            (
+                "Voters agreed",
+                "Of all answered requests.",
+                SHARE,
+                ROUTES.ratio("agreement_agreed", "agreement_requests", "route"),
+            ),
+            (
+                "Spend, against the reference",
+                "Voters and audits included. The reference alone is 1.",
+                COUNT,
+                ROUTES.ratio("agreement_cost_usd", "agreement_reference_usd", "route"),
+            ),
+        )
     ],
     "When did it change?",
     [

@@ -10,11 +10,11 @@ import msgspec
 
 from gateway.commands.remote import NotRunning, ask
 from gateway.commands.settings import config_path, load_for_engines, load_for_ledger
-from gateway.commands.tables import print_json, print_table
+from gateway.commands.tables import percent, print_json, print_table
 from gateway.errors import UserError
 from gateway.failures import Failure
 from gateway.stoker import running
-from gateway.views.explanation import Explanation
+from gateway.views.explanation import Explanation, VotePlan
 
 
 def run(request: bytes, given: Path | None, port: int | None, task: str | None, as_json: bool) -> None:
@@ -24,7 +24,9 @@ def run(request: bytes, given: Path | None, port: int | None, task: str | None, 
         print_json(explanation)
         return
     print(f"Route {explanation.route}, shape {explanation.shape}, about {explanation.prompt_tokens:,} prompt tokens.")
-    if explanation.backend:
+    if explanation.backend and explanation.agreement:
+        _print_vote(explanation, explanation.agreement)
+    elif explanation.backend:
         print(f"It goes to {explanation.backend}: {explanation.reason}.")
         print(f"A rejected answer is taken to cost ${explanation.rejection_cost_usd:.6f}.\n")
         print_table(
@@ -56,6 +58,23 @@ def run(request: bytes, given: Path | None, port: int | None, task: str | None, 
         print("No backend can serve it.")
     for exclusion in explanation.excluded:
         print(f"Not {exclusion.backend}: {exclusion.reason}.")
+
+
+def _print_vote(explanation: Explanation, plan: VotePlan) -> None:
+    if not plan.voters:
+        print(f"It goes to {explanation.backend}, without a vote: {explanation.reason}.\n")
+    elif plan.obstacle:
+        print(f"It is put to the vote of {', '.join(plan.voters)}. The reference, {plan.reference}, cannot be asked.\n")
+    else:
+        print(f"It is put to the vote of {', '.join(plan.voters)}: {explanation.reason}.")
+        print(f"If no two agree, the reference, {plan.reference}, answers.")
+        print(f"If two do, it audits them with a chance of {percent(plan.audit_chance)}.\n")
+    roles = dict.fromkeys(plan.voters, "voter") | {plan.confirmer or "": "confirmer", plan.reference: "reference"}
+    rows = [
+        [each.backend, roles.get(each.backend, "-"), f"{each.cost_usd:.6f}", f"{each.seconds:.2f} s"]
+        for each in sorted(explanation.candidates, key=lambda each: each.cost_usd)
+    ]
+    print_table(["backend", "role", "attempt $", "whole answer"], rows)
 
 
 async def _explain(path: Path | None, port: int | None, body: bytes, headers: dict[str, str]) -> Explanation:

@@ -40,6 +40,13 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
     print_table(["", "recorded", "this policy"], rows)
     if replay.unfinished:
         print(f"Left out: {replay.unfinished:,} more that failed or were cancelled.")
+    if replay.unknown_votes:
+        print(
+            f"This policy's voters never saw {replay.unknown_votes:,} of them, so those count as the reference's alone."
+            " `stoker eval` shows what voting would save."
+        )
+    if replay.accepted_by_vote:
+        print(f"{replay.accepted_by_vote:,} count as accepted only because models agreed, or the reference answered.")
     if replay.without_verdicts:
         print(f"No verdicts on {', '.join(replay.without_verdicts)}: acceptance there is only its prior.")
     return None

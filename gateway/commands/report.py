@@ -8,6 +8,7 @@ from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import ledger_name, reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.totals import start_of
+from gateway.views.agreement import AgreementFigures
 from gateway.views.report import Figures, Report, Results, report
 
 _COLUMNS = ["requests", "spend", "accepted (95%)", "with verdict", "per accepted", "per passed", "cache hits"]
@@ -21,6 +22,8 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
         print_json(found)
     elif found.total.requests:
         _print_summary(found)
+        for route, figures in found.agreement.items():
+            _print_agreement(route, figures)
         _print_details(found)
     else:
         print(f"{ledger_name(config)} has no requests yet.")
@@ -62,6 +65,26 @@ def _cost_of_accepted(what: str, results: Results) -> str:
     if results.cost_per_accepted_usd is None:
         return f"No {what} with a verdict was accepted"
     return f"An accepted {what} cost {dollars(results.cost_per_accepted_usd)}"
+
+
+def _print_agreement(route: str, figures: AgreementFigures) -> None:
+    print(
+        f"Route {route}: voters agreed on {percent(figures.agreed_share)} of {figures.requests:,} requests;"
+        f" {figures.requests - figures.voted:,} went straight to the reference."
+    )
+    if figures.match_interval:
+        low, high = map(percent, figures.match_interval)
+        rate = "an unknown share" if figures.match_rate is None else percent(figures.match_rate)
+        print(
+            f"  Answers match the reference's in {rate} of requests (95% interval: {low} to {high})."
+            f" {figures.audits_matched:,} of {figures.audits:,} audits matched."
+        )
+    if figures.unconfirmed:
+        print(f"  Nothing is known of the match of {figures.unconfirmed:,} answers: the reference could not be asked.")
+    print(
+        f"  They cost {dollars(figures.cost_usd)}, against {dollars(figures.reference_usd)} on the reference alone:"
+        f" {dollars(abs(figures.saving_usd))} {'saved' if figures.saving_usd >= 0 else 'more'}.\n"
+    )
 
 
 def _print_details(found: Report) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -21,6 +21,7 @@ from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.tables import totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
+from gateway.views.agreement import AgreementFigures, agreement_figures
 
 MAX_TASK_LABELS = 50
 """Clients choose tasks freely, so further ones are counted together as `other`. The ledger keeps them apart."""
@@ -54,6 +55,18 @@ _FIELDS_BY_LABELS = {
         "lost_tokens": "Tokens that misses cost.",
         "lost_usd": "Dollars that misses cost.",
     },
+}
+_AGREEMENT: dict[str, tuple[str, Callable[[AgreementFigures], float | None]]] = {
+    "requests": ("Requests answered on a route with `strategy: agree`.", lambda f: f.requests),
+    "voted": ("Of those, the ones put to the vote.", lambda f: f.voted),
+    "agreed": ("Of those, the ones that voters agreed on.", lambda f: f.agreed),
+    "audits": ("Of those, the ones that the reference audited.", lambda f: f.audits),
+    "unconfirmed": ("Answers served while the reference could not be asked.", lambda f: f.unconfirmed),
+    "cost_usd": ("Spend, voters and audits included.", lambda f: f.cost_usd),
+    "reference_usd": ("What the reference alone would have cost.", lambda f: f.reference_usd),
+    "match_rate": ("How often served answers match the reference's.", lambda f: f.match_rate),
+    "match_low": ("The lower end of its 95% interval.", lambda f: f.match_interval[0] if f.match_interval else None),
+    "match_high": ("The upper end.", lambda f: f.match_interval[1] if f.match_interval else None),
 }
 
 _Row = tuple[dict[str, str], Tally]
@@ -107,6 +120,17 @@ class _Windows(Collector):
                 for values, tally in sums.items():
                     family.add_metric(values, getattr(tally, field))
                 yield family
+        yield from self._agreement()
+
+    def _agreement(self) -> Iterator[Metric]:
+        sums = self._sums(("window", "route"))
+        routes = {values: agreement_figures(tally) for values, tally in sums.items() if tally.agreement_requests}
+        for name, (text, read) in _AGREEMENT.items():
+            family = GaugeMetricFamily(f"stoker_report_agreement_{name}", text, labels=("window", "route"))
+            for values, figures in routes.items():
+                if (value := read(figures)) is not None:
+                    family.add_metric(values, value)
+            yield family
 
     def _sums(self, names: tuple[str, ...]) -> dict[tuple[str, ...], Tally]:
         sums: dict[tuple[str, ...], Tally] = {}

@@ -13,10 +13,12 @@ from backends.cloud.price_table import listing
 from gateway.failures import Failure
 from gateway.ledger.budgets import Budget
 from gateway.ledger.observations import observed
-from gateway.ledger.record import CapabilitiesRecord, Record, copy_as
+from gateway.ledger.record import AttemptRecord, CapabilitiesRecord, Record, copy_as
 from gateway.ledger.totals import DAY_SECONDS
 from gateway.pipeline.charges import bill_for
 from gateway.policy import Destination, Policy
+from gateway.views.replay_votes import gave_the_served_answer, vote_stands
+from routing.agreement_voters import reference_of, strongest_first
 from routing.decision import Candidate, ExclusionReason
 from routing.inputs import BackendSnapshot, Profile, RequestFeatures, RetryProgress, Service
 from routing.price import Usage
@@ -45,6 +47,10 @@ class Replay(Struct):
     estimated: Outcome = field(default_factory=Outcome)
     without_verdicts: list[str] = field(default_factory=list)
     """Backends that would answer, whose acceptance is only their prior."""
+    accepted_by_vote: int = 0
+    """Recorded answers whose only verdict is that models agreed, or that the reference gave them."""
+    unknown_votes: int = 0
+    """Requests that this policy's voters never saw. They are counted as if the reference alone had answered."""
 
 
 class Replayer:
@@ -82,12 +88,23 @@ class Replayer:
             destination = self._policy.resolve(features.route, self._keys.get(record.key or ""))
             steps = self._steps(record, features, destination)
             judges = {judge for check in destination.route.built_checks for judge in check.backends}
+            is_voting = destination.route.strategy == "agree"
         except Failure:
-            steps, judges = [], set()
+            steps, judges, is_voting = [], set(), False
         prior = record.decision.candidates if record.decision else []
         chance = next((each.p_accepted for each in prior if each.backend == record.backend), 0.0)
         accepted = record.verdict == "accepted" if record.verdict else chance
         _add(replay.recorded, record.backend, 1.0, record.cost_usd, accepted)
+        replay.accepted_by_vote += record.verdict_source in ("agreement", "reference")
+        if is_voting and steps:
+            reference = reference_of(destination.route, destination.profiles)
+            able = [snapshot.profile for _, snapshot in steps]
+            if vote_stands(record, destination.route, reference, able):
+                _add(replay.estimated, record.backend, 1.0, self._repeat(record, judges), accepted)
+                return
+            replay.unknown_votes += 1
+            alone = reference if reference in able else strongest_first(able)[0]
+            steps = [steps[able.index(alone)]]
 
         replay.estimated.unserved += not steps
         replay.moved += not steps or steps[0][0].backend != record.attempts[0].backend
@@ -102,10 +119,20 @@ class Replayer:
                 self._used.add(candidate.backend)
             reach *= 1 - passes
 
+    def _repeat(self, record: Record, judges: set[str]) -> float:
+        """Spends on all of its calls again, at this policy's prices."""
+        total_usd = 0.0
+        for made in record.attempts:
+            profile = self._policy.profiles[made.backend]
+            cost_usd = _repriced(profile, made, record.at, judges)
+            self._spend(record, profile, cost_usd)
+            total_usd += cost_usd
+        return total_usd
+
     def _steps(
         self, record: Record, features: RequestFeatures, destination: Destination
     ) -> list[tuple[Candidate, BackendSnapshot]]:
-        """The backends that would be tried in turn, if each one's answer were rejected."""
+        """The backends to try in turn, if each one's answer were rejected. For a vote, all that could."""
         key, route = self._keys.get(record.key or ""), destination.route
         features = replace(
             features, route=destination.name, local_only=features.local_only or bool(key and key.local_only)
@@ -120,6 +147,9 @@ class Replayer:
                 self._router.commit(features, decision)
             if not decision.candidates:
                 break
+            if route.strategy == "agree":
+                able = {each.backend: each for each in decision.candidates}
+                return [(able[name], snapshot) for name, snapshot in snapshots.items() if name in able]
             best = decision.candidates[0]
             steps.append((best, snapshots[best.backend]))
             snapshots[best.backend] = replace(snapshots[best.backend], exclusion=ExclusionReason("tried", "rejected"))
@@ -159,11 +189,12 @@ class Replayer:
         profile = snapshot.profile
         for made in record.attempts:
             if (made.backend, made.model) == profile.identity and made.outcome != "cancelled":
-                by_time_usd = profile.price.cost_usd(Usage(), made.engine_seconds)
-                cost_usd = bill_for(profile, made, record.at).usd if profile.price.tiers else by_time_usd
+                cost_usd = _repriced(profile, made, record.at, judges)
                 if made is record.answer or made.outcome == "rejected":
-                    cost_usd += sum(audit.cost_usd for audit in made.model_calls if audit.backend in judges)
                     return cost_usd, float(made.outcome == "ok"), accepted * (made is record.answer)
+                if (is_same := gave_the_served_answer(record, made.backend)) is not None:
+                    # Another answer than a wrong one may be wrong too.
+                    return cost_usd, 1.0, accepted if is_same else (1 - accepted) * candidate.p_accepted
         output = candidate.output_tokens if record.usage.completion_tokens is None else record.usage.completion_tokens
         usage = Usage(snapshot.prompt_tokens, output, snapshot.cached_tokens, snapshot.write_tokens)
         return profile.price.cost_usd(usage, candidate.seconds), candidate.p_passes, candidate.p_accepted
@@ -201,6 +232,13 @@ class Replayer:
         return CapabilitiesRecord(
             profile.model, config.serves or serves, config.context or context, config.tools, config.images
         )
+
+
+def _repriced(profile: Profile, made: AttemptRecord, at: float, judges: set[str]) -> float:
+    by_time_usd = profile.price.cost_usd(Usage(), made.engine_seconds)
+    cost_usd = bill_for(profile, made, at).usd if profile.price.tiers else by_time_usd
+    audits_usd = sum(audit.cost_usd for audit in made.model_calls if audit.backend in judges)
+    return 0.0 if made.outcome == "failed" and not made.cost_usd else cost_usd + audits_usd
 
 
 def _add(outcome: Outcome, backend: str | None, answers: float, cost_usd: float, accepted: float) -> None:

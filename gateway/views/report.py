@@ -14,6 +14,7 @@ from cache.diagnosis import FIXES
 from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
+from gateway.views.agreement import AgreementFigures, agreement_by_route
 from gateway.views.weighting import Estimate, weighted_acceptance
 from routing.proof import wilson_interval
 
@@ -78,6 +79,8 @@ class Report(Struct):
     """For each dimension, its values, most expensive first."""
     misses: list[MissFigures]
     """Most expensive first."""
+    agreement: dict[str, AgreementFigures]
+    """By route, for those with `strategy: agree`."""
 
 
 def report(connection: Connection, since: float = 0.0, key: str | None = None) -> Report:
@@ -100,6 +103,7 @@ def report(connection: Connection, since: float = 0.0, key: str | None = None) -
         _conversations(connection, since, key),
         {name: by(name) for name in DIMENSIONS},
         sorted(misses, key=lambda miss: (-miss.lost_usd, -miss.lost_tokens)),
+        agreement_by_route(connection, since, key),
     )
 
 

@@ -111,6 +111,7 @@ def assert_equals_report(prometheus, gateway):
         expected[f"Per accepted result, by {dimension}", dimension, "1d"] = each(dimension, "cost_per_accepted_usd")
     for title, name in (("Acceptance", "acceptance"), ("Escalations", "escalations"), ("Hit rate", "hit_rate")):
         expected[f"{title}, by backend", "backend", "1d"] = each("backend", name)
+    expected["Match with the reference", "route", "1d"] = {"voted": report["agreement"]["voted"]["match_rate"]}
     expected["Dollars lost, by cause", "cause", "1d"] = {miss["cause"]: miss["lost_usd"] for miss in report["misses"]}
     expected = {key: pytest.approx(values) for key, values in expected.items()}
 
@@ -140,6 +141,7 @@ def send_mixed_traffic(first, second, engine, cloud):
     cloud.default = Turn(usage=Tokens(1000, 20, cached=600))
     failed_over, escalated = (second.chat([{"role": "user", "content": text}]) for text in ("Tea?", "Why not coffee?"))
     assert (agent.backend, failed_over.backend, escalated.backend) == ("small", "big", "big")
+    assert first.record(first.chat(model="voted").id)["agreement"]["outcome"] == "audited"
     streamed = first.chat(model="moe", stream=True, max_tokens=8)
     assert (streamed.status, first.chat(model="nowhere").status) == (200, 404)
     for gateway, reply, accepted in ((first, agent, True), (second, escalated, True), (first, streamed, False)):
@@ -153,8 +155,9 @@ def test_every_panel_has_data_and_the_headlines_equal_the_report(stack, tmp_path
         "database": f"sqlite:///{tmp_path}/ledger.sqlite",
         "keys": KEYS,
         "budget": {"usd": 5, "per": "day"},
-        "backends": {"small": local(engine), "big": paid(openai_api)},
-        "routes": in_order("small", "big", rejection_cost=10),
+        "backends": {"small": local(engine), "big": paid(openai_api), "other": local(engine, model="other")},
+        "routes": in_order("small", "big", rejection_cost=10)
+        | {"voted": {"backends": ["small", "other", "big"], "strategy": "agree"}},
     }
     first = stack.enter_context(InProcess(tmp_path / "first", config | {"backends": config["backends"] | {"moe": moe}}))
     second = stack.enter_context(InProcess(tmp_path / "second", config))

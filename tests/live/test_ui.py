@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from backends.interface import MemoryUse
 from tests.support.browsers import chromium
 from tests.support.gateways import HELLO, InThread, claude, in_order, local, paid
-from tests.support.upstreams import CachingAnthropic, Tokens, Turn
+from tests.support.upstreams import CachingAnthropic, OpenAIUpstream, Tokens, Turn
 
 KEYS = [{"name": "me", "key": "admin-secret", "admin": True}, {"name": "ci", "key": "ci-secret"}]
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
@@ -105,6 +105,30 @@ def test_an_escalation_is_read_by_keyboard_alone(start, engine, openai_api, visi
     expect(page.locator(".why tbody th")).to_have_text(["laptop", "big"])
     expect(page.locator(".why")).to_contain_text("tiny was ruled out (context)")
     expect(page.locator(".why li").first).to_contain_text("Rejected by regex")
+
+
+def test_a_vote_shows_who_agreed_and_never_what_they_said(start, stack, visit, tmp_path):
+    answers = {"tiny": "Sydney", "small": "Canberra", "mini": "canberra.", "big": "The answer is Canberra."}
+    models = stack.enter_context(OpenAIUpstream(lambda request: Turn(answers[request.json["model"]])))
+    voters = {name: local(models, model=name) for name in ("tiny", "small", "mini")}
+    route = {"backends": [*voters, "big"], "strategy": "agree", "voters": list(voters)}
+    gateway = start(backends=voters | {"big": paid(models)}, routes={"auto": route})
+    gateway.chat()
+    page = visit(gateway)
+    page.locator("summary").click()
+    rows = page.get_by_role("group", name="Votes").locator("tbody tr")
+    expect(rows).to_have_text(
+        [
+            "tinyvoteralone",
+            "smallvoteragreed with mini, big",
+            "minivoteragreed with small, big",
+            "bigreferenceagreed with small, miniserved",
+        ]
+    )
+    page.screenshot(path=tmp_path / "votes.png", full_page=True)
+    assert "canberra" not in page.content().lower()
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_an_open_row_keeps_its_place_and_the_focus_while_newer_ones_push_it_off_the_list(gateway, visit):

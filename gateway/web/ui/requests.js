@@ -54,7 +54,8 @@ function cells(record) {
   const { usage, cache, attempts } = record;
   const isToday = moment(record.at, DAY) === moment(Date.now() / 1000, DAY);
   const result = record.status === "ok" ? (record.verdict ?? "ok") : record.status;
-  const earlier = attempts.slice(0, record.answered_by).map((attempt) => `${attempt.backend} → `);
+  const joint = record.agreement?.outcome === "agreed" ? "+" : "→";
+  const earlier = attempts.slice(0, record.answered_by).map((attempt) => `${attempt.backend} ${joint} `);
   const cached =
     usage.cached_tokens === null || !usage.prompt_tokens ? null : usage.cached_tokens / usage.prompt_tokens;
   return [

@@ -2,6 +2,7 @@
 
 import { dotted, h } from "./dom.js";
 import { count, counted, duration, money, percent, sentence, usd, words } from "./format.js";
+import { votes } from "./votes.js";
 
 export const OUTCOME_TONES = { ok: "good", accepted: "good", rejected: "warn", failed: "bad", cancelled: "faint" };
 
@@ -30,7 +31,8 @@ export function why(record, excerpt) {
   );
   return [
     record.error && section("Error", h("p.bad", record.error)),
-    record.decision && section("Decision", decision(record.decision)),
+    record.agreement && section("Vote", votes(record), exclusions(record.decision?.excluded ?? [])),
+    record.decision && !record.agreement && section("Decision", decision(record.decision)),
     record.attempts.length &&
       section(
         "Attempts",
@@ -71,11 +73,14 @@ function decision({ reason, candidates, excluded, rejection_cost_usd }) {
         `Expected cost is that of reaching an accepted answer, with a rejected one priced at ${usd(rejection_cost_usd)}.`,
       ),
     ],
-    excluded.map((each) =>
-      h("p", h("b", each.backend), h("span.quiet", ` was ruled out (${each.ground}): `), each.reason),
-    ),
+    exclusions(excluded),
   ];
 }
+
+const exclusions = (excluded) =>
+  excluded.map((each) =>
+    h("p", h("b", each.backend), h("span.quiet", ` was ruled out (${each.ground}): `), each.reason),
+  );
 
 function attempt(made, record) {
   const figures = dotted(
