@@ -83,6 +83,20 @@ def feedback(
     run(verdict == "accept", name, conversation, config, port)
 
 
+@app.command("eval")
+def evaluate(
+    file: Annotated[Path, typer.Argument(help="JSON Lines: chat bodies, each with the answer that is `expected`.")],
+    config: ConfigOption = None,
+    route: Annotated[str | None, typer.Option(help="Default: the one that the lines name, or else auto.")] = None,
+    task: Annotated[str | None, typer.Option(help="As the x-stoker-task header.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Try labelled examples on each backend of a route, recommend one, and teach the router."""
+    from gateway.commands.eval import run
+
+    raise typer.Exit(0 if run(file, config, route, task, as_json) else 1)
+
+
 @app.command()
 def batch(
     file: Annotated[Path, typer.Argument(help="OpenAI's batch lines, each with a custom_id and a body.")],
