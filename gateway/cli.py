@@ -92,7 +92,7 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Try labelled examples on each backend of a route, recommend one, and teach the router."""
-    from gateway.commands.eval import run
+    from gateway.commands.eval.command import run
 
     raise typer.Exit(0 if run(file, config, route, task, as_json) else 1)
 

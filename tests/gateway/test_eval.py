@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from gateway.commands.eval import run
+from gateway.commands.eval.command import run
 from gateway.errors import UserError
 from tests.support.gateways import WEATHER, Gateway, local, paid
 from tests.support.upstreams import Turn

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.commands.eval_trials import Answered
+from gateway.commands.eval.trials import Answered
 from gateway.policy import Destination
 from routing.agreement_poll import Ask, Ballot, Plan, Role, next_step
 from routing.agreement_voters import panel_of, reference_of, strongest_first

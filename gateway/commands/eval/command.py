@@ -1,4 +1,4 @@
-"""`stoker eval`."""
+"""The command, from its file to its summary."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from gateway.commands.eval_examples import Example, read_examples
-from gateway.commands.eval_results import Marked, evaluation
-from gateway.commands.eval_summary import print_summary
-from gateway.commands.eval_trials import Answered, Trial, Trials, Unanswered
+from gateway.commands.eval.examples import Example, read_examples
+from gateway.commands.eval.results import Marked, evaluation
+from gateway.commands.eval.summary import print_summary
+from gateway.commands.eval.trials import Answered, Trial, Trials, Unanswered
 from gateway.commands.running import running_stoker
 from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.tables import print_json

@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
-from gateway.commands.eval_examples import Example, Message
+from gateway.commands.eval.examples import Example, Message
 from gateway.commands.remote import NotRunning, Refused, answer_of
 from gateway.commands.running import RunningStoker
 from gateway.dialects.table import CHAT

@@ -9,9 +9,9 @@ from statistics import median
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from gateway.commands.eval_agreement import poll
-from gateway.commands.eval_examples import Example
-from gateway.commands.eval_trials import Answered, Cause, Trial, Unanswered
+from gateway.commands.eval.agreement import poll
+from gateway.commands.eval.examples import Example
+from gateway.commands.eval.trials import Answered, Cause, Trial, Unanswered
 from gateway.policy import Destination
 from routing.agreement_voters import reference_of
 from routing.evaluation import Basis, CloseCall, Score, recommend

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gateway.commands.eval_results import AGREEMENT, Evaluation, Figures
-from gateway.commands.eval_trials import Cause
+from gateway.commands.eval.results import AGREEMENT, Evaluation, Figures
+from gateway.commands.eval.trials import Cause
 from gateway.commands.tables import dollars, percent, print_table
 from routing.evaluation import CloseCall
 

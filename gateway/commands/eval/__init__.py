@@ -1,0 +1,1 @@
+"""`stoker eval`: labelled examples, tried on each backend of a route."""
