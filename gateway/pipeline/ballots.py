@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
@@ -13,7 +13,17 @@ from gateway.ledger.record import AgreementRecord, VoteRecord
 from routing.agreement_poll import Ballot, Conclusion, Plan
 from routing.votes import Vote, agree, vote
 
+CUT_OFF = ("length", "content_filter")
+"""The finish reasons of an answer that has no vote."""
 _FORM = ("tools", "tool_choice", "response_format")
+
+
+class Form(TypedDict):
+    """What a vote must know of its request."""
+
+    tools: list[dict[str, Any]] | None
+    schema: dict[str, Any] | None
+    agent_turn: bool
 
 
 class Choices:
@@ -35,14 +45,17 @@ def vote_of(parsed: ParsedRequest, answer: Answer) -> Vote | None:
     """None for an answer that is empty or broken, or that holds what cannot be compared, such as a refusal or audio."""
     if answer.has_other_content:
         return None
+    calls = [{"name": call.name, "arguments": call.arguments} for call in answer.calls]
+    return vote(answer.text, calls, **form_of(parsed))
+
+
+def form_of(parsed: ParsedRequest) -> Form:
     form: dict[str, Any] = {}
     if parsed.prompt.has_tools or parsed.constrains_form:
         chat, _ = parsed.dialect.as_chat(parsed, with_history=False)
         form = msgspec.json.decode(msgspec.json.encode({name: chat.get(name) for name in _FORM}))
     tools = form.get("tools") if form.get("tool_choice") != "none" else None
-    return vote(
-        answer.text,
-        [{"name": call.name, "arguments": call.arguments} for call in answer.calls],
+    return Form(
         tools=[tool for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else None,
         schema=_schema(form.get("response_format")),
         agent_turn=parsed.prompt.is_conversation,

@@ -15,7 +15,7 @@ from gateway.dialects.reader import Reader
 from gateway.failures import Failure
 from gateway.ledger.record import AttemptRecord
 from gateway.pipeline.accounts import record_answer, record_ranking
-from gateway.pipeline.ballots import Choices, agreement_record, vote_of
+from gateway.pipeline.ballots import CUT_OFF, Choices, agreement_record, vote_of
 from gateway.pipeline.charges import reference_usd
 from gateway.pipeline.executor import Executor
 from gateway.pipeline.large_bodies import off_the_loop_if_large
@@ -37,6 +37,8 @@ class Voting:
 
     async def execute(self, request: RequestContext, sink: Sink, origin: Origin) -> Result:
         """As `Executor.execute`. Every call is an attempt on the origin's record."""
+        if request.features.pinned:
+            return await self._executor.execute(request, sink, origin)
         ranking, record = self._ranker.rank(request), origin.record
         plan = self._ranker.plan_vote(request, ranking, explore=True)
         if request.features.service != "chat":
@@ -133,7 +135,7 @@ class _Withheld:
 def _abstention(result: Result) -> Abstention | None:
     if result.attempt.outcome == "rejected":
         return "rejected"
-    return "cut_off" if result.transfer.reader.transcript.finish_reason in ("length", "content_filter") else None
+    return "cut_off" if result.transfer.reader.transcript.finish_reason in CUT_OFF else None
 
 
 def _for_one_model(request: RequestContext, ranking: Ranking, reference: Profile) -> RequestContext:

@@ -76,6 +76,7 @@ def test_each_backend_is_scored_and_agreement_too_at_no_further_cost(start, open
     assert not any("expected" in request.json for request in openai_api.requests)
     records = gateway.request("/stoker/requests?limit=100").json
     assert {(each["route"], each["task"], each["verdict_source"]) for each in records} == {("auto", "sums", "eval")}
+    assert not any(each.get("agreement") for each in records)
     total = gateway.request("/stoker/report").json["total"]
     assert (total["cost_usd"], total["requests"], total["acceptance"]) == (pytest.approx(result["cost_usd"]), 0, None)
 
@@ -90,9 +91,9 @@ def test_labels_count_once_however_often_a_file_is_run(start, openai_api, evalua
     twice = learned(gateway)
     evaluate(gateway, [line | {"expected": "nothing"} for line in labelled(6)])
 
-    assert once["tiny"] < before["tiny"] < once["big"]
+    assert once["tiny"] < min(once["big"], before["tiny"])
     assert twice == once
-    assert learned(gateway)["big"] < before["big"]
+    assert learned(gateway)["big"] < once["big"]
 
 
 @pytest.mark.parametrize("task", ["sums", ""])

@@ -12,7 +12,7 @@ from gateway.policy import Destination
 from routing.agreement_poll import Ask, Ballot, Plan, Role, next_step
 from routing.agreement_voters import panel_of, reference_of, strongest_first
 from routing.inputs import Profile
-from routing.votes import agree, is_comparable
+from routing.votes import agree
 
 
 class Polled(Struct, frozen=True):
@@ -52,9 +52,7 @@ def poll(route: Destination, answers: Mapping[str, Answered], has_tools: bool, m
 
 def _ballot(profile: Profile, role: Role, answers: Mapping[str, Answered]) -> Ballot:
     answer = answers[profile.name]
-    if not answer.passed_checks:
-        return Ballot(profile, role, abstained="rejected")
-    if not is_comparable(answer.vote):
-        return Ballot(profile, role, abstained="open_ended")
+    if answer.abstained:
+        return Ballot(profile, role, abstained=answer.abstained)
     alike = (at for at, other in enumerate(answers.values()) if agree(other.vote, answer.vote))
     return Ballot(profile, role, next(alike, None))

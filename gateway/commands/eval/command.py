@@ -67,7 +67,7 @@ async def _try_all(
 
 
 def _labelled(example: Example, references: Trial) -> Example:
-    if example.expected is None and isinstance(references, Answered) and references.passed_checks:
+    if example.expected is None and isinstance(references, Answered) and not references.abstained:
         return replace(example, expected=references.vote)
     return example
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -19,6 +18,7 @@ from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import CHAT
 from gateway.errors import UserError
 from gateway.failures import Failure
+from gateway.pipeline.ballots import Form, form_of
 from gateway.policy import DEFAULT_ROUTE, Destination, Policy
 from routing.votes import Vote, expected_vote, vote
 
@@ -39,8 +39,7 @@ class Question:
 
     line: int
     fields: Json
-    form: dict[str, Any]
-    """What a vote must know of the request."""
+    form: Form
     expected: Vote | None
 
 
@@ -50,7 +49,7 @@ class Example:
     id: str
     """The same from run to run, and when its label is corrected."""
     body: bytes
-    form: dict[str, Any]
+    form: Form
     expected: Vote | None
 
     def vote_of(self, message: Message) -> Vote | None:
@@ -88,10 +87,9 @@ def _question(line: Line, memo: SegmentMemo) -> Question:
     try:
         if len(body := msgspec.json.encode(fields)) > MAX_BODY_BYTES:
             raise BadLine(f"it is larger than the {MAX_BODY_BYTES // 2**20} MiB that a request may be.")
-        CHAT.parse(body, memo)
+        form = form_of(CHAT.parse(body, memo))
     except Failure as failure:
         raise BadLine(failure.message) from None
-    form = _form(fields)
     expected = None if given is None else expected_vote(given, **form)
     if given is not None and expected is None:
         raise BadLine(f"no answer could match its `{EXPECTED}`: it is empty, or is a call that its tools do not allow.")
@@ -103,16 +101,6 @@ def _misnamed(names: Sequence[str]) -> str | None:
         return name in _OTHER_NAMES or bool(get_close_matches(name, [EXPECTED], cutoff=0.65))
 
     return next((name for name in names if is_like(name.strip().lower())), None)
-
-
-def _form(fields: Json) -> dict[str, Any]:
-    schema = None
-    match fields.get("response_format"):
-        case {"type": "json_schema", "json_schema": {"schema": dict() as given}}:
-            schema = given
-        case {"type": "json_schema" | "json_object"}:
-            schema = {}
-    return {"tools": fields.get("tools"), "schema": schema, "agent_turn": fields["messages"][-1]["role"] == "tool"}
 
 
 def _route_of(model: str | None, policy: Policy) -> str | None:

@@ -17,6 +17,8 @@ from gateway.commands.remote import NotRunning, Refused, answer_of
 from gateway.commands.running import RunningStoker
 from gateway.dialects.table import CHAT
 from gateway.ledger.amendments import MAX_LABELS, Labels
+from gateway.pipeline.ballots import CUT_OFF
+from routing.agreement_poll import Abstention
 from routing.shape import BATCH_CONCURRENCY
 from routing.votes import Vote
 
@@ -33,7 +35,8 @@ class Answered(Struct, frozen=True):
     cost_usd: float
     seconds: float
     request_id: str
-    passed_checks: bool
+    abstained: Abstention | None
+    """Why it could not vote, nor be a label for the others."""
 
 
 class Unanswered(Struct, frozen=True):
@@ -102,7 +105,7 @@ class Trials:
             await self.stoker.ask("/stoker/labels", Labels, body)
 
     async def _try(self, backend: str, example: Example) -> Trial:
-        headers = {"x-stoker-backend": backend, "x-stoker-example": example.id}
+        headers = {"x-stoker-backend": backend, "x-stoker-example": example.id, "x-stoker-batch": "true"}
         headers |= {"x-stoker-task": self.task} if self.task else {}
         deadline = time.monotonic() + RATE_LIMIT_PATIENCE_SECONDS
         while True:
@@ -126,9 +129,15 @@ class Trials:
             return Unanswered("unavailable", "Its reply was not a chat completion.", cost_usd)
         if choice.finish_reason == "length" and "x-stoker-budget-max-tokens" in reply.headers:
             return Unanswered("budget", "What was left of the budget cut its answer short.", cost_usd)
-        request_id, passed_checks = reply.headers["x-stoker-request-id"], "x-stoker-verdict" not in reply.headers
-        seconds = float(reply.headers["x-stoker-seconds"])
-        return Answered(example.vote_of(choice.message), cost_usd, seconds, request_id, passed_checks)
+        request_id, seconds = reply.headers["x-stoker-request-id"], float(reply.headers["x-stoker-seconds"])
+        cast = example.vote_of(choice.message)
+        return Answered(cast, cost_usd, seconds, request_id, _abstention(reply.headers, choice, cast))
+
+
+def _abstention(headers: Mapping[str, str], choice: _Choice, cast: Vote | None) -> Abstention | None:
+    if "x-stoker-verdict" in headers:
+        return "rejected"
+    return "cut_off" if choice.finish_reason in CUT_OFF else "unreadable" if cast is None else None
 
 
 def _cause(status: int) -> Cause:
