@@ -47,7 +47,9 @@ def draw(seed: int) -> Draw:
     while max(accuracies := [rng.uniform(0.7, 0.99) for _ in range(count)]) < target:
         pass
     prices = [0.1 * 10 ** (7 * (accuracy - 0.7) + rng.gauss(0, PRICE_NOISE)) for accuracy in accuracies]
-    return Draw(seed, target, {f"model-{at}": Model(*each) for at, each in enumerate(zip(accuracies, prices, strict=True))})
+    return Draw(
+        seed, target, {f"model-{at}": Model(*each) for at, each in enumerate(zip(accuracies, prices, strict=True))}
+    )
 
 
 def question(number: int) -> dict:
@@ -89,7 +91,9 @@ def run(drawn: Draw, labels: int, lines: int, task: list[str]) -> Outcome:
         out = folder / "out.jsonl"
         _, batch_seconds = timed("batch", write_lines(folder / "work.jsonl", work), "--out", out, *options)
         results = [json.loads(line) for line in out.read_text().splitlines()]
-        right = sum(each["response"]["body"]["choices"][0]["message"]["content"] == each["custom_id"] for each in results)
+        right = sum(
+            each["response"]["body"]["choices"][0]["message"]["content"] == each["custom_id"] for each in results
+        )
         served = Counter(request.json["model"] for request in upstream.requests[trials:])
         return Outcome(json.loads(printed)["recommended"], served, right / lines, eval_seconds, batch_seconds)
 
@@ -109,7 +113,8 @@ def main() -> None:
         models = ", ".join(f"{model.accuracy:.1%} at ${model.price:.2f}" for model in drawn.models.values())
         print(
             f"Draw {drawn.seed} ({models}): {outcome.accuracy:.1%} for a target of {drawn.target:.0%}, at "
-            f"{spends[-1]:.0%} of the most expensive. Recommended {outcome.recommended}; served {dict(outcome.served)}. "
+            f"{spends[-1]:.0%} of the most expensive. "
+            f"Recommended {outcome.recommended}; served {dict(outcome.served)}. "
             f"eval {outcome.eval_seconds:.1f} s, batch {outcome.batch_seconds:.1f} s.",
             flush=True,
         )

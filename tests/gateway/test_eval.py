@@ -32,7 +32,8 @@ def labelled(count):
 def config_for(upstream, **route):
     upstream.default = answer
     backends = {
-        name: paid(upstream, model=f"openai/{name}", price={"input": usd, "output": usd}) for name, usd in PRICES.items()
+        name: paid(upstream, model=f"openai/{name}", price={"input": usd, "output": usd})
+        for name, usd in PRICES.items()
     }
     return {"backends": backends, "routes": {"auto": {"backends": list(backends), **route}}}
 
@@ -105,7 +106,7 @@ def test_a_later_stoker_serves_every_key_as_an_admins_labels_prove(start, openai
     assert "Recommended: small, as it is the cheapest that is proven to meet the target of 55.0%." in printed
     assert "more labels would settle whether tiny meets 55.0%" in printed
     assert explained(gateway, GUEST, task)["backend"] == "small"
-    assert gateway.status()["targets"] == []
+    assert not gateway.status().get("targets")
 
 
 def test_a_key_that_is_not_admin_teaches_and_labels_only_for_itself(start, openai_api, evaluate, monkeypatch):

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tqdm import tqdm
-
 from gateway.commands.eval.examples import Example, read_examples
 from gateway.commands.eval.results import Marked, evaluation
 from gateway.commands.eval.summary import print_summary
 from gateway.commands.eval.trials import Answered, Trial, Trials, Unanswered
+from gateway.commands.progress import progress_bar
 from gateway.commands.running import running_stoker
 from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.tables import print_json
@@ -47,7 +46,7 @@ async def _try_all(
     marked: dict[str, Marked] = {}
     async with running_stoker(path) as stoker:
         await stoker.ask(f"/v1/models/{route.name}", Json)  # a key that may not use the route is told so, once
-        with tqdm(total=len(examples) * len(route.profiles), unit=" answers", leave=False, disable=None) as bar:
+        with progress_bar(len(examples) * len(route.profiles), "answer") as bar:
             trials = Trials(stoker, task, bar.update)
 
             async def try_in_turn(names: Sequence[str]) -> None:
