@@ -12,7 +12,6 @@ from itertools import chain, combinations
 from pathlib import Path
 
 import uvloop
-from tqdm import tqdm
 
 from gateway.commands.batch.forecast import forecast
 from gateway.commands.batch.inputs import Input
@@ -24,6 +23,7 @@ from gateway.commands.batch.sender import Sender
 from gateway.commands.batch.summary import Ending, summary
 from gateway.commands.batch.training import check_replaceable, write_training
 from gateway.commands.batch.worker import is_orphaned, on_interruption, run_in_worker
+from gateway.commands.progress import progress_bar
 from gateway.commands.running import running_stoker
 from gateway.commands.settings import load_for_ledger
 from gateway.commands.tables import dollars
@@ -33,7 +33,6 @@ from gateway.pipeline.request import label
 from gateway.policy import Policy
 
 SYNC_SECONDS = 1.0
-LOGGED_PROGRESS_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -82,8 +81,7 @@ async def _send(job: Job, policy: Policy, source: Input, output: Output) -> Endi
     async with running_stoker(job.config) as stoker:
         expected = await forecast(stoker, policy, source, pending, job.task)
         print(expected.text, flush=True)
-        interval = 0.1 if sys.stderr.isatty() else LOGGED_PROGRESS_SECONDS
-        with tqdm(total=total, initial=done, unit="line", mininterval=interval, miniters=1, smoothing=0.05) as bar:
+        with progress_bar(total, "line", done) as bar:
 
             def store(result: Result) -> None:
                 output.add(result)

@@ -12,6 +12,7 @@ import aiohttp
 import msgspec
 from msgspec import Struct
 
+from gateway.commands.batch.sender import batch_headers
 from gateway.commands.eval.examples import Example, Message
 from gateway.commands.remote import NotRunning, Refused, answer_of
 from gateway.commands.running import RunningStoker
@@ -19,10 +20,9 @@ from gateway.dialects.table import CHAT
 from gateway.ledger.amendments import MAX_LABELS, Labels
 from gateway.pipeline.ballots import CUT_OFF
 from routing.agreement_poll import Abstention
-from routing.shape import BATCH_CONCURRENCY
 from routing.votes import Vote
 
-REMOTE_CONCURRENCY = 16
+LOCAL_CONCURRENCY, REMOTE_CONCURRENCY = 4, 16
 GIVE_UP_AFTER = 10
 """Trials in a row that found the backend down, or the budget spent."""
 RATE_LIMIT_PATIENCE_SECONDS = 60.0
@@ -91,9 +91,7 @@ class Trials:
         if waiting:  # alone, as it may load the model, and write a prefix that the others read from the cache
             await try_next()
         config = self.stoker.config.backends[backend]
-        at_once = BATCH_CONCURRENCY if config.is_local else REMOTE_CONCURRENCY
-        if config.max_concurrent:
-            at_once = min(max(config.max_concurrent, BATCH_CONCURRENCY), config.max_concurrent + config.max_queue)
+        at_once = config.max_concurrent or (LOCAL_CONCURRENCY if config.is_local else REMOTE_CONCURRENCY)
         await asyncio.gather(*(work() for _ in range(at_once)))
         return trials
 
@@ -105,8 +103,7 @@ class Trials:
             await self.stoker.ask("/stoker/labels", Labels, body)
 
     async def _try(self, backend: str, example: Example) -> Trial:
-        headers = {"x-stoker-backend": backend, "x-stoker-example": example.id, "x-stoker-batch": "true"}
-        headers |= {"x-stoker-task": self.task} if self.task else {}
+        headers = batch_headers(self.task) | {"x-stoker-backend": backend, "x-stoker-example": example.id}
         deadline = time.monotonic() + RATE_LIMIT_PATIENCE_SECONDS
         while True:
             try:
