@@ -47,6 +47,7 @@ class Scenario:
     catches: float = 0.0
     """The share of wrong answers that are rejected by the check."""
     false_alarms: float = 0.0
+    min_acceptance: float | None = None
 
 
 PERFECT = Scenario("perfect check", has_check=True, catches=1.0)

@@ -50,7 +50,7 @@ def over_http(outcomes: Outcomes, scenario: Scenario) -> Score:
             backends[alias] = paid(
                 examiner, model=f"openai/{alias}", price={"input": rates.input, "output": rates.output}
             )
-        route = {"backends": list(backends)}
+        route = {"backends": list(backends), "min_acceptance": scenario.min_acceptance}
         if scenario.has_check:
             route["checks"] = ["complete", "json", "tool_calls", {"http": f"{examiner.url}/check"}]
         served, unjudged = [], deque()

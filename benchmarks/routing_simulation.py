@@ -10,7 +10,7 @@ from statistics import fmean, mode
 from benchmarks.routing_data import FEEDBACK, UNJUDGED, Answer, Outcomes, Question, Scenario, Score, Served, laptop
 from gateway.config.model import Route
 from gateway.ledger.observations import ObservationCounts, observed
-from gateway.ledger.record import AttemptRecord, Feedback, Judgement, Record
+from gateway.ledger.record import AttemptRecord, DecisionRecord, Feedback, Judgement, Record, copy_as
 from routing.decision import ExclusionReason
 from routing.inputs import BackendSnapshot, Profile, RequestFeatures, RetryProgress
 from routing.price import Usage
@@ -32,10 +32,10 @@ class Simulation:
     ) -> None:
         self.router = Router()
         self._profiles, self._scenario, self._delay = profiles, scenario, delay
-        self._route = Route(backends=tuple(profiles))
+        self._route = Route(backends=tuple(profiles), min_acceptance=scenario.min_acceptance)
         if scenario.has_check:
             checks = (*self._route.checks, {"http": "http://127.0.0.1/check"})
-            self._route = Route(backends=tuple(profiles), checks=checks)
+            self._route = Route(backends=tuple(profiles), checks=checks, min_acceptance=scenario.min_acceptance)
         self._rng, self._now = Random(seed), 0.0
         self._unjudged: deque[tuple[Record, bool]] = deque()
 
@@ -43,7 +43,7 @@ class Simulation:
         self._now += 1
         tokens = min(answer.prompt_tokens for answer in question.answers.values())
         features = RequestFeatures("auto", shape, tokens, task=question.task, stream=stream)
-        record = Record("", self._now, "chat/completions", shape=shape, task=question.task, status="ok")
+        record = Record("", self._now, "chat/completions", route="auto", shape=shape, task=question.task, status="ok")
         record.answer_with(self._answer(record, features, question))
         self._learn(observed([record]))
         is_right = question.answers[record.backend].is_right
@@ -52,6 +52,15 @@ class Simulation:
             if len(self._unjudged) > self._delay:
                 self._hear(*self._unjudged.popleft())
         return Served([attempt.backend for attempt in record.attempts], record.cost_usd, is_right)
+
+    def teach(self, question: Question) -> None:
+        """As `stoker eval` does: every backend answers a labelled example."""
+        features = RequestFeatures("auto", "chat", 0, task=question.task)
+        for name, answer in question.answers.items():
+            record = Record("", self._now, "chat/completions", shape="chat", task=question.task, status="ok")
+            record.add(self._attempt(features, name, answer, False))
+            record.take_feedback(Feedback(answer.is_right))
+            self._learn(observed([record]))
 
     def _answer(self, record: Record, features: RequestFeatures, question: Question) -> AttemptRecord:
         rejected: dict[str, float] = {}
@@ -64,10 +73,11 @@ class Simulation:
                 )
                 for name, profile in self._profiles.items()
             ]
-            progress = RetryProgress(len(rejected), bool(rejected))
+            progress = RetryProgress(len(rejected), bool(rejected), bool(rejected))
             decision = self.router.decide(self._route, features, snapshots, self._now, progress, self._rng)
             if not rejected:
                 self.router.commit(features, decision)
+                record.decision = copy_as(DecisionRecord, decision)
             if not decision.candidates:
                 break
             best = decision.candidates[0]

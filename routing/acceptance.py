@@ -41,11 +41,24 @@ LEAK_HALF_LIFE = 500
 class Observation(Struct, frozen=True, gc=False):
     """What some outcomes are evidence of."""
 
-    about: Literal["passing", "being_right", "agreeing", "confirming", "matching", "confirmed_matching"]
+    about: Literal[
+        "passing",
+        "being_right",
+        "agreeing",
+        "confirming",
+        "matching",
+        "confirmed_matching",
+        "serving",
+        "delivering",
+        "bearing_out",
+    ]
     """Whether answers passed the checks; or, of those that did, whether they were accepted.
 
-    The others are of a panel of voters, which `check_set_id` then names: whether they agreed, whether a confirmer
+    The next four are of a panel of voters, which `check_set_id` then names: whether they agreed, whether a confirmer
     settled it when they did not, and whether an audit matched the one or the other.
+
+    The last three are of a route's `target`: that answers went out; of those that got a verdict, whether it accepted
+    them; and of those that the user's own checks passed, whether feedback or an audit bore that out.
     """
     backend: tuple[str, str]
     shape: Shape
@@ -55,6 +68,8 @@ class Observation(Struct, frozen=True, gc=False):
     is_retry: bool
     key: str | None = None
     """The only key whose traffic it steers. None if it is shared by all."""
+    target: tuple[str, float] | None = None
+    """For the last three: the route, and its `min_acceptance`."""
 
     @property
     def is_about_votes(self) -> bool:
@@ -63,7 +78,7 @@ class Observation(Struct, frozen=True, gc=False):
     @property
     def is_verdict(self) -> bool:
         """A built-in check sees only form, so passing one says nothing of being right."""
-        return self.about == "being_right" or (bool(self.check_set_id) and not self.is_about_votes)
+        return self.about in ("being_right", "delivering") or (bool(self.check_set_id) and not self.is_about_votes)
 
 
 class AcceptanceOdds(Struct, frozen=True, gc=False):

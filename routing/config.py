@@ -56,6 +56,8 @@ class CheckSet(Struct, frozen=True):
     """At least one of them can reject an answer that is a tool call."""
     has_verdicts_only_on_text: bool = False
     """One of the user's own never looks at a tool call, so all that it rejects is text."""
+    judges: tuple[str, ...] = ()
+    """The backends that audit a share of the others' answers."""
 
 
 class RouteConfig(PolicySection):
@@ -99,14 +101,8 @@ class RouteConfig(PolicySection):
 
     @model_validator(mode="after")
     def _check_the_target_has_a_meaning(self) -> Self:
-        if self.min_acceptance is None:
-            return self
-        if self.rejection_cost is not None:
+        if self.min_acceptance is not None and self.rejection_cost is not None:
             raise ValueError("`min_acceptance` and `rejection_cost` both say how much quality to buy: keep one")
-        if self.strategy == "ordered":
-            raise ValueError(
-                "`min_acceptance` chooses the order of backends, which `strategy: ordered` fixes: keep one"
-            )
         return self
 
     @model_validator(mode="after")

@@ -68,3 +68,6 @@ class Decision(Struct, frozen=True):
     most_expensive: str | None = None
     most_expensive_usd: float = 0.0
     """What one attempt on the route's most expensive backend would cost."""
+    min_acceptance: float | None = None
+    risk: float = 0.0
+    """How far below that the first candidate's answer may turn out, if it cannot be replaced and a verdict is due."""

@@ -55,6 +55,8 @@ class RetryProgress(Struct, frozen=True, gc=False):
 
     attempts: int = 0
     was_rejected: bool = False
+    has_answer: bool = False
+    """A rejected one, which goes out if no other attempt is made."""
 
 
 class EngineTraits(Struct, frozen=True):

@@ -9,7 +9,7 @@ from math import inf
 from routing.acceptance import AcceptanceOdds
 from routing.decision import Candidate
 from routing.evidence import PRIOR_WEIGHT
-from routing.inputs import BackendSnapshot
+from routing.inputs import BackendSnapshot, Profile
 from routing.price import Usage
 
 CLEARLY = 0.05
@@ -81,14 +81,15 @@ def escalated(
         accepted, others = estimated[name].p_accepted, estimated[others_name].p_accepted
         if others and abs(accepted - others) > CLEARLY:
             return accepted > others
-        return _presumed_strength(one, estimated) > _presumed_strength(other, estimated)
+        return presumed_strength(one.profile, estimated[name]) > presumed_strength(
+            other.profile, estimated[others_name]
+        )
 
     return sorted(
         ranked, key=lambda candidate: -sum(is_above(by_name[candidate.backend], each) for each in escalated_from)
     )
 
 
-def _presumed_strength(snapshot: BackendSnapshot, estimated: dict[str, Candidate]) -> tuple[bool, float]:
+def presumed_strength(profile: Profile, candidate: Candidate) -> tuple[bool, float]:
     """Without evidence, a more expensive or slower model is taken for a stronger one."""
-    profile, candidate = snapshot.profile, estimated[snapshot.profile.name]
     return not profile.local, profile.price.cost_usd(_TYPICAL, candidate.seconds - candidate.first_token_seconds)

@@ -18,6 +18,7 @@ from routing.ordering import best_first_attempt, by_expected_cost, escalated, wi
 from routing.shape import Shape
 from routing.speed import Mean
 from routing.speed_probes import SpeedProbes
+from routing.target import Targets
 from routing.withdrawal import can_withdraw, stream_hold
 
 REJECTION_CALLS = 10
@@ -33,6 +34,7 @@ class Router:
     def __init__(self) -> None:
         self.estimates = Estimates()
         self.agreement = Agreement()
+        self.targets = Targets()
         self._acceptance = Acceptance()
         self._speed_probes = SpeedProbes()
         self._most_expensive_usd: defaultdict[tuple[str | None, str, Shape], Mean] = defaultdict(Mean)
@@ -65,9 +67,16 @@ class Router:
             rejection_usd = REJECTION_CALLS * (usual.value if usual.count else most_expensive.turn_usd)
             # An unusually long prompt deserves a retry as much as a usual one does.
             worth_usd = max(rejection_usd, REJECTION_CALLS * most_expensive.turn_usd)
+        usual_rejection_usd, not_worthwhile = rejection_usd, "another attempt would cost more than it gains"
+        if (aim := self.targets.aim(route, features)) and route.check_set.id:
+            rejection_usd *= aim.price_factor
+            # With no answer in hand, the client would get an error, which no saving is worth.
+            worth_usd *= aim.price_factor if progress.has_answer else max(aim.price_factor, 1)
+            not_worthwhile = f"{aim.position}, so {not_worthwhile}"
 
         # Only a first turn explores. Later ones would be moved back and forth by chance, and lose their cache.
-        rng = rng if self._exploring_for(features) and features.turn == 1 else None
+        first_turn_rng = rng if features.turn == 1 else None
+        rng = first_turn_rng if self._exploring_for(features) else None
         attempts_left = route.max_attempts - progress.attempts
         requested = _requested(features, snapshots)
         worthwhile = []
@@ -79,7 +88,7 @@ class Router:
                 snapshot.profile, features, route.check_set.id, progress.was_rejected, now, chance
             )
             if progress.was_rejected and candidate.cost_usd - candidate.guessed_usd > worth_usd * odds.accepted:
-                excluded.append(Exclusion(candidate.backend, "worth", "another attempt would cost more than it gains"))
+                excluded.append(Exclusion(candidate.backend, "worth", not_worthwhile))
             else:
                 worthwhile.append((candidate, odds))
         has_next = len(worthwhile) > 1 and attempts_left > 1
@@ -90,11 +99,21 @@ class Router:
         ranked = [candidate for candidate, _ in worthwhile]
 
         reason = "it is the only backend that can serve this request" if ranked else "no further attempt is worthwhile"
-        if len(ranked) > 1:
+        risk = 0.0
+        can_correct = bool(route.check_set.id) and (progress.was_rejected or any(c.can_withdraw for c in ranked))
+        if aim and ranked and not (can_correct and aim.is_fully_judged):
+            chance = None if progress.attempts else first_turn_rng
+            ranked, reason, risk = self.targets.rank(
+                aim, route, features, ranked, eligible, usual_rejection_usd, chance
+            )
+            ranked, overruled = _escalate(route, features, ranked, snapshots, estimated)
+            reason = overruled or reason
+        elif len(ranked) > 1:
             ranked, reason = self._rank(route, features, ranked, eligible, attempts_left, rejection_usd, now)
             ranked, overruled = self._overrule(route, features, ranked, snapshots, estimated, requested)
-            reason = overruled or reason
-        return Decision(ranked, excluded, reason, rejection_usd, most_expensive.backend, most_expensive.turn_usd)
+            reason = (overruled or reason) + (f"; {aim.position}" if aim else "")
+        baseline = most_expensive.backend, most_expensive.turn_usd
+        return Decision(ranked, excluded, reason, rejection_usd, *baseline, aim.target if aim else None, risk)
 
     def commit(self, features: RequestFeatures, decision: Decision) -> None:
         """A request's first decision is being acted on."""
@@ -103,12 +122,16 @@ class Router:
                 decision.most_expensive_usd
             )
             self._speed_probes.note(features, decision.candidates)
+            self.targets.commit(features, decision)
             for key in self._exploring_for(features):
                 self._explorations_left[key] -= 1
 
     def learn(self, observation: Observation, good: float, count: float, now: float, is_recent: bool = True) -> None:
         if observation.is_about_votes:
             self.agreement.learn(observation, good, count)
+            return
+        self.targets.learn(observation, good, count, now)
+        if observation.target:
             return
         self._acceptance.learn(observation, good, count, now)
         if observation.is_verdict and is_recent:
@@ -168,12 +191,23 @@ class Router:
             ranked.sort(key=lambda candidate: candidate.first_token_seconds > limit)
             if ranked[0] is not first:
                 reason = f"{first.backend} would take {first.first_token_seconds:.1f} s, more than max_first_token"
-        if escalated_from := [snapshot for snapshot in snapshots if snapshot.profile.name in features.escalated_from]:
-            first = ranked[0]
-            ranked = escalated(ranked, escalated_from, snapshots, estimated, route.strategy == "ordered")
-            if ranked[0] is not first:
-                reason = f"the conversation was stuck or rejected on {features.escalated_from[-1]}"
-        return ranked, reason
+        ranked, why_escalated = _escalate(route, features, ranked, snapshots, estimated)
+        return ranked, why_escalated or reason
+
+
+def _escalate(
+    route: RouteConfig,
+    features: RequestFeatures,
+    ranked: list[Candidate],
+    snapshots: Sequence[BackendSnapshot],
+    estimated: dict[str, Candidate],
+) -> tuple[list[Candidate], str | None]:
+    if escalated_from := [snapshot for snapshot in snapshots if snapshot.profile.name in features.escalated_from]:
+        first = ranked[0]
+        ranked = escalated(ranked, escalated_from, snapshots, estimated, route.strategy == "ordered")
+        if ranked[0] is not first:
+            return ranked, f"the conversation was stuck or rejected on {features.escalated_from[-1]}"
+    return ranked, None
 
 
 def _requested(features: RequestFeatures, snapshots: Sequence[BackendSnapshot]) -> set[str]:

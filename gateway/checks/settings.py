@@ -59,4 +59,5 @@ def check_set_of(checks: Sequence[Check]) -> CheckSet:
         has_checks=bool(checks),
         judges_tool_calls=any(check.judges_tool_calls for check in checks),
         has_verdicts_only_on_text=not all(check.judges_tool_calls for check in verdicts),
+        judges=tuple(name for check in checks if check.role == "spot_check" for name in check.backends),
     )

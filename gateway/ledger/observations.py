@@ -7,9 +7,10 @@ from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import JSON, Connection, Select, Text, func, select, type_coerce
 
-from gateway.ledger.record import AgreementRecord, AttemptRecord, Record, copy_as
+from gateway.ledger.record import AgreementRecord, AttemptRecord, Judgement, Record, copy_as
 from gateway.ledger.tables import observations
 from routing.acceptance import Observation
 from routing.shape import Shape
@@ -33,6 +34,7 @@ class _Stored(Struct, array_like=True):
     check_set_id: str
     is_retry: bool
     key: str | None = None
+    target: tuple[str, float] | None = None
 
 
 class LogEntry(Struct):
@@ -52,6 +54,8 @@ def observed(added: Iterable[Record], withdrawn: Iterable[Record] = ()) -> Obser
             outcomes = [outcome for attempt in record.attempts for outcome in _outcomes(record, attempt)]
             if record.agreement:
                 outcomes += _of_votes(record, record.agreement)
+            if record.decision and record.decision.min_acceptance:
+                outcomes[:0] = _delivered(record, record.decision.min_acceptance)  # weighed by what was known before
             for observation, is_good, weight in outcomes:
                 good, count = sums.get(observation, (0.0, 0.0))
                 sums[observation] = good + sign * weight * is_good, count + sign * weight
@@ -143,3 +147,32 @@ def _of_votes(record: Record, agreement: AgreementRecord) -> Iterator[tuple[Obse
         yield Observation("confirming", *about, key), has_agreed, 1.0
     if agreement.matched is not None:
         yield Observation("confirmed_matching" if had_confirmer else "matching", *about, key), agreement.matched, 1.0
+
+
+def _delivered(record: Record, min_acceptance: float) -> Iterator[tuple[Observation, bool, float]]:
+    """The answer that went out, for its route's target. It counts for the key that got it, whoever judged it."""
+    answer = record.answer
+    if answer is None or record.status != "ok" or record.shape is None or record.route is None:
+        return
+    judgement = answer.judgement or Judgement()
+    if judgement.is_void:
+        return
+    served = Observation(
+        "serving",
+        (answer.backend, answer.model),
+        cast(Shape, record.shape),
+        record.task,
+        judgement.check_set_id,
+        is_retry=False,
+        key=record.key if record.is_confined else None,
+        target=(record.route, min_acceptance),
+    )
+    yield served, True, 1.0
+    judged = replace(served, about="delivering", is_retry=answer.follows_rejection)
+    verdict = record.verdict == "accepted", record.feedback.weight if record.feedback else 1.0
+    if judgement.passed and judgement.is_verdict:
+        yield judged, True, 1.0
+        if record.verdict_source != "check":
+            yield replace(judged, about="bearing_out"), *verdict
+    elif record.verdict:
+        yield judged, *verdict

@@ -121,7 +121,7 @@ class ExclusionRecord(Struct, frozen=True, gc=False):
     reason: str
 
 
-class DecisionRecord(Struct, frozen=True):
+class DecisionRecord(Struct, frozen=True, omit_defaults=True):
     """The ranking that the first attempt was made by."""
 
     candidates: list[CandidateRecord]
@@ -130,6 +130,7 @@ class DecisionRecord(Struct, frozen=True):
     rejection_cost_usd: float
     most_expensive: str | None = field(name="dearest")
     most_expensive_usd: float = field(name="dearest_usd")
+    min_acceptance: float | None = None
 
 
 class CacheRecord(Struct):

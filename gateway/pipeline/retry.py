@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from gateway.failures import Declined, Failure, Kind, MalformedToolCall, NeedsWorkaround, Overflow, Refused, Workaround
 from gateway.pipeline.request import RequestContext
 from routing.decision import Decision, ExclusionReason
@@ -40,16 +42,16 @@ class RetryState:
             return ExclusionReason("rule", f"this request is only for {self._only_backend}")
         return self._ruled_out.get(backend)
 
-    def note_rejection(self, backend: str) -> None:
+    def note_rejection(self, backend: str, has_answer: bool = True) -> None:
         self._ruled_out[backend] = ExclusionReason("tried", "its answer was rejected")
         self.last_outcome = f"{backend} was rejected"
-        self.progress = RetryProgress(self.progress.attempts + 1, was_rejected=True)
+        self.progress = RetryProgress(self.progress.attempts + 1, True, has_answer or self.progress.has_answer)
 
     def note_failure(self, backend: str, replica: int, replicas: int, failure: Failure) -> bool:
         """Rule out what would fail again, and say whether another attempt could do better."""
         self._failures.append(failure)
         if isinstance(failure, MalformedToolCall):
-            self.note_rejection(backend)
+            self.note_rejection(backend, has_answer=False)
             return True
         if failure.kind == "budget_spent":  # nothing was sent
             self._ruled_out[backend] = ExclusionReason("budget", failure.message)
@@ -57,7 +59,7 @@ class RetryState:
         self.last_outcome = f"{backend} failed ({failure.kind})"
         if self._adopt_workaround(backend, failure):  # which does not count against `max_attempts`
             return True
-        self.progress = RetryProgress(self.progress.attempts + 1, self.progress.was_rejected)
+        self.progress = replace(self.progress, attempts=self.progress.attempts + 1)
         if isinstance(failure, Overflow):
             self._ruled_out[backend] = ExclusionReason("context", "the prompt exceeds its context")
             return True

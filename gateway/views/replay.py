@@ -141,7 +141,11 @@ class Replayer:
         steps: list[tuple[Candidate, BackendSnapshot]] = []
         while len(steps) < route.max_attempts:
             decision = self._router.decide(
-                route, features, list(snapshots.values()), record.at, RetryProgress(len(steps), bool(steps))
+                route,
+                features,
+                list(snapshots.values()),
+                record.at,
+                RetryProgress(len(steps), bool(steps), bool(steps)),
             )
             if not steps:
                 self._router.commit(features, decision)
