@@ -17,6 +17,7 @@ from gateway.ledger.budgets import BudgetKeeper
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
 from gateway.ledger.retention import prune
+from gateway.ledger.totals import start_of
 from gateway.metrics.traffic import Metrics
 from gateway.pipeline.accounts import Accounts
 from gateway.pipeline.analyzer import Analyzer
@@ -36,6 +37,7 @@ from gateway.views.explanation import Explanation
 from gateway.views.status import BackendView, BudgetView, LedgerView, Overview
 from routing.escalation import StickyEscalation
 from routing.router import Router
+from routing.target import Standing
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,7 @@ class Stoker:
             return self.policy
 
         router, monitor, escalation = Router(), Monitor(config.cache.memory), StickyEscalation()
+        self._targets = router.targets
         self._analyzer = analyzer = Analyzer(current_policy, monitor, escalation)
         self._ranker = ranker = Ranker(router, fleet, Snapshots(fleet, budget_keeper, monitor))
         self.accounts = accounts = Accounts(router, budget_keeper, journal, metrics)
@@ -117,7 +120,12 @@ class Stoker:
             ],
             LedgerView(journal.is_failing, journal.waiting_records, journal.dropped_records),
             self.config_error if sees_all else None,
+            self.standings(key, start_of(days=1)),
         )
+
+    def standings(self, key: KeyConfig | None, since: float) -> list[Standing]:
+        found = self._targets.standings(self.policy.config.routes, since)
+        return [each for each in found if confined_to(key) in (None, each.key)]
 
 
 @asynccontextmanager

@@ -83,7 +83,8 @@ class Deliveries:
 
     def _touch(self, task: str | None) -> TaskDeliveries:
         """Clients name tasks freely, so the one that was idle longest makes room."""
-        own = self.tasks[task] = self.tasks.pop(task, None) or TaskDeliveries()
+        own = self.tasks.pop(task) if task in self.tasks else TaskDeliveries()
+        self.tasks[task] = own
         if len(self.tasks) > MAX_TASKS:
             del self.tasks[next(iter(self.tasks))]
         return own

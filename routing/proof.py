@@ -11,6 +11,9 @@ TAIL = 0.05
 """The chance that a rate is below its 90% interval."""
 ANY_TAIL = 0.10
 """The most chance that the rate of any one of several backends is below its interval."""
+PRESUMPTION_WEIGHT = 20.0
+DOUBT = 0.1
+"""How far below the target any backend but the most trusted is presumed to be. Each further place adds a tenth."""
 
 
 def wilson_interval(rate: float, count: float, z: float = Z_95) -> tuple[float, float]:
@@ -33,6 +36,12 @@ def lower_bound(accepted: float, total: float, backends: int = 1) -> float:
 def is_proven(accepted: float, total: float, target: float, backends: int = 1) -> bool:
     """Whether these verdicts show that one of so many backends meets the target."""
     return lower_bound(accepted, total, backends) >= target
+
+
+def presumed_rate(accepted: float, total: float, target: float, place: int) -> float:
+    """Where none is proven, the highest serves. The most trusted, at place 0, has a start that luck seldom beats."""
+    prior = target - (DOUBT * (1 + place / 10) if place else 0)
+    return (accepted + prior * PRESUMPTION_WEIGHT) / (total + PRESUMPTION_WEIGHT)
 
 
 @cache

@@ -15,7 +15,7 @@ from routing.proof import interval, wilson_interval
 WINDOW = 1000
 LATEST = 40
 CHANGE_Z = 3.5
-"""How far the latest verdicts must be from the rest to show a change. It is high, as they are tested at each verdict."""
+"""How far the latest verdicts must be from the rest to show a change. It is high, as each verdict is a test."""
 
 
 class Counts(NamedTuple):

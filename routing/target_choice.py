@@ -7,11 +7,9 @@ from random import Random
 from typing import NamedTuple
 
 from routing.decision import Candidate
-from routing.evidence import PRIOR_WEIGHT
+from routing.proof import presumed_rate
 from routing.samples import Counts
 
-DOUBT = 0.1
-"""How far below the target any backend but the most trusted is presumed to be. Each further place adds a tenth."""
 RIVAL_SHARE = 0.2
 """While the best falls short, the share of requests for a backend that may yet prove better."""
 SECOND_CHANCE = 0.05
@@ -40,11 +38,8 @@ class Choice(NamedTuple):
 
 
 def best_first(options: Sequence[Option], target: float) -> list[Option]:
-    """By their verdicts, with a start for the more trusted, so that a lucky few do not outrank it."""
-
     def presumed(place: int, option: Option) -> float:
-        prior = target - (DOUBT * (1 + place / 10) if place else 0)
-        return max((option.counts.accepted + prior * PRIOR_WEIGHT) / (option.counts.total + PRIOR_WEIGHT), option.low)
+        return max(presumed_rate(*option.counts, target, place), option.low)
 
     by_trust = sorted(options, key=lambda option: option.trust, reverse=True)
     return [option for _, option in sorted(enumerate(by_trust), key=lambda each: -presumed(*each))]

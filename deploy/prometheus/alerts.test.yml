@@ -146,6 +146,22 @@ tests:
               description: Records wait in memory, and budgeted spending has stopped. Stoker's log has the cause.
       - {eval_time: 6m, alertname: StokerLedgerUnwritable, exp_alerts: []}
 
+  - name: a target that stays missed fires, for its route alone; a short dip does not
+    interval: 1m
+    input_series:
+      - {series: 'stoker_target_missed{job="stoker",instance="a",route="auto"}', values: 1 1 0 2x12}
+      - {series: 'stoker_target_missed{job="stoker",instance="b",route="auto"}', values: 1 1 0 2x12}
+      - {series: 'stoker_target_missed{job="stoker",instance="a",route="other"}', values: 0x15}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: StokerTargetMissed, exp_alerts: []}
+      - eval_time: 14m
+        alertname: StokerTargetMissed
+        exp_alerts:
+          - exp_labels: {job: stoker, route: auto, severity: warning}
+            exp_annotations:
+              summary: Nothing that may serve auto meets its min_acceptance.
+              description: The best backend serves. `stoker report` names the tasks; check too that no budget is spent.
+
   - name: Stoker is down when its last replica is
     interval: 1m
     input_series:

@@ -38,6 +38,14 @@ groups:
           summary: "An accepted result on {{ $labels.route }} cost over twice as much in the last hour as in the week."
           description: The Cost dashboard shows whether acceptance fell or traffic moved.
 
+      - alert: StokerTargetMissed
+        expr: max by (job, route) (stoker_target_missed) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nothing that may serve {{ $labels.route }} meets its min_acceptance."
+          description: The best backend serves. `stoker report` names the tasks; check too that no budget is spent.
+
       - alert: StokerBudgetNearlySpent
         expr: max by (job, key, per) (stoker_budget_spent_usd / stoker_budget_usd) >= 0.9
         labels: {severity: warning}

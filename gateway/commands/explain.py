@@ -28,7 +28,10 @@ def run(request: bytes, given: Path | None, port: int | None, task: str | None, 
         _print_vote(explanation, explanation.agreement)
     elif explanation.backend:
         print(f"It goes to {explanation.backend}: {explanation.reason}.")
-        print(f"A rejected answer is taken to cost ${explanation.rejection_cost_usd:.6f}.\n")
+        if explanation.min_acceptance:
+            print("The route buys as much quality as its min_acceptance needs.\n")
+        else:
+            print(f"A rejected answer is taken to cost ${explanation.rejection_cost_usd:.6f}.\n")
         print_table(
             [
                 "backend",

@@ -10,20 +10,30 @@ from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.totals import start_of
 from gateway.views.agreement import AgreementFigures
 from gateway.views.report import Figures, Report, Results, report
+from gateway.views.targets import stored_standings
+from routing.target import Standing
+from routing.target_choice import share
 
 _COLUMNS = ["requests", "spend", "accepted (95%)", "with verdict", "per accepted", "per passed", "cache hits"]
+_TARGET_STATES = {
+    "met": "meets {}.",
+    "unproven": "is not yet proven to meet {}. More verdicts would tell, as from `stoker eval`.",
+    "missed": "misses {}: nothing that may serve meets it. Allow a stronger backend, or lower min_acceptance.",
+}
 
 
 def run(given: Path | None, days: float | None, as_json: bool) -> None:
     config = load_for_ledger(config_path(given))
     with reading_ledger(config) as connection:
         found = report(connection, start_of(days))
+        found.targets = stored_standings(connection, config.routes, start_of(days))
     if as_json:
         print_json(found)
     elif found.total.requests:
         _print_summary(found)
         for route, figures in found.agreement.items():
             _print_agreement(route, figures)
+        _print_targets(found.targets)
         _print_details(found)
     else:
         print(f"{ledger_name(config)} has no requests yet.")
@@ -85,6 +95,15 @@ def _print_agreement(route: str, figures: AgreementFigures) -> None:
         f"  They cost {dollars(figures.cost_usd)}, against {dollars(figures.reference_usd)} on the reference alone:"
         f" {dollars(abs(figures.saving_usd))} {'saved' if figures.saving_usd >= 0 else 'more'}.\n"
     )
+
+
+def _print_targets(standings: list[Standing]) -> None:
+    for each in sorted(standings, key=lambda each: each.state != "missed"):
+        whose = (f", task {each.task}" if each.task else "") + (f", key {each.key}" if each.key else "")
+        (low, high), what = each.interval, _TARGET_STATES[each.state].format(share(each.min_acceptance))
+        print(f"Route {each.route}{whose} (acceptance {low:.1%} to {high:.1%}) {what}")
+    if standings:
+        print()
 
 
 def _print_details(found: Report) -> None:

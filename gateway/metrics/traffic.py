@@ -165,6 +165,10 @@ class _OverviewCollector(Collector):
         for name, text, read_budget in _PER_BUDGET:
             budgets = (([b.key or "", b.per], read_budget(b)) for b in overview.budgets)
             yield _family(GaugeMetricFamily, name, text, ["key", "per"], budgets)
+        for state, text in _TARGET_STATES.items():
+            routes = [each.route for each in overview.targets if each.state == state]
+            tasks = (([route], routes.count(route)) for route in overview.routes)
+            yield _family(GaugeMetricFamily, f"target_{state}", text, ["route"], tasks)
         ledger = overview.ledger
         yield GaugeMetricFamily("stoker_ledger_writable", "0 while writes to the ledger fail.", not ledger.is_failing)
         yield GaugeMetricFamily("stoker_ledger_waiting_records", "Records not yet stored.", ledger.waiting_records)
@@ -185,6 +189,10 @@ _PER_BUDGET: tuple[tuple[str, str, Callable[[BudgetView], float]], ...] = (
     ("budget_usd", "A budget. The overall one has an empty key.", lambda b: b.usd),
     ("budget_spent_usd", "What is spent of it in this period.", lambda b: b.spent_usd),
 )
+_TARGET_STATES = {
+    "missed": "Tasks of the last day, for each key, on which nothing that may serve meets min_acceptance.",
+    "unproven": "Tasks of the last day, for each key, on which it is too soon to tell.",
+}
 _PER_TIER: tuple[tuple[str, str, Callable[[MemoryUse], Mapping[Tier, int]]], ...] = (
     ("backend_planned_bytes", "The memory that its plan calls for.", lambda use: use.planned_bytes),
     ("backend_allocated_bytes", "The memory that its running engine says it took.", lambda use: use.allocated_bytes),

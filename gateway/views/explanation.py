@@ -39,6 +39,7 @@ class Explanation(Struct, omit_defaults=True):
     candidates: list[CandidateRecord]
     excluded: list[ExclusionRecord]
     agreement: VotePlan | None = None
+    min_acceptance: float | None = None
 
     @classmethod
     def of(cls, request: RequestContext, decision: Decision, vote: Plan | None) -> Explanation:
@@ -57,4 +58,5 @@ class Explanation(Struct, omit_defaults=True):
             candidates=shown.candidates,
             excluded=shown.excluded,
             agreement=VotePlan.of(vote) if vote else None,
+            min_acceptance=shown.min_acceptance,
         )

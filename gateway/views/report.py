@@ -17,6 +17,7 @@ from gateway.ledger.totals import grouped
 from gateway.views.agreement import AgreementFigures, agreement_by_route
 from gateway.views.weighting import Estimate, weighted_acceptance
 from routing.proof import wilson_interval
+from routing.target import Standing
 
 DIMENSIONS = ("route", "backend", "shape", "task")
 
@@ -81,6 +82,8 @@ class Report(Struct):
     """Most expensive first."""
     agreement: dict[str, AgreementFigures]
     """By route, for those with `strategy: agree`."""
+    targets: list[Standing] = []
+    """How each task of a route with `min_acceptance` stands now."""
 
 
 def report(connection: Connection, since: float = 0.0, key: str | None = None) -> Report:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from backends.interface import Backend, MemoryUse, ReplicaStatus, State
+from routing.target import Standing
 
 
 class BackendView(Struct):
@@ -74,3 +75,5 @@ class Overview(Struct):
     ledger: LedgerView
     config_error: str | None
     """Why the file as last saved is not the policy in force."""
+    targets: list[Standing] = []
+    """Of the tasks that routes with `min_acceptance` have served in the last day."""

@@ -126,7 +126,9 @@ async def get_report(
     """What `stoker report --json` prints. Unless the key is `admin`, it covers only its own requests."""
     since = start_of(days)
     await stoker.journal.flush()
-    return JsonResponse(await stoker.database.read(lambda connection: report(connection, since, confined_to(key))))
+    found = await stoker.database.read(lambda connection: report(connection, since, confined_to(key)))
+    found.targets = stoker.standings(key, since)
+    return JsonResponse(found)
 
 
 @router.get("/stoker/history", tags=["Ledger"])
