@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 
+from routing.votes.qualified import qualified
 from routing.votes.values import value
 
 _END = 400
@@ -39,6 +40,9 @@ _DECLINES = re.compile(
     re.IGNORECASE,
 )
 _NAMED_LABEL = re.compile(r"(?i:(?:the )?(?:sentiment|label|category|class|classification|intent)(?: is|:)) (.+)")
+_SUM_IS = re.compile(r"\d[\d ,.%+*/\u00d7÷x^()-]*(?:(?:of|plus|minus|times|divided by) [\d,.]+ )?(?:is|equals) (\S+)")
+_THE_THING_IS = re.compile(r"[Tt]he (?P<thing>[\w' ]{1,80}?) (?:is|was) (?P<name>[A-Z\d][\w' -]{0,40})\.?")
+_IS_THE_THING = re.compile(r"(?P<name>(?!It|Th|S?[Hh]e)[A-Z][\w' -]{0,40}?) (?:is|was) the (?P<thing>[\w' ]{1,80})\.?")
 _ANSWER_LINE = re.compile(r"^\W{0,6}answer\W{0,2}:", re.IGNORECASE | re.MULTILINE)
 _BECAUSE = re.compile(r",? (?:because|since) ")
 _CONCLUDES = re.compile(r"(?:so|therefore|thus|hence|in total|altogether|the (?:total|result|sum))\b", re.IGNORECASE)
@@ -71,6 +75,11 @@ def prose_vote(text: str, *, has_code: bool) -> Hashable | None:
             return value(verdict[1])
     if (figure := _closing_number(text, end)) is not None:
         return value(figure)
+    if len(text) <= _END and not _DOUBT.search(end):
+        if result := _SUM_IS.fullmatch(end):
+            return value(result[1])
+        if told := _THE_THING_IS.fullmatch(end) or _IS_THE_THING.fullmatch(end):
+            return qualified(value(told["name"]), of=told["thing"].casefold())
     return value(text) if _is_label(text) else None
 
 
