@@ -154,6 +154,11 @@ def _about_answer(record: Record) -> dict[str, str]:
         headers["x-stoker-seconds"] = f"{record.answer.seconds:.4f}"
     if record.agreement:
         headers["x-stoker-agreement"] = record.agreement.outcome
+        headers["x-stoker-audit-chance"] = f"{record.agreement.audit_chance:.6g}"
+        if record.agreement.matched is not None:
+            headers["x-stoker-audit-matched"] = str(record.agreement.matched).lower()
     if record.answer and (judgement := record.answer.judgement) and judgement.is_rejection:
         headers |= {"x-stoker-verdict": "rejected", "x-stoker-rejected-by": judgement.rejected_by or "audit"}
+    if record.verdict_source:
+        headers["x-stoker-verdict-source"] = record.verdict_source
     return headers

@@ -2,16 +2,21 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import threading
+import time
 from collections import Counter
 
+import psutil
 import pytest
 
+from gateway.config.starter import STARTER_MODEL
 from tests.support.batches import Batch, asked, echo, echoes, line, read
-from tests.support.gateways import Gateway, paid, until
-from tests.support.upstream_base import Tokens
+from tests.support.gateways import Gateway, in_order, paid, until
+from tests.support.upstream_base import Tokens, Turn
+from tests.support.upstreams import OpenAIUpstream
 
 
 @pytest.mark.parametrize("is_running", [True, False])
@@ -72,3 +77,53 @@ def test_a_spent_budget_stops_the_run_until_there_is_more(openai_api, tmp_path):
     assert batch.run()[0] == 0
     assert batch.answers == echoes(100)
     assert len(openai_api.requests) == 100
+
+
+def test_a_batch_starts_a_real_engine_and_leaves_none_behind(tmp_path):
+    smol = {"engine": "llama.cpp", "model": STARTER_MODEL, "context": 1024}
+    gateway = Gateway(tmp_path, {"backends": {"smol": smol}, "routes": in_order("smol", checks=[{"regex": "Paris"}])})
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    batch = Batch(gateway, [line(number, messages=question, max_tokens=24, temperature=0) for number in range(12)])
+    process, started = batch.begin("--training", batch.training), set()
+    while process.poll() is None:
+        started.update(psutil.Process(process.pid).children(recursive=True))
+        time.sleep(0.1)
+    said = "".join(process.communicate())
+
+    assert process.returncode == 0, said
+    assert "100.0%, from the checks' verdicts on all 12 answers" in said
+    assert all("Paris" in each["messages"][-1]["content"] for each in read(batch.training))
+    assert len(read(batch.training)) == 12
+    assert len(started) > 1
+    until(lambda: not any(each.is_running() and each.status() != "zombie" for each in started))
+    spent_usd = json.loads(gateway.command("report", "--json").stdout)["total"]["cost_usd"]
+    assert sum(each["stoker"]["cost_usd"] for each in read(batch.out)) == pytest.approx(spent_usd, rel=1e-4)
+    print(said)
+
+
+def test_a_batch_that_is_put_to_the_vote_says_how_often_it_matches_the_reference(stack, tmp_path):
+    voter, reference = (stack.enter_context(OpenAIUpstream(lambda request: Turn(str(asked(request))))) for _ in "ab")
+    cheap = {name: paid(voter, model=f"openai/{name}", price={"input": 0.1, "output": 0.4}) for name in ("a", "b")}
+    routes = {"auto": {"backends": ["a", "b", "big"], "strategy": "agree"}}
+    gateway = Gateway(tmp_path, {"backends": cheap | {"big": paid(reference)}, "routes": routes})
+    batch = Batch(gateway, map(line, range(100)))
+
+    status, said = batch.run()
+
+    assert status == 0
+    assert "of the votes need the reference" in said
+    assert re.search(rf"accuracy: 100.0% .* match the reference's .* {len(reference.requests)} audits", said)
+    spent_usd = json.loads(gateway.command("report", "--json").stdout)["total"]["cost_usd"]
+    assert sum(each["stoker"]["cost_usd"] for each in read(batch.out)) == pytest.approx(spent_usd)
+
+
+def test_a_batch_after_an_evaluation_of_its_task_has_that_accuracy(start, openai_api, tmp_path):
+    openai_api.default = lambda request: Turn(str(asked(request)))
+    gateway = start(backends={"big": paid(openai_api)})
+    examples = [line(number)["body"] | {"expected": str(number + (number < 2))} for number in range(10)]
+    (tmp_path / "examples.jsonl").write_text("\n".join(map(json.dumps, examples)))
+    gateway.command("eval", tmp_path / "examples.jsonl", "--task", "sums")
+    batch = Batch(gateway, map(line, range(20, 25)))
+
+    assert re.search(r"accuracy: 80.0% .*`stoker eval`.*big 8 of 10", batch.run("--task", "sums")[1])
+    assert "accuracy: unknown" in batch.run("--task", "other")[1]

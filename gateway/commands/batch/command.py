@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import logging
 import sys
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -78,6 +79,7 @@ async def _send(job: Job, policy: Policy, source: Input, output: Output) -> Endi
     total, done = len(source.entries), len(source.entries) - len(pending)
     if done:
         print(f"Resuming: {job.out} already has answers to {done:,} of the {total:,} lines.")
+    logging.getLogger("gateway.pipeline").setLevel(logging.ERROR)  # the summary tells of the failures that last
     async with running_stoker(job.config) as stoker:
         expected = await forecast(stoker, policy, source, pending, job.task)
         print(expected.text, flush=True)
@@ -87,7 +89,8 @@ async def _send(job: Job, policy: Policy, source: Input, output: Output) -> Endi
                 output.add(result)
                 if output.write_error:
                     sender.stop(f"Cannot write {job.out}: {output.write_error}.")
-                bar.set_postfix_str(dollars(sender.spent_usd), refresh=False)
+                expected_usd = sender.spent_usd * len(pending) / (bar.n + 1 - done)
+                bar.set_postfix_str(f"{dollars(sender.spent_usd)} of about {dollars(expected_usd)}", refresh=False)
                 bar.update()
 
             def interrupt() -> None:

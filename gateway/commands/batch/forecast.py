@@ -23,6 +23,8 @@ from gateway.views.status import Overview
 from routing.price import Usage
 
 SAMPLE_LINES = 48
+REFERENCE_SHARE = 0.25
+"""A guess at how often a vote ends with the reference, through disagreement or an audit."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class _Line:
     answer_usd: float
     most_expensive_usd: float
     output_tokens: int
+    is_voted: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ async def forecast(
     where = ", ".join(f"{name} ({count / len(lines):.0%})" if len(shares) > 1 else name for name, count in shares)
     tokens = fmean(each.output_tokens for each in lines)
     length = f", if answers have about {tokens:,.0f} tokens" if tokens else ""
+    if any(each.is_voted for each in lines):
+        length += f" and {REFERENCE_SHARE:.0%} of the votes need the reference"
     text = f"Forecast: about {dollars(usd)} for {len(pending):,} lines, starting on {where}{length}."
     if (most_usd := len(pending) * fmean(each.most_expensive_usd for each in lines)) > 1.5 * usd:
         text += f" All on the most expensive backend: about {dollars(most_usd)}."
@@ -87,10 +92,21 @@ async def _priced(
     with suppress(Refused):
         headers = batch_headers(task)
         explanation = await stoker.ask("/stoker/explain", Explanation, msgspec.json.encode(body), headers)
-        if candidates := explanation.candidates:
-            first, most_usd = candidates[0], max(sum(_costs_usd(policy, each)) for each in candidates)
-            return _Line(first.backend, *_costs_usd(policy, first), most_usd, first.output_tokens)
+        return _as_explained(policy, explanation)
     return None
+
+
+def _as_explained(policy: Policy, explanation: Explanation) -> _Line | None:
+    candidates = {each.backend: each for each in explanation.candidates}
+    if not (first := candidates.get(explanation.backend or "")):
+        return None
+    vote, calls = explanation.agreement, {first.backend: 1.0}
+    if vote and vote.voters:
+        calls = dict.fromkeys(vote.voters[:2], 1.0) | {vote.reference: REFERENCE_SHARE}
+    costs = {name: _costs_usd(policy, each) for name, each in candidates.items()}
+    prompt_usd, answer_usd = (sum(calls.get(name, 0) * each[part] for name, each in costs.items()) for part in (0, 1))
+    most_usd = max(sum(each) for each in costs.values())
+    return _Line(first.backend, prompt_usd, answer_usd, most_usd, first.output_tokens, len(calls) > 1)
 
 
 def _costs_usd(policy: Policy, candidate: CandidateRecord) -> tuple[float, float]:

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import aiohttp
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import replace
 
 from gateway.commands.batch.inputs import Request
 from gateway.commands.batch.pace import RETRIED_STATUSES, Pace, pause_seconds, room_of
-from gateway.commands.batch.results import Error, Notes, Response, Result
+from gateway.commands.batch.results import Agreement, Error, Notes, Response, Result
 from gateway.commands.running import RunningStoker
 from gateway.errors import UserError
 from gateway.views.status import Overview
@@ -39,6 +38,15 @@ class _Reply(NamedTuple):
             told = msgspec.json.decode(self.body)["error"]
             return Error(str(told.get("code") or told["type"]), told["message"])
         return Error("error", f"Stoker answered {self.status}.")
+
+    def notes(self, digest: str, cost_usd: float) -> Notes:
+        told = self.headers.get
+        source, agreement = told("x-stoker-verdict-source"), None
+        verdict = told("x-stoker-verdict", "accepted" if source else None)
+        if outcome := told("x-stoker-agreement"):
+            matched = {"true": True, "false": False}.get(told("x-stoker-audit-matched", ""))
+            agreement = Agreement(outcome, float(told("x-stoker-audit-chance", 0)), matched)
+        return Notes(digest, cost_usd, told("x-stoker-backend"), verdict, source, agreement)
 
 
 class _Length(Struct):
@@ -112,7 +120,7 @@ class Sender:
             pause = pause_seconds(reply.status, tries, float(reply.headers.get("retry-after", 0)))
             if pause is None:
                 self._note_end(reply)
-                self._store(await self._result(request, reply, cost_usd))
+                self._store(self._result(request, reply, cost_usd))
                 return
             if reply.status == 429:
                 self._pace.note_limit(time.monotonic(), pause)
@@ -152,17 +160,13 @@ class Sender:
             if self._failures_in_a_row >= MOST_FAILURES_IN_A_ROW:
                 self.stop(f"{MOST_FAILURES_IN_A_ROW} lines in a row failed, however often they were tried.")
 
-    async def _result(self, request: Request, reply: _Reply, cost_usd: float) -> Result:
+    def _result(self, request: Request, reply: _Reply, cost_usd: float) -> Result:
         request_id, error = reply.headers.get("x-stoker-request-id"), reply.error
         if "x-stoker-budget-max-tokens" in reply.headers and msgspec.json.decode(reply.body, type=_Length).is_cut:
             error = Error("budget_spent", "The budget could not pay for the whole answer.")
             self.stop("The budget is spent.")
-        notes = Notes(verdict=reply.headers.get("x-stoker-verdict"), backend=reply.headers.get("x-stoker-backend"))
-        if not error:
-            with suppress(UserError):
-                notes = await self._stoker.ask(f"/stoker/requests/{request_id}", Notes)
         response = Response(status_code=reply.status, request_id=request_id, body=Raw(reply.body))
-        notes = replace(notes, digest=request.digest, cost_usd=cost_usd)
+        notes = reply.notes(request.digest, cost_usd)
         return Result(request.custom_id, response, error, request_id, notes)
 
     async def _measure_rooms(self) -> None:
