@@ -34,6 +34,7 @@ def test_failures_are_retried_and_a_resume_pays_only_for_what_failed(start, open
 
     assert status == 1
     assert said.startswith("Forecast: about $")
+    assert "6 of 7 lines answered, 1 of them rejected by a check, 1 of them cut off by a token limit, 1 failed" in said
     assert "line 3 ('q2')" in said
     assert [each["custom_id"] for each in read(batch.out) if each["error"]] == ["q2"]
     spent_usd = gateway.request("/stoker/report").json["by"]["task"]["sums"]["cost_usd"]

@@ -83,7 +83,9 @@ def test_a_batch_starts_a_real_engine_and_leaves_none_behind(tmp_path):
     smol = {"engine": "llama.cpp", "model": STARTER_MODEL, "context": 1024}
     gateway = Gateway(tmp_path, {"backends": {"smol": smol}, "routes": in_order("smol", checks=[{"regex": "Paris"}])})
     question = [{"role": "user", "content": "What is the capital of France?"}]
-    batch = Batch(gateway, [line(number, messages=question, max_tokens=24, temperature=0) for number in range(12)])
+    batch = Batch(
+        gateway, [line(number, messages=question, max_tokens=48, stop=["."], temperature=0) for number in range(6)]
+    )
     process, started = batch.begin("--training", batch.training), set()
     while process.poll() is None:
         started.update(psutil.Process(process.pid).children(recursive=True))
@@ -91,14 +93,13 @@ def test_a_batch_starts_a_real_engine_and_leaves_none_behind(tmp_path):
     said = "".join(process.communicate())
 
     assert process.returncode == 0, said
-    assert "100.0%, from the checks' verdicts on all 12 answers" in said
+    assert "100.0%, from the checks' verdicts on all 6 answers" in said
     assert all("Paris" in each["messages"][-1]["content"] for each in read(batch.training))
-    assert len(read(batch.training)) == 12
+    assert len(read(batch.training)) == 6
     assert len(started) > 1
     until(lambda: not any(each.is_running() and each.status() != "zombie" for each in started))
     spent_usd = json.loads(gateway.command("report", "--json").stdout)["total"]["cost_usd"]
     assert sum(each["stoker"]["cost_usd"] for each in read(batch.out)) == pytest.approx(spent_usd, rel=1e-4)
-    print(said)
 
 
 def test_a_batch_that_is_put_to_the_vote_says_how_often_it_matches_the_reference(stack, tmp_path):

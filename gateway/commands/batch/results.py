@@ -37,6 +37,8 @@ class Notes(Struct, frozen=True, omit_defaults=True):
     verdict: str | None = None
     verdict_source: str | None = None
     agreement: Agreement | None = None
+    is_cut: bool = False
+    """The answer ran into its limit of tokens."""
 
 
 class Result(Struct, frozen=True):

@@ -46,7 +46,7 @@ class _Reply(NamedTuple):
         if outcome := told("x-stoker-agreement"):
             matched = {"true": True, "false": False}.get(told("x-stoker-audit-matched", ""))
             agreement = Agreement(outcome, float(told("x-stoker-audit-chance", 0)), matched)
-        return Notes(digest, cost_usd, told("x-stoker-backend"), verdict, source, agreement)
+        return Notes(digest, cost_usd, told("x-stoker-backend"), verdict, source, agreement, _is_cut(self.body))
 
 
 class _Length(Struct):
@@ -61,6 +61,12 @@ class _Length(Struct):
     def is_cut(self) -> bool:
         said = self.finish_reason == "length" or self.stop_reason == "max_tokens" or self.status == "incomplete"
         return said or any(choice.is_cut for choice in self.choices)
+
+
+def _is_cut(body: bytes) -> bool:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(body, type=_Length).is_cut
+    return False
 
 
 def batch_headers(task: str | None) -> dict[str, str]:
@@ -162,11 +168,11 @@ class Sender:
 
     def _result(self, request: Request, reply: _Reply, cost_usd: float) -> Result:
         request_id, error = reply.headers.get("x-stoker-request-id"), reply.error
-        if "x-stoker-budget-max-tokens" in reply.headers and msgspec.json.decode(reply.body, type=_Length).is_cut:
+        notes = reply.notes(request.digest, cost_usd)
+        if notes.is_cut and "x-stoker-budget-max-tokens" in reply.headers:
             error = Error("budget_spent", "The budget could not pay for the whole answer.")
             self.stop("The budget is spent.")
         response = Response(status_code=reply.status, request_id=request_id, body=Raw(reply.body))
-        notes = reply.notes(request.digest, cost_usd)
         return Result(request.custom_id, response, error, request_id, notes)
 
     async def _measure_rooms(self) -> None:

@@ -32,6 +32,7 @@ def summary(ending: Ending, source: Input, output: Output, policy: Policy, task:
     failed = [each for each in source.entries if each in output.stored and not output.has_answer(each)]
     counts = {
         "of them rejected by a check": sum(each.verdict == "rejected" for each in answers),
+        "of them cut off by a token limit": sum(each.is_cut for each in answers),
         "failed": len(failed),
         "still to do": len(source.entries) - len(output.stored),
     }
@@ -43,9 +44,11 @@ def summary(ending: Ending, source: Input, output: Output, policy: Policy, task:
         yield f"  line {source.entries[custom_id].number} ({custom_id!r}): {message[:300]}"
 
     yield f"Spent {exact_dollars(ending.spent_usd)} in this run.{_in_all(output, ending)}"
-    if answers:
+    if whole := [each for each in answers if each.verdict or not each.is_cut]:
         routes = {entry.route for entry in source.entries.values()}
-        yield from accuracy(answers, labels_by_backend(_trials(policy.config), task, routes, policy))
+        yield from accuracy(whole, labels_by_backend(_trials(policy.config), task, routes, policy))
+    if len(whole) < len(answers):
+        yield f"No estimate of accuracy covers the {len(answers) - len(whole):,} answers that were cut off."
 
     if len(answers) < len(source.entries):
         if ending.stopped_because:
