@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -81,6 +82,7 @@ def data(held: object, schema: object, name: str = "", depth: int = 0) -> Hashab
             return "not a boolean", held
         if described.get("type") != "string" and (amount := number(held)) is not None:
             return amount
+        held = unicodedata.normalize("NFC", held)
         folds = "enum" not in described and is_words(held) and not _CASE_MATTERS.search(name)
         return held.casefold() if folds or held in ("True", "False") else held
     if isinstance(held, bool):

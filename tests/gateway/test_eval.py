@@ -106,7 +106,7 @@ def test_a_later_stoker_serves_every_key_as_an_admins_labels_prove(start, openai
     assert "Recommended: small, as it is the cheapest that is proven to meet the target of 55.0%." in printed
     assert "more labels would settle whether tiny meets 55.0%" in printed
     assert explained(gateway, GUEST, task)["backend"] == "small"
-    assert not gateway.status().get("targets")
+    assert gateway.status()["targets"] == []
 
 
 def test_a_key_that_is_not_admin_teaches_and_labels_only_for_itself(start, openai_api, evaluate, monkeypatch):

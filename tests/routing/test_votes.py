@@ -14,6 +14,7 @@ WEATHER = {
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": WEATHER}}]
 
 SAME = [
+    ('{"city": "Z\u00fcrich", "days": 2}', '{"city": "Zu\u0308rich", "days": 2}'),
     ("42", '```json\n{"reasoning": "six sevens", "answer": "42.0"}\n```'),
     ("42", '{"reasoning": "he said "so" twice",\n "answer": "42",\n}'),
     ("1200", "3 * 400 = 1200\nSo she earns $1,200 in a week."),
