@@ -59,6 +59,8 @@ def _work(job: Job, lock: LockFile) -> bool:
     if job.training:
         check_replaceable(job.training, source)
     lock.wait_for_earlier_worker()
+    if is_orphaned():
+        return False
     with closing(Output(job.out, source.entries, lock)) as output:
         ending = Ending() if output.is_complete else uvloop.run(_send(job, policy, source, output))
         if is_orphaned():

@@ -155,7 +155,8 @@ def replace_file(path: Path, lines: Iterable[bytes]) -> int:
     real = path.resolve()
     draft = real.with_name(f".{real.name}.draft")
     try:
-        with draft.open("wb") as file:
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as file:
             if real.exists():
                 shutil.copymode(real, draft)
             count = sum(1 for line in lines if file.write(line))
