@@ -53,6 +53,7 @@ def opened(source):
         ({"custom_id": "b", "messages": HELLO}, "`body`"),
         (asking("b", model="gone"), "no model 'gone'"),
         (asking("b", messages=[]), "`messages` is empty"),
+        (asking("b", messages=[{"role": "user", "content": None}]), "no `content`"),
         (asking("b", max_tokens="many"), "max_tokens"),
         (asking("b") | {"url": "/v1/images"}, "`url`"),
         (asking("b") | {"method": "GET"}, "`method`"),

@@ -88,6 +88,9 @@ class Input:
         except Failure as failure:
             raise BadLine(failure.message) from None
         is_chat, tokens = request.dialect is CHAT, parsed.prompt.tokens
+        for index, message in enumerate(request.body["messages"] if is_chat else ()):
+            if message.get("content") is None and message["role"] in ("user", "system", "developer"):
+                raise BadLine(f"`messages[{index}]` has no `content`.")
         return request.custom_id, Entry(line.number, request.digest, route, is_chat, tokens, parsed.max_tokens)
 
     def _request(self, line: Line) -> Request:
