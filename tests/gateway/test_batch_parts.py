@@ -64,6 +64,14 @@ def test_a_bad_line_is_named(tmp_path, line, told):
         source_of(tmp_path, asking("a"), line)
 
 
+def test_a_line_is_sent_with_a_default_route_whole_counts_and_no_stream(tmp_path):
+    source = source_of(
+        tmp_path, asking("a", max_tokens=20.0, stream=True) | {"method": " post", "url": "chat/completions "}
+    )
+    (request,) = source.requests({"a"})
+    assert json.dumps(request.body) == json.dumps({"messages": HELLO, "max_tokens": 20, "model": "extract"})
+
+
 def test_an_input_that_changes_midway_is_noticed(tmp_path):
     source = source_of(tmp_path, asking("a"))
     source_of(tmp_path, asking("a", seed=1))

@@ -23,6 +23,8 @@ from gateway.web.paths import usual_path
 CustomId = str | int
 
 MEMO_BYTES = 2**20
+_COUNTS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "seed")
+"""A data frame writes these as 20.0 once their column has a gap."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,12 +102,13 @@ class Input:
             raise BadLine('`custom_id` must be a string that names the line, as in {"custom_id": "a1", "body": {…}}.')
         if not isinstance(body, dict):
             raise BadLine('`body` must be the request, as in {"custom_id": "a1", "body": {"messages": […]}}.')
-        if str(method).upper() != "POST":
+        if str(method).strip().upper() != "POST":
             raise BadLine("`method` must be POST, or be left out.")
-        if not (dialect := DIALECTS.get(usual_path(str(url)))):
+        if not (dialect := DIALECTS.get(usual_path(str(url).strip()))):
             raise BadLine(f"`url` must be one of: {', '.join(DIALECTS)}.")
         digest = xxhash.xxh3_64_hexdigest(msgspec.json.encode([dialect.path, body], order="sorted"))
         body = {name: value for name, value in body.items() if name not in ("stream", "stream_options")}
+        body |= {name: int(body[name]) for name in _COUNTS if isinstance(body.get(name), float) and not body[name] % 1}
         if body.get("model") in (None, ""):
             try:
                 body["model"] = self._policy.default(dialect.default_route or DEFAULT_ROUTE, self._key).name
