@@ -7,7 +7,7 @@ from random import Random
 from statistics import fmean
 
 from benchmarks.cache_data import print_head, print_row
-from benchmarks.routing_data import FEEDBACK, FLAWED, PERFECT, SETS, UNJUDGED, Outcomes, Score, load, made_up
+from benchmarks.routing_data import FEEDBACK, FLAWED, PERFECT, SETS, UNJUDGED, Outcomes, Scenario, Score, load, made_up
 from benchmarks.routing_http import over_http
 from benchmarks.routing_simulation import Simulation, simulated
 
@@ -25,11 +25,12 @@ def cell(scores: list[Score], baseline: Score) -> str:
     return f"{100 * mean.acceptance:.1f} ({100 * min(scores).acceptance:.1f}) / {cost:.1f}"
 
 
-def print_held(sets: dict[str, Outcomes], seeds: range) -> None:
+def print_held(sets: dict[str, Outcomes], seeds: range, *cases: tuple[Scenario, int]) -> None:
+    """Each case has its kind of verdicts, and the points by which its target is below the strongest model's rate."""
     baselines = {name: strongest(outcomes) for name, outcomes in sets.items()}
     print_head("Verdicts", *sets)
     print_row("The strongest model's rate", *(f"{100 * each.acceptance:.1f}" for each in baselines.values()))
-    for scenario, below in ((PERFECT, 0), (FLAWED, 0), (FEEDBACK, 0), (FEEDBACK, 10)):
+    for scenario, below in cases:
         cells = []
         for name, outcomes in sets.items():
             aimed = replace(scenario, min_acceptance=baselines[name].acceptance - below / 100)
@@ -89,7 +90,11 @@ def main() -> None:
         print_after_labels({name: each for name, each in sets.items() if len(each.profiles) > 2}, arguments.draws)
     else:
         crux = [question for question in sets["zeroeval"].questions if question.task == "crux"]
-        print_held(sets | {"crux alone": Outcomes(sets["zeroeval"].profiles, crux)}, range(arguments.seeds))
+        seeds = range(arguments.seeds)
+        print_held(sets | {"crux alone": Outcomes(sets["zeroeval"].profiles, crux)}, seeds, (PERFECT, 0))
+        print_held(
+            {name: sets[name] for name in ("zeroeval", "bfcl")}, seeds, (FLAWED, 0), (FEEDBACK, 0), (FEEDBACK, 10)
+        )
 
 
 if __name__ == "__main__":

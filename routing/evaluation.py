@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from routing.proof import TAIL, interval, is_proven
+from routing.proof import TAIL, interval, is_proven, presumed_rate
 
 MIN_COVERAGE = 0.9
 """Of the most examples that any contender answered. With fewer, its score may be that of the easy ones."""
@@ -83,7 +83,9 @@ def recommend(scores: Sequence[Score], target: float | None, backends: int) -> R
     ]
     if proven:
         return Recommendation(proven[0].name, "meets_target", best.name, calls)
-    return Recommendation(best.name, "none_proven", best.name, calls)
+    most_expensive_first = enumerate(reversed(contenders))
+    _, safest = max(most_expensive_first, key=lambda at: presumed_rate(at[1].accepted, at[1].total, target, at[0]))
+    return Recommendation(safest.name, "none_proven", best.name, calls)
 
 
 def _differences(score: Score, best: Score) -> tuple[int, int]:

@@ -49,3 +49,8 @@ def test_the_labels_that_are_asked_for_are_the_fewest_that_give_proof():
             assert is_proven(right / total * enough, enough, 0.9, 5)
             assert not is_proven(right / total * (enough - 1), enough - 1, 0.9, 5)
     assert close > 20
+
+
+@pytest.mark.parametrize(("right", "recommended"), [(93, "big"), (94, "big"), (95, "small")])
+def test_where_none_is_proven_a_lucky_cheap_backend_does_not_outrank_the_most_trusted(right, recommended):
+    assert recommend([score("big", 92, usd=9), score("small", right)], 0.95, 2).name == recommended

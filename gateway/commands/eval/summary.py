@@ -67,7 +67,7 @@ def _advice(result: Evaluation) -> Iterator[str]:
         near_best = f"it is the cheapest that is not clearly worse than the best, {result.best}"
     why = {
         "meets_target": f"it is the cheapest that is proven to meet the target of {target}",
-        "none_proven": f"it is the most accurate, but none is proven to meet the target of {target}",
+        "none_proven": f"it is the safest choice, but none is proven to meet the target of {target}",
         "near_best": near_best,
     }
     yield f"Recommended: {result.recommended}, as {why[result.basis]}."
