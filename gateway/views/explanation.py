@@ -15,7 +15,7 @@ class VotePlan(Struct):
 
     reference: str
     voters: list[str]
-    """In the order that they would be asked. Empty if it would not be put to the vote."""
+    """Cheapest first. Empty if it would not be put to the vote."""
     confirmer: str | None
     audit_chance: float
     obstacle: str | None

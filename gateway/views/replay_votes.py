@@ -20,10 +20,10 @@ def vote_stands(record: Record, route: RouteConfig, reference: Profile, able: Se
         return False
     panel = panel_of(route, reference, able, bool(record.features and record.features.tools))
     voters = [vote for vote in agreement.votes if vote.role == "voter"]
-    seated = [each.name for each in panel.seated([vote.backend for vote in voters if vote.abstained == "failed"])]
+    seated = {each.name for each in panel.seated([vote.backend for vote in voters if vote.abstained == "failed"])}
     answered = {vote.backend for vote in voters if vote.abstained != "failed"}
     # Where they disagreed, a further voter might have settled it.
-    return answered == set(seated if agreement.outcome == "disagreed" else seated[: len(answered)])
+    return answered == seated if agreement.outcome == "disagreed" else answered <= seated
 
 
 def gave_the_served_answer(record: Record, backend: str) -> bool | None:

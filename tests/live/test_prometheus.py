@@ -186,7 +186,7 @@ def test_every_panel_has_data_and_the_headlines_equal_the_report(stack, tmp_path
 
     first.request("/v1/feedback", {"id": accepted_id, "accepted": False})
     replaced = assert_equals_report(prometheus, first)
-    assert (before["accepted"], replaced["accepted"], replaced["judged"]) == (2, 1, before["judged"])
+    assert (before["accepted"], replaced["accepted"], replaced["judged"]) == (3, 2, before["judged"])
 
     for gateway in (first, second):
         gateway.__exit__()
