@@ -96,7 +96,7 @@ class Agreement:
         def is_probed(share: float) -> bool:
             return rng is not None and share < 1 and rng.random() < PROBE_SPEND / max(share, PROBE_SPEND / MOST_PROBES)
 
-        voters_price, reason = price(*panel.seated()[:2]), "two voters that agree spare the reference"
+        voters_price, reason = price(*panel.in_turn()[:2]), "two voters that agree spare the reference"
         spared = 1 - least_audit_chance(part.matching, part.agreeing, route.min_match)
         is_on_trial = route.voters and part.agreeing.count < LEAST_VOTES
         if not (is_on_trial or _pays(part.agreeing, voters_price, spared)):

@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from routing.agreement_voters import Panel, model_of
+from routing.agreement_voters import Panel, list_price, model_of
 from routing.inputs import Profile
 
 Role = Literal["voter", "confirmer", "reference", "stand_in"]
@@ -95,23 +95,24 @@ def _agreeing(panel: Panel, ballots: Sequence[Ballot]) -> tuple[Ballot, Ballot] 
     for first, second in combinations(votes, 2):
         counts = second.role != "confirmer" or first is _leader(panel, ballots)
         if counts and first.choice == second.choice and model_of(first.profile) != model_of(second.profile):
-            return first, second
+            is_stronger = second.role == "voter" and list_price(first.profile) > list_price(second.profile)
+            return (second, first) if is_stronger else (first, second)
     return None
 
 
-def _seated(panel: Panel, ballots: Sequence[Ballot]) -> list[Profile]:
-    return panel.seated([each.backend for each in ballots if each.role == "voter" and each.abstained == "failed"])
+def _failed(ballots: Sequence[Ballot]) -> list[str]:
+    return [ballot.backend for ballot in ballots if ballot.role == "voter" and ballot.abstained == "failed"]
 
 
 def _leader(panel: Panel, ballots: Sequence[Ballot]) -> Ballot | None:
     """The most expensive voter's."""
-    return next((ballot for ballot in ballots if [ballot.profile] == _seated(panel, ballots)[-1:]), None)
+    return next((ballot for ballot in ballots if [ballot.profile] == panel.seated(_failed(ballots))[-1:]), None)
 
 
 def _next_voters(panel: Panel, ballots: Sequence[Ballot]) -> Ask | None:
     """Only as many as agreement still needs, so asking them at once wastes nothing."""
     asked = {ballot.backend for ballot in ballots}
-    waiting = [profile for profile in _seated(panel, ballots) if profile.name not in asked]
+    waiting = [profile for profile in panel.in_turn(_failed(ballots)) if profile.name not in asked]
     needed = 1 if any(ballot.choice is not None for ballot in ballots) else 2
     if len(waiting) >= needed:
         return Ask(tuple(waiting[:needed]), "voter", "it is a voter")

@@ -30,6 +30,8 @@ class Panel(Struct, frozen=True):
 
     Were it to count with any, two weak models would too often outvote a better one.
     """
+    is_named: bool = False
+    """The user named the voters, so their prices may be far apart."""
 
     def seated(self, failed: Sequence[str] = ()) -> list[Profile]:
         """Different models, cheapest first."""
@@ -39,6 +41,11 @@ class Panel(Struct, frozen=True):
                 by_model.setdefault(model_of(profile), profile)
         weakest_first = list(by_model.values())[: self.seats][::-1]
         return sorted(weakest_first, key=list_price)
+
+    def in_turn(self, failed: Sequence[str] = ()) -> list[Profile]:
+        """The order of asking. Where all cost little, the two strongest go first, and the weakest only breaks a tie."""
+        seated = self.seated(failed)
+        return seated if self.is_named else seated[-2:] + seated[:-2]
 
 
 def model_of(profile: Profile) -> str:
@@ -67,7 +74,9 @@ def panel_of(route: RouteConfig, reference: Profile, able: Sequence[Profile], ha
     """`able` are the backends that can and may serve the request, as the route lists them."""
     others = strongest_first([profile for profile in able if profile.name != reference.name])
     if route.voters:
-        return Panel(tuple(profile for profile in others if profile.name in route.voters), len(route.voters))
+        return Panel(
+            tuple(profile for profile in others if profile.name in route.voters), len(route.voters), is_named=True
+        )
     price, seats = list_price(reference), TOOL_SEATS if has_tools else TEXT_SEATS
     others = [profile for profile in others if model_of(profile) != model_of(reference)]
     cheap = [profile for profile in others if list_price(profile) <= VOTER_PRICE * price]

@@ -83,6 +83,16 @@ def test_a_confirmer_counts_only_with_the_most_expensive_voter():
     assert next_step(plan, [*split, Ballot(MIDDLE, "confirmer", 1)]).profiles == (BIG,)
 
 
+def test_the_weakest_voter_only_breaks_a_tie_and_the_stronger_answer_is_served():
+    features = replace(FEATURES, tools=True)
+    plan = replace(plan_for([TINY, SMALL, MINI, BIG], features), audit_chance=0.0)
+    split = [Ballot(SMALL, "voter", 1), Ballot(MINI, "voter", 2)]
+    assert (next_step(plan, []).profiles, next_step(plan, split).profiles) == ((SMALL, MINI), (TINY,))
+    assert next_step(plan, [*split, Ballot(TINY, "voter", 2)]).backend == "mini"
+    named = plan_for([TINY, SMALL, MINI, BIG], features, voters=("mini", "tiny", "small"))
+    assert next_step(named, []).profiles == (TINY, SMALL)
+
+
 def test_whatever_backends_do_agreement_is_claimed_only_for_two_different_models():
     rng, twin = Random(0), replace(MINI, name="twin")
     for _ in range(1000):
