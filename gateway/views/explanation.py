@@ -23,7 +23,7 @@ class VotePlan(Struct):
 
     @classmethod
     def of(cls, plan: Plan) -> VotePlan:
-        voters, confirmer = [each.name for each in plan.panel.seated()], plan.panel.confirmer
+        voters, confirmer = [each.name for each in plan.panel.in_turn()], plan.panel.confirmer
         return cls(plan.reference.name, voters, confirmer.name if confirmer else None, plan.audit_chance, plan.obstacle)
 
 
