@@ -45,6 +45,8 @@ class Ballot(Struct, frozen=True):
     abstained: Abstention | None = None
     is_sent: bool = False
     """It has begun to reach the client, so nothing can replace it."""
+    cause: str = ""
+    """The kind of failure, if it failed. It is stored, so it is never an upstream's own words."""
 
     @property
     def backend(self) -> str:
@@ -156,5 +158,5 @@ def _why_not(plan: Plan, reference: Ballot | None) -> str:
     if reference is None:
         return f"the reference cannot be asked: {plan.obstacle}"
     if reference.abstained == "failed":
-        return "the reference gave no answer"
+        return "the reference gave no answer" + (f": {reference.cause}" if reference.cause else "")
     return f"the reference's answer was {'cut off' if reference.abstained == 'cut_off' else 'rejected'}"

@@ -16,6 +16,10 @@ _REFUSAL_KINDS: tuple[Kind, ...] = ("too_large", "invalid_request", "not_found",
 _PERMANENT_KINDS = ("context_overflow", "budget_spent", *_REFUSAL_KINDS)
 
 
+def no_backend_message(route: str, reasons: list[str]) -> str:
+    return f"No backend of {route!r} can serve this request. {'; '.join(reasons)}"
+
+
 class RetryState:
     """Only the executor's loop changes it. The ranker reads it."""
 
@@ -80,8 +84,9 @@ class RetryState:
         by_name = {snapshot.profile.name: snapshot for snapshot in snapshots}
         transient = [each for each in self._failures if each.kind not in _PERMANENT_KINDS]
         reasons = [each.message for each in (*transient, *self._refusals.values())]
-        reasons += [f"{each.backend}: {each.reason}" for each in decision.excluded if each.kind != "tried"]
-        message = f"No backend of {route!r} can serve this request. {'; '.join(reasons)}"
+        excluded = [each for each in decision.excluded if self._only_backend in (None, each.backend)]
+        reasons += [f"{each.backend}: {each.reason}" for each in excluded if each.kind != "tried"]
+        message = "; ".join(reasons) if self._only_backend else no_backend_message(route, reasons)
 
         def excluded_for(kind: str) -> list[BackendSnapshot]:
             return [by_name[each.backend] for each in decision.excluded if each.kind == kind]

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gateway.checks.answer import answer_of
 from gateway.dialects.reader import Reader
-from gateway.failures import Failure
+from gateway.failures import Failure, Overflow, Refused
 from gateway.ledger.record import AttemptRecord
 from gateway.pipeline.accounts import record_answer, record_ranking
 from gateway.pipeline.ballots import CUT_OFF, Choices, agreement_record, vote_of
@@ -22,6 +22,7 @@ from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.origin import Origin, Result
 from gateway.pipeline.ranker import Ranker, Ranking
 from gateway.pipeline.request import RequestContext
+from gateway.pipeline.retry import no_backend_message
 from gateway.pipeline.sink import Sink
 from routing.agreement_poll import Abstention, Ask, Ballot, Conclusion, Plan, next_step
 from routing.inputs import Profile
@@ -52,7 +53,8 @@ class Voting:
         try:
             while isinstance(step := next_step(plan, poll.ballots), Ask):
                 await poll.ask(step)
-            result, conclusion = poll.answer_of(step), step
+            conclusion = step
+            result = poll.answer_of(conclusion)
         finally:
             record.agreement = agreement_record(plan, poll.ballots, conclusion)
         record_answer(record, result.plan, result.attempt)
@@ -83,7 +85,14 @@ class _Poll:
     def answer_of(self, conclusion: Conclusion) -> Result:
         if conclusion.backend:
             return self._results[conclusion.backend]
-        raise self._failures.get(self._plan.reference.name) or [*self._failures.values()][-1]
+        failure = self._failures.get(self._plan.reference.name) or [*self._failures.values()][-1]
+        if not isinstance(failure, Overflow | Refused):  # clients act on the very words of those
+            reasons = [each.message for each in reversed(self._failures.values())]
+            if self._plan.obstacle:
+                reasons.append(f"{self._plan.reference.name}: {self._plan.obstacle}")
+            message = no_backend_message(self._request.features.route, reasons)
+            raise Failure(failure.kind, message, retry_after_seconds=failure.retry_after_seconds)
+        raise failure
 
     async def _call(self, backend: str, step: Ask) -> None:
         origin = replace(self._origin, backend=backend, reason=step.reason, is_vote=True, holds_stream=step.is_held)
@@ -95,7 +104,8 @@ class _Poll:
 
     async def _ballot(self, profile: Profile, step: Ask) -> Ballot:
         if (result := self._results.get(profile.name)) is None:
-            return Ballot(profile, step.role, abstained="failed")
+            cause = self._failures[profile.name].kind.replace("_", " ")
+            return Ballot(profile, step.role, abstained="failed", cause=cause)
         ballot = Ballot(profile, step.role, abstained=_abstention(result), is_sent=result.transfer.is_released)
         if ballot.abstained or not self._plan.panel_id:  # without voters there is nothing to compare it with
             return ballot

@@ -133,6 +133,16 @@ def test_without_the_reference_a_disagreement_gets_no_verdict(voting, turns, mod
     assert {request.json["model"] for request in models.requests if request.body} == {"small", "mini"}
 
 
+def test_a_vote_that_nobody_answers_tells_why_each_could_not(voting, turns):
+    turns["mini"] = Turn(status=500, error="the disk is full")
+    gateway = voting(locals=("mini",), route={"voters": ["small", "mini"]}, budget={"usd": 1e-9, "per": "day"})
+    reply = gateway.chat()
+    message = reply.json["error"]["message"]
+    assert (reply.status, message.count("No backend of 'auto'"), "only for" in message) == (402, 1, False)
+    assert all(each in message for each in ("the disk is full", "small: the overall budget", "big: the overall budget"))
+    assert gateway.record(reply.id)["agreement"]["reason"].endswith("the reference gave no answer: budget spent")
+
+
 def test_voters_run_at_once_and_a_client_that_leaves_cancels_and_books_each(voting, turns, models, stack):
     gate = threading.Event()
     turns.update(small=says("42", gate=gate), mini=says("42", gate=gate))
