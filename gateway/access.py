@@ -6,6 +6,7 @@ import base64
 import binascii
 import hashlib
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from gateway.config.model import KeyConfig
@@ -21,6 +22,13 @@ _OWN_HOST = re.compile(_LOOPBACK, re.IGNORECASE)
 _OWN_ORIGIN = re.compile(rb"https?://" + _LOOPBACK, re.IGNORECASE)
 
 
+class Expired(Failure):
+    def __init__(self, key: KeyConfig) -> None:
+        advice = "Ask whoever runs Stoker for a new key, or a later `expires`."
+        super().__init__("unauthenticated", f"The key {key.name} has expired ({key.expires}). {advice}")
+        self.key_name = key.name
+
+
 class Access:
     def __init__(self, keys: Sequence[KeyConfig], origins: Sequence[str] = ()) -> None:
         self._origins = origins
@@ -34,6 +42,8 @@ class Access:
         elif needs_key:
             for secret in _secrets(method, headers):
                 if key := self._keys.get(hashlib.sha256(secret).digest()):
+                    if key.expires and time.time() >= key.expires_at:
+                        raise Expired(key)
                     return key
             raise Failure("unauthenticated", "Send one of Stoker's keys, as `Authorization: Bearer` or `x-api-key`.")
         return None

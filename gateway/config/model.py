@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from datetime import UTC, date, datetime, time
 from functools import cached_property
+from math import inf
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import platformdirs
@@ -26,6 +28,8 @@ class ServerConfig(Section):
     """How long a shutdown waits for requests in flight."""
     cors: tuple[WebOrigin, ...] = ()
     """Origins whose pages may call Stoker. `*` may stand for a host, its subdomains or a port."""
+    access_log: bool = True
+    """One line for each request, on standard output."""
 
     @property
     def url(self) -> str:
@@ -48,6 +52,19 @@ class RetentionConfig(Section):
     max_records: Annotated[int, Field(gt=0)] = 500_000
 
 
+Limit = Annotated[int, Field(gt=0, le=10**12)]
+
+
+class LimitsConfig(Section):
+    """How fast a key may ask models. A request over a limit gets a 429."""
+
+    requests_per_minute: Limit | None = None
+    tokens_per_minute: Limit | None = None
+    """Prompt and answer tokens together."""
+    concurrent: Limit | None = None
+    """Requests under way at once."""
+
+
 class KeyConfig(Section):
     name: Annotated[str, Field(min_length=1)]
     key: SecretStr
@@ -59,6 +76,29 @@ class KeyConfig(Section):
     """The routes and backends that this key may ask for by name. Default: all."""
     local_only: bool = False
     budget: BudgetConfig | None = None
+    limits: LimitsConfig | None = None
+    expires: date | datetime | None = None
+    """The last day on which it works, or an exact time. In UTC, unless it names a zone."""
+
+    @field_validator("expires", mode="before")
+    @classmethod
+    def _read_day_or_time(cls, given: object) -> date | None:
+        """Pydantic alone would take a number for a Unix time, and midnight for the whole day."""
+        if given is None:
+            return None
+        text = str(given).strip().upper()
+        try:
+            return datetime.fromisoformat(text) if ":" in text else date.fromisoformat(text)
+        except ValueError:
+            raise ValueError("must be a day such as 2027-06-30, or a time such as 2027-06-30T18:00:00Z") from None
+
+    @cached_property
+    def expires_at(self) -> float:
+        """In Unix time."""
+        if self.expires is None:
+            return inf
+        moment = self.expires if isinstance(self.expires, datetime) else datetime.combine(self.expires, time.max)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 class BackendEntry(BackendConfig):
