@@ -26,6 +26,14 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()
+def init(yes: Annotated[bool, typer.Option("--yes", "-y", help="Write it without asking.")] = False) -> None:
+    """Write stoker.yaml for the models and keys on this machine. It contacts nothing, and overwrites nothing."""
+    from gateway.commands.init import run
+
+    run(yes)
+
+
+@app.command()
 def serve(
     config: ConfigOption = None,
     model: Annotated[str | None, typer.Option(help="Serve this one model: a path, or hf:ORG/REPO[:QUANT].")] = None,
