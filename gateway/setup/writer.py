@@ -100,6 +100,7 @@ class _OneLineDumper(yaml.SafeDumper):
 
     def choose_scalar_style(self) -> str:
         """Only double quotes keep a line break on one line. A no-break space must be in quotes to be read."""
+        assert isinstance(self.event, yaml.ScalarEvent)
         style: str = super().choose_scalar_style()
         return '"' if style or "\xa0" in self.event.value else style
 
