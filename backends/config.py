@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 CLOUD = "cloud"
 COMMAND = "command"
+OLLAMA_PREFIX = "ollama:"
 _LEAST_TOKEN_CHARS = 7
 """Longer than `Bearer`."""
 Service = Literal["chat", "embedding", "rerank"]
@@ -64,7 +65,7 @@ class BackendConfig(Section):
 
     engine: str
     model: Annotated[str, Field(min_length=1)] | None = None
-    """A GGUF path, `hf:ORG/REPO[:QUANT]`, a safetensors repository or folder, or litellm's name for a cloud model."""
+    """A GGUF path, `hf:ORG/REPO[:QUANT]`, `ollama:NAME`, a safetensors repository or folder, or litellm's name."""
     url: Urls = ()
     """Attach to these replicas. Without it, Stoker launches the engine."""
     api_key: SecretStr | None = None
@@ -185,6 +186,10 @@ class BackendConfig(Section):
         if not (info.context and self.is_launched and self.model) or self.model.lower().startswith("hf:"):
             return self
         if self.command:  # its `model` is the name by which the server knows it
+            return self
+        if self.model.startswith(OLLAMA_PREFIX):
+            if self.engine == "sglang":
+                raise ValueError("SGLang cannot run Ollama's files. Use `engine: llama.cpp`")
             return self
         path = beside_config(self.model, info)
         looks_like_a_path = self.model[0] in "./~" or self.model.count("/") > 1 or path.suffix.lower() == ".gguf"

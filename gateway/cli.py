@@ -36,7 +36,7 @@ def init(yes: Annotated[bool, typer.Option("--yes", "-y", help="Write it without
 @app.command()
 def serve(
     config: ConfigOption = None,
-    model: Annotated[str | None, typer.Option(help="Serve this one model: a path, or hf:ORG/REPO[:QUANT].")] = None,
+    model: Annotated[str | None, typer.Option(help="Serve only: a path, hf:ORG/REPO[:QUANT], ollama:NAME.")] = None,
     port: PortOption = None,
 ) -> None:
     """Run the gateway."""
@@ -130,7 +130,7 @@ def replay(config: ConfigOption = None, days: DaysOption = None, as_json: JsonOp
 
 @app.command()
 def plan(
-    model: Annotated[str, typer.Argument(help="A path, or hf:ORG/REPO[:QUANT]. No weights are downloaded.")],
+    model: Annotated[str, typer.Argument(help="A path, hf:ORG/REPO[:QUANT] or ollama:NAME. No weights are fetched.")],
     context: Annotated[int | None, typer.Option(min=1, max=2**30, help="In tokens. Default: as for serve.")] = None,
     vram: Annotated[
         list[str] | None, typer.Option(metavar="SIZE", help="Describe a GPU by the memory to use. Repeat for more.")

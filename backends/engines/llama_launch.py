@@ -112,9 +112,9 @@ def prepare(config: BackendConfig) -> Launch:
 
 def foresee(config: BackendConfig) -> Sizing | None:
     assert config.model
-    if local_gguf(config.model):
-        return None
     try:
+        if local_gguf(config.model):
+            return None
         header = header_for(config.model)
     except ModelError:  # fetching it may still work, or will say what is wrong
         return None

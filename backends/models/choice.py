@@ -21,7 +21,7 @@ _MENTIONS_A_DRAFT = re.compile(rf"[-_.]{_DRAFT_KINDS}[-_.]", re.IGNORECASE)
 
 def choose_model(repository: str, files: Sequence[str], quant: str | None) -> list[str]:
     """All shards of the model that `quant` names; none if the repository has no GGUF model."""
-    models = sorted({shard_names(name)[0] for name in files if _is_model(name)})
+    models = sorted({shard_names(name)[0] for name in files if is_model(name)})
     models = [name for name in models if not is_draft(name)] or models
     if not models:
         return []
@@ -50,8 +50,8 @@ def choose_projector(files: Sequence[str]) -> str | None:
 def choose_mtp_draft(files: Sequence[str], model: str) -> str | None:
     """The multi-token prediction draft of this model: in the same quantisation if there is one."""
     drafts = sorted(name for name in files if (match := _DRAFT.search(name)) and match["kind"].lower() == "mtp")
-    drafts = [name for name in drafts if _is_model(name) and name != model and len(shard_names(name)) == 1]
-    if len({_family(name) for name in files if _is_model(name) and not is_draft(name)}) > 1:
+    drafts = [name for name in drafts if is_model(name) and name != model and len(shard_names(name)) == 1]
+    if len({_family(name) for name in files if is_model(name) and not is_draft(name)}) > 1:
         drafts = [name for name in drafts if _family(name) == _family(model)]
     own_quant = _QUANT.findall(_stem(model))
     return next(iter(_first_available(drafts, [*own_quant, *_DEFAULT_QUANTS]) or drafts), None)
@@ -72,7 +72,7 @@ def _is_projector(name: str) -> bool:
     return name.endswith(".gguf") and "mmproj" in name.lower()
 
 
-def _is_model(name: str) -> bool:
+def is_model(name: str) -> bool:
     return name.endswith(".gguf") and not _is_projector(name) and not re.search(r"(^|[-_./])imatrix[^-/]*$", name)
 
 

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from backends.models import imports
+from backends.config import OLLAMA_PREFIX
+from backends.models import imports, ollama
 from backends.models.errors import ModelError
 from backends.models.header import Header, read_header
 from backends.models.hub_model import HubModel
 from backends.models.shards import shard_names, shard_paths
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(:(?P<quant>[\w./-]+))?", re.ASCII)
-_FORMS = "A model is a GGUF file, a safetensors folder, or hf:ORG/REPO[:QUANT]."
+_FORMS = "A model is a GGUF file, a safetensors folder, hf:ORG/REPO[:QUANT], or ollama:NAME."
 
 
 def resolve_gguf(model: str) -> Path:
@@ -43,8 +44,10 @@ def header_for(model: str) -> Header:
 
 
 def projector_for(model: str) -> Path | None:
-    """The `mmproj` file that lets a GGUF repository's model see images. It is fetched with the model."""
+    """The `mmproj` file that lets a repository's model, or Ollama's, see images. It is fetched with the model."""
     with _explained(model):
+        if stored := _in_ollama(model):
+            return stored.projector
         source = _source(model)
         return source.fetch().projector if isinstance(source, HubModel) else None
 
@@ -72,6 +75,17 @@ def local_gguf(model: str) -> Path | None:
         return shards[0] if all(shard.is_file() for shard in shards) else None
 
 
+def cautions_for(model: str, header: Header, has_own_template: bool) -> list[str]:
+    """What a user should know before llama.cpp runs it."""
+    with _explained(model):
+        stored = _in_ollama(model)
+        return list(stored.cautions(header, has_own_template)) if stored else []
+
+
+def _in_ollama(model: str) -> ollama.OllamaModel | None:
+    return ollama.find(model.removeprefix(OLLAMA_PREFIX)) if model.startswith(OLLAMA_PREFIX) else None
+
+
 def _importable(folder: Path) -> Path:
     if not any(folder.glob("*.safetensors")):
         held = ", ".join(sorted(path.name for path in folder.glob("*.gguf")))
@@ -80,6 +94,8 @@ def _importable(folder: Path) -> Path:
 
 
 def _source(model: str) -> HubModel | Path:
+    if stored := _in_ollama(model):
+        return stored.weights()
     name = _HUB_NAME.fullmatch(model.removeprefix("hf:"))
     if model.startswith("hf:") or not model:
         if name is None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from backends.config import OLLAMA_PREFIX
 from gateway.config.errors import Where
 from gateway.config.identity import BACKEND_SECRETS
 from gateway.config.model import Config
@@ -24,7 +25,8 @@ def config_source(given: Path | None, model: str | None) -> Path | None:
     """For a command that takes `--model` in place of a config."""
     if given and model:
         raise UserError("Give --config or --model, not both: a config names its own models.")
-    is_path = model and not model.startswith("hf:") and (model.endswith(".gguf") or model.startswith(("/", ".")))
+    is_named = model and model.startswith(("hf:", OLLAMA_PREFIX))
+    is_path = model and not is_named and (model.endswith(".gguf") or model.startswith(("/", ".")))
     if model and is_path and not Path(model).expanduser().exists():
         raise UserError(f"{model} does not exist.")
     return None if model else config_path(given)

@@ -85,8 +85,12 @@ def _fits_on_a_line(value: object, start: str, is_item: bool = False) -> bool:
     if not isinstance(value, dict | list) or not value:
         return True
     inner = value.values() if isinstance(value, dict) else value
-    is_nested = any(isinstance(each, dict | list) for each in inner)
+    is_nested = any(isinstance(each, dict) or _holds_mappings(each) for each in inner)
     return not _has_comments(value) and (is_item or not is_nested) and len(f"{start} {_inline(value)}") <= _WIDTH
+
+
+def _holds_mappings(value: object) -> bool:
+    return isinstance(value, list) and any(isinstance(each, dict) for each in value)
 
 
 def _has_comments(value: object) -> bool:

@@ -2,17 +2,20 @@
 
 import contextlib
 import json
+import os
 import re
 import subprocess
 import urllib.request
 
 import gguf
 import pytest
+import yaml
 from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 
 from backends.models.resolve import resolve_gguf
+from backends.models.store import cache_folder
 from tests.live.conftest import MODEL, installed
-from tests.support.gateways import WEATHER, InProcess, free_port, in_order, local, until
+from tests.support.gateways import STOKER, WEATHER, InProcess, free_port, in_order, local, until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -45,8 +48,13 @@ def with_pooling(source, target):
 
 
 @pytest.fixture(scope="module")
-def ollama(pytestconfig, tmp_path_factory):
-    home, binary = tmp_path_factory.mktemp("ollama"), installed(pytestconfig, "ollama/bin/ollama")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("ollama")
+
+
+@pytest.fixture(scope="module")
+def ollama(pytestconfig, home):
+    binary = installed(pytestconfig, "ollama/bin/ollama")
     host = f"127.0.0.1:{free_port()}"
     env = {
         "HOME": str(home),
@@ -185,3 +193,19 @@ def test_behind_openais_api_a_prompt_that_it_shortens_is_moved(launch, ollama, e
     assert [each.get("error") for each in gateway.record(reply.id)["attempts"]] == ["context_overflow", None]
     assert gateway.backend("desk")["context"] == DEFAULT_CONTEXT
     assert "OLLAMA_CONTEXT_LENGTH" in gateway.log
+
+
+@pytest.mark.usefixtures("ollama")
+def test_init_then_serve_answer_from_ollamas_own_file(home, tmp_path):
+    env = {name: value for name, value in os.environ.items() if name.startswith(("PATH", "PYTHON", "STOKER"))}
+    env |= {"HOME": str(home), "XDG_CACHE_HOME": str(cache_folder().parent), "HF_HOME": str(tmp_path)}
+    subprocess.run([STOKER, "init", "--yes"], cwd=tmp_path, env=env, check=True)
+    config = yaml.safe_load((tmp_path / "stoker.yaml").read_text())
+    assert config["backends"]["local"]["model"] in ("ollama:small:latest", "ollama:bare:latest")
+
+    with InProcess(tmp_path / "served", config, env | {"OLLAMA_MODELS": ""}) as gateway:
+        question = [{"role": "user", "content": "What is the capital of France?"}]
+        answer = gateway.openai().chat.completions.create(model="auto", messages=question, max_tokens=20, **GREEDY)
+        assert "Paris" in answer.choices[0].message.content
+        mapped = {each.path for child in gateway.children() for each in child.memory_maps()}
+        assert mapped & {str(blob) for blob in home.glob(".ollama/models/blobs/*")}

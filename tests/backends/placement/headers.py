@@ -9,10 +9,12 @@ import numpy as np
 from backends.models.header import read_header
 
 
-def write(path, architecture, settings, tensors, *, quant="Q4_K", shard_tensors=0):
+def write(path, architecture, settings, tensors, *, quant="Q4_K", shard_tensors=0, template=None):
     """`tensors` gives each name's shape, in GGUF's order. Matrices whose rows allow it are stored as `quant`."""
     with closing(gguf.GGUFWriter(path, architecture, split_max_tensors=shard_tensors)) as writer:
         writer.add_tokenizer_model("none")
+        if template:
+            writer.add_chat_template(template)
         for key, value in settings.items():
             writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
         for name, shape in tensors.items():
