@@ -20,13 +20,14 @@ from gateway.setup.cloud_models import PROVIDERS, reachable
 from gateway.setup.hardware import this_machine
 from gateway.setup.writer import Commented, render
 from tests.backends.placement.headers import moe, write
-from tests.support.gateways import claude, local
+from tests.support.gateways import HELLO, claude, local
 from tests.support.properties import seeded
 from tests.support.stores import ABLE, SMALL, WITH_TOOLS, filled, into_ollama, model_at
 
 GIB = 2**30
 CONFIG = Path("stoker.yaml")
 KEYS = {provider.key_variable: "sk-secret" for provider in PROVIDERS}
+AWKWARD_TEXT = st.lists(st.sampled_from("a1 :#-,[]{}*&!|>'\"\\%@~\t\r\n\0\x1b\x85\xa0\u2028é模")).map("".join)
 
 
 @pytest.fixture(autouse=True)
@@ -189,7 +190,10 @@ def test_background_calls_go_local_and_the_model_asked_for_does_the_work(
     config = yaml.safe_load(CONFIG.read_text())
     scripted = {name: claude(anthropic_api, model=entry["model"]) for name, entry in config["backends"].items()}
     gateway = start(**config | {"backends": scripted | {"local": local(engine)}})
-    answered = [gateway.chat(model=f"claude-{tier}-5-5").backend for tier in ("haiku", "sonnet", "opus")]
+    bodies = [
+        {"model": f"claude-{tier}-5-5", "max_tokens": 9, "messages": HELLO} for tier in ("haiku", "sonnet", "opus")
+    ]
+    answered = [gateway.request("/v1/messages", body).backend for body in bodies]
     assert answered == ["local", "anthropic-sonnet", "anthropic-opus"]
 
 
@@ -204,7 +208,7 @@ def test_a_card_is_seen_without_an_engine_or_a_connection(home, monkeypatch):
 
 
 @seeded
-@given(st.text(), st.text())
+@given(AWKWARD_TEXT, AWKWARD_TEXT)
 def test_any_text_and_comment_are_written_so_that_they_read_back(text, comment):
     written = render({"a": Commented({"b": Commented(text, comment), "c": [{"d": [text]}]}, comment)}, comment)
     assert yaml.safe_load(written) == {"a": {"b": text, "c": [{"d": [text]}]}}
