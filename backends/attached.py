@@ -20,6 +20,8 @@ BRIEF_WAIT_SECONDS = 2.0
 """The longest that a start, a reload or a request waits to hear from an engine."""
 UNREACHABLE_PROBE_INTERVAL_SECONDS = 1.0
 LONGEST_PROBE_INTERVAL_SECONDS = 30.0
+PING_INTERVAL_SECONDS = 5.0
+PINGS_BEFORE_DOWN = 2
 
 
 @dataclass(slots=True)
@@ -27,7 +29,10 @@ class _Replica:
     server: Server
     capabilities: Capabilities | None = None
     is_reachable: bool = True
+    may_have_changed: bool = False
+    """It went away while idle. A probe can make a server load its model, so that is left to the next request."""
     epoch: int = 0
+    pinger: asyncio.Task[None] | None = None
     watcher: asyncio.Task[None] | None = None
     probed: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -38,6 +43,7 @@ class Attached(Upstream):
         key = config.api_key.get_secret_value() if config.api_key else None
         self._replicas = [_Replica(Server(url, key, config, relay)) for url in config.url]
         self._is_retired = False
+        self._holds = 0
 
     def accepts(self, config: BackendConfig) -> bool:
         settings = ("engine", "url", "model", "api_key", "headers")
@@ -45,12 +51,18 @@ class Attached(Upstream):
 
     async def start(self) -> None:
         for replica in self._replicas:
-            self._watch(replica)
-        await _briefly(replica.probed.wait() for replica in self._replicas)
+            replica.pinger = asyncio.create_task(self._ping_while_idle(replica))
+        await self._learn_afresh(self._replicas)
 
     async def hold(self) -> None:
         if self.state == "down":  # it may be back, and what it can do matters to this very request
             await _briefly(map(self._probe, self._replicas))
+        elif returned := [each for each in self._replicas if each.may_have_changed and each.is_reachable]:
+            await self._learn_afresh(returned)
+        self._holds += 1
+
+    def release(self) -> None:
+        self._holds -= 1
 
     async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
         replica = self._replicas[request.replica]
@@ -72,19 +84,47 @@ class Attached(Upstream):
 
     def retire(self) -> None:
         self._is_retired = True
-        for replica in self._replicas:
-            if replica.watcher:
-                replica.watcher.cancel()
+        for task in self._tasks():
+            task.cancel()
 
     async def close(self) -> None:
         self.retire()
-        await asyncio.gather(*(each.watcher for each in self._replicas if each.watcher), return_exceptions=True)
+        await asyncio.gather(*self._tasks(), return_exceptions=True)
 
     def unavailable_seconds(self, replica: int, now: float) -> float:
         return 0.0 if self._replicas[replica].is_reachable else UNREACHABLE_PROBE_INTERVAL_SECONDS
 
     def epoch(self, replica: int) -> int:
         return self._replicas[replica].epoch
+
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [task for each in self._replicas for task in (each.watcher, each.pinger) if task]
+
+    async def _learn_afresh(self, replicas: list[_Replica]) -> None:
+        for replica in replicas:
+            replica.may_have_changed = False
+            replica.probed.clear()
+            self._watch(replica)
+        await _briefly(replica.probed.wait() for replica in replicas)
+
+    async def _ping_while_idle(self, replica: _Replica) -> None:
+        """Only a local server: a remote one may bill for being woken."""
+        failures = 0
+        while not self._is_retired:
+            await asyncio.sleep(UNREACHABLE_PROBE_INTERVAL_SECONDS if failures else PING_INTERVAL_SECONDS)
+            is_being_probed = not replica.is_reachable and replica.watcher and not replica.watcher.done()
+            if not self.config.is_local or is_being_probed or (self._holds and replica.is_reachable):
+                continue
+            try:
+                await replica.server.ping()
+            except BackendError as error:
+                failures += 1
+                if failures >= PINGS_BEFORE_DOWN and not self._holds:  # a request may be what has kept it busy
+                    replica.may_have_changed = True
+                    self._mark(replica, str(error))
+            else:
+                failures = 0
+                self._mark(replica, None)
 
     def _watch(self, replica: _Replica) -> None:
         if self._is_retired:

@@ -41,6 +41,10 @@ class Server:
         self._told = told or self._told
         return told
 
+    async def ping(self) -> None:
+        """Any answer will do. Raises `NotSent` if there is none."""
+        await self.get(self._recognised.ping_path)
+
     async def context_in_force(self) -> int | None:
         ask, model = self._recognised.context_in_force, self._told.model
         return await ask(self.get, model) if ask and model else None

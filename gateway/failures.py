@@ -51,6 +51,8 @@ class Failure(Exception):
         self.kind = kind
         self.message = message
         self.retry_after_seconds = retry_after_seconds
+        self.upstream_status: int | None = None
+        """The HTTP status that a backend answered with, if that is what failed."""
 
     @property
     def status(self) -> int:

@@ -34,7 +34,7 @@ from gateway.pipeline.snapshots import Snapshots
 from gateway.pipeline.voting import Voting
 from gateway.policy import Destination, Policy
 from gateway.views.explanation import Explanation
-from gateway.views.status import BackendView, BudgetView, LedgerView, Overview
+from gateway.views.status import BackendView, BudgetView, LedgerView, Overview, first_model
 from routing.escalation import StickyEscalation
 from routing.router import Router
 from routing.target import Standing
@@ -105,7 +105,7 @@ class Stoker:
         return max(filter(None, contexts), default=None)
 
     def overview(self, key: KeyConfig | None = None) -> Overview:
-        policy, journal = self.policy, self.journal
+        policy, journal, keeper = self.policy, self.journal, self.budget_keeper
         sees_all = confined_to(key) is None
         destinations = policy.destinations(None if sees_all else key)
         usable = {name for destination in destinations for name in destination.route.backends}
@@ -114,13 +114,19 @@ class Stoker:
             {each.name: each.route.backends for each in destinations if each.name in policy.routes},
             [
                 BudgetView(
-                    budget.key, budget.usd, budget.per, budget.usd - (self.budget_keeper.left_usd([budget]) or 0.0)
+                    budget.key,
+                    budget.usd,
+                    budget.per,
+                    budget.usd - (keeper.left_usd([budget]) or 0.0),
+                    keeper.is_refusing(budget),
                 )
                 for budget in policy.budgets_seen_by(key)
             ],
             LedgerView(journal.is_failing, journal.waiting_records, journal.dropped_records),
             self.config_error if sees_all else None,
             self.standings(key, start_of(days=1)),
+            key.name if key else None,
+            first_model(policy.destinations(key), self.fleet.backends, key),
         )
 
     def standings(self, key: KeyConfig | None, since: float) -> list[Standing]:

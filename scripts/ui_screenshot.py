@@ -31,6 +31,7 @@ TOOLS = [{"name": name, "input_schema": {"type": "object"}} for name in ("read",
 def config(cloud):
     engine = {"engine": "llama.cpp", "context": 2048, "args": ["--threads", "1"]}
     return {
+        "keys": [{"name": name, "key": name, "admin": name == "ana"} for name in ("ana", "ben", "quiz-app")],
         "budget": {"usd": 25, "per": "week"},
         "backends": {
             "smol": engine | {"model": STARTER_MODEL},
@@ -53,12 +54,13 @@ def ask(gateway, country):
         {"role": "system", "content": QUIZ_RULES},
         {"role": "user", "content": f"What is the capital of {country}?"},
     ]
-    gateway.chat(messages, {"x-stoker-task": "quiz"}, model="quiz", temperature=0, max_tokens=32)
+    gateway.chat(messages, {"x-stoker-task": "quiz"}, "quiz-app", model="quiz", temperature=0, max_tokens=32)
 
 
 def review(gateway, chance, turns, fault=None):
     """An agent's conversation. `fault` is a habit that costs it its cache."""
     session = f"review-{chance.getrandbits(32):x}"
+    key = chance.choice(["ana", "ana", "ben"])
     headers, messages = {"x-stoker-task": "code-review", "x-stoker-session": session}, []
     for turn in range(turns):
         messages.append({"role": "user", "content": f"Step {turn} of {session}. " + "A line of the diff. " * 150})
@@ -67,10 +69,10 @@ def review(gateway, chance, turns, fault=None):
         if fault == "trims" and turn == 2:
             messages[0] = {"role": "user", "content": "(Trimmed.)"}
         body = {"model": "auto", "max_tokens": 1024, "system": clock + HANDBOOK, "tools": tools, "messages": messages}
-        answer = gateway.request("/v1/messages", body, headers).json
+        answer = gateway.request("/v1/messages", body, headers, key).json
         messages.append({"role": "assistant", "content": answer["content"]})
     if chance.random() < 0.8:
-        gateway.request("/v1/feedback", {"session": session, "accepted": chance.random() < 0.9})
+        gateway.request("/v1/feedback", {"session": session, "accepted": chance.random() < 0.9}, key=key)
 
 
 def scripted_answer(request):
@@ -100,7 +102,8 @@ def after_a_day():
 
 def photograph(url):
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1280, "height": 1000}, color_scheme="light")
+        admin = {"username": "", "password": "ana"}
+        page = browser.new_page(viewport={"width": 1280, "height": 1000}, color_scheme="light", http_credentials=admin)
         page.goto(f"{url}/ui")
         page.locator("summary").first.click()
         page.locator(".why table").wait_for()

@@ -100,13 +100,15 @@ class Engine:
     prepare: Callable[[BackendConfig], Launch] | None = None
     """Blocks while it finds or fetches what a launch needs. Without it, the engine can only be attached by `url`."""
     has_started: Callable[[Get], Awaitable[bool]] = lists_models
-    """Polled only after a launch. An attached engine is asked nothing but `probe`."""
+    """Polled only after a launch. An attached engine is asked only `probe` and `ping_path`."""
     can_compute: Callable[[Get], Awaitable[bool]] | None = None
     """For an engine that can stay up, and call itself healthy, after its GPU has run out of memory."""
     translate: Callable[[Outgoing, Capabilities, BackendConfig], Translation] | None = None
     """For an engine that is spoken to in its own API. It may block, and raises `CannotBeSent`."""
     context_in_force: Callable[[Get, str], Awaitable[int | None]] | None = None
     """For one that settles a model's context only as it loads it."""
+    ping_path: str = "/v1/models"
+    """Fetched from an idle attached engine, to see that it is there. It must not wake, load or interrupt a model."""
     reuses_connection_after_stream: bool = True
     foresee: Callable[[BackendConfig], Sizing | None] = lambda config: None
     """Blocks. The sizing of a model that is still to be fetched, if that can be known without its weights."""

@@ -49,4 +49,5 @@ async def probe(get: Get, config: BackendConfig) -> Capabilities | None:
     return Capabilities(model=model, tools=tools, images=images, slots=1, notes=(_NOTE,))
 
 
-ENGINE = Engine(probe, prepare, cuts_long_prompts=True)
+# Asking for its models takes the model's lock, which ends a stream that another client is reading.
+ENGINE = Engine(probe, prepare, ping_path="/openapi.json", cuts_long_prompts=True)

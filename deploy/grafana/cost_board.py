@@ -80,6 +80,15 @@ COST = board(
             named(SPENT, "key"),
         ),
     ],
+    [
+        bars(
+            "Spend, by key",
+            "The twenty that spent most, on all routes, backends, shapes and tasks.",
+            USD,
+            "{{key}}",
+            named(f"topk(20, {Ledger(()).total('key_cost_usd', 'key')})", "key"),
+        ),
+    ],
     "Does agreement pay?",
     [
         bars(title, f"On routes with `strategy: agree`. {description}", unit, "{{route}}", query)

@@ -46,9 +46,10 @@ def _print_summary(found: Report) -> None:
     saving = f"{dollars(abs(total.saving_usd))} {'less' if total.saving_usd >= 0 else 'more'}"
     print(f"That is {saving} than the models that were asked for, or else each route's most expensive backend.")
     _print_acceptance(total, found.conversations)
+    unpriced = ", and some have no price" if any(miss.unpriced_backends for miss in found.misses) else ""
     print(
         f"Caches hit {percent(total.hit_rate)} of prompt tokens and saved {dollars(total.cache_saved_usd)};"
-        f" misses lost {dollars(total.cache_lost_usd)}.\n"
+        f" misses lost {dollars(total.cache_lost_usd)}{unpriced}.\n"
     )
 
 
@@ -107,17 +108,18 @@ def _print_targets(standings: list[Standing]) -> None:
 
 
 def _print_details(found: Report) -> None:
-    for name, rows in found.by.items():
-        if set(rows) != {""}:
+    for name, rows in (found.by | {"key": found.by_key or {}}).items():
+        if any(rows):
             print_table([name, *_COLUMNS], (_row(*row) for row in rows.items()))
     if costly := [miss for miss in found.misses if miss.lost_tokens]:
         print("The most expensive misses:")
         for miss in costly:
             waited = f", {miss.lost_seconds:,.1f} s of prefill" if miss.lost_seconds else ""
-            print(
-                f"  {dollars(miss.lost_usd)}  {miss.cause}: {miss.misses:,} times, {miss.lost_tokens:,} tokens{waited}"
-            )
+            lost = "not priced" if miss.unpriced_backends and not miss.lost_usd else dollars(miss.lost_usd)
+            print(f"  {lost}  {miss.cause}: {miss.misses:,} times, {miss.lost_tokens:,} tokens{waited}")
             print(f"      {miss.fix}")
+            if miss.unpriced_backends:
+                print(f"      No cache price is set for {', '.join(miss.unpriced_backends)}: set `price.cache_read`.")
 
 
 def _row(name: str, figures: Figures) -> list[str]:

@@ -70,6 +70,12 @@ _REASON_FIELDS = ("message", "detail", "msg", "error", "errors", "error_message"
 
 def failure_from(status: int | None, body: bytes, retry_after_seconds: float | None = None) -> Failure:
     """`status` is None for an error that came inside a 200."""
+    failure = _meaning(status, body, retry_after_seconds)
+    failure.upstream_status = status
+    return failure
+
+
+def _meaning(status: int | None, body: bytes, retry_after_seconds: float | None) -> Failure:
     text = body[:16384].decode(errors="replace")
     error = _error_in(text)
     if error.get("code") == CANNOT_BE_SENT:

@@ -34,6 +34,11 @@ MAX_WAIT_SECONDS = 600.0
 Period = Literal["day", "week", "month"]
 
 
+def first_day_of(period: Period, today: int) -> int:
+    day = date(1970, 1, 1) + timedelta(days=today)
+    return today - {"day": 0, "week": day.weekday(), "month": day.day - 1}[period]
+
+
 class Budget(Struct, frozen=True):
     key: str | None
     """None for the budget over all keys."""
@@ -41,8 +46,7 @@ class Budget(Struct, frozen=True):
     per: Period
 
     def first_day(self, today: int) -> int:
-        day = date(1970, 1, 1) + timedelta(days=today)
-        return today - {"day": 0, "week": day.weekday(), "month": day.day - 1}[self.per]
+        return first_day_of(self.per, today)
 
     def __str__(self) -> str:
         owner = "the overall budget" if self.key is None else f"the budget of key {self.key}"
@@ -73,6 +77,8 @@ class BudgetKeeper:
         self._journal = journal
         self._spending: _Spending = {}
         self._closed_days: _ClosedDays = {}
+        self._refused_in: dict[Budget, int] = {}
+        """The first day of the period in which it refused its latest call, if it did."""
         self._live: set[str] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._settled = asyncio.Event()
@@ -80,6 +86,10 @@ class BudgetKeeper:
     def left_usd(self, budgets: Sequence[Budget]) -> float | None:
         """As of a few seconds ago at most: good for routing, but only `reserve` decides."""
         return min(map(self._left_usd, budgets), default=None)
+
+    def is_refusing(self, budget: Budget) -> bool:
+        """A budget seldom runs down to nothing: it stops paying once a call's worst case is more than is left."""
+        return self._refused_in.get(budget) == budget.first_day(_today())
 
     async def reserve(
         self, key: str, budgets: Sequence[Budget], wanted: Callable[[], ReservationRequest]
@@ -144,11 +154,14 @@ class BudgetKeeper:
         self._spending |= spent
         if granted == "spent":
             budget = min(budgets, key=self._left_usd)
+            self._refused_in[budget] = budget.first_day(reservation.day)
             left = max(self._left_usd(budget), 0)
             needs = f"this request's prompt may cost ${wanted.most_prompt_usd:.4f}"
             raise Failure("budget_spent", f"{budget} has ${left:.4f} left, and {needs}. Raise `budget` to go on")
         if granted == "wait":
             return None
+        for budget in budgets:
+            self._refused_in.pop(budget, None)
         self._live.add(reservation.id)
         return Reservation(
             reservation.id, reservation.day, wanted, granted.output_tokens, granted.usd, granted.is_tight

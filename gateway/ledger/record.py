@@ -180,6 +180,10 @@ class AttemptRecord(Struct, eq=False):
     """An earlier answer to this request was rejected."""
     outcome: Outcome = "cancelled"
     error: str | None = None
+    upstream_status: int | None = None
+    """The HTTP status of the backend's error. Null if it gave none, as when it was not reached or broke off."""
+    cause: str | None = None
+    """Why it failed, in Stoker's own words: a backend's may quote the prompt."""
     answer_id: str | None = None
     cost_usd: float = 0.0
     cost_basis: CostBasis = "reported"
@@ -281,6 +285,8 @@ class Record(Struct):
     backend: str | None = None
     status: Status = "cancelled"
     error: str | None = None
+    cause: str | None = None
+    """Why it failed, in a sentence."""
     verdict: Literal["accepted", "rejected"] | None = None
     verdict_source: Literal["feedback", "eval", "audit", "check", "agreement", "reference"] | None = None
     feedback: Feedback | None = None
@@ -321,6 +327,18 @@ class Record(Struct):
         return None if self.answered_by is None else self.attempts[self.answered_by]
 
     @property
+    def is_retried(self) -> bool:
+        """It failed over or was escalated. A vote takes several attempts too, but is no retry."""
+        return len(self.attempts) > 1 and any(each.outcome in ("failed", "rejected") for each in self.attempts)
+
+    @property
+    def other_miss_cause(self) -> str | None:
+        """Of the costliest miss, among its other calls, whose cause is not that of the answer's."""
+        caches = [each.cache for made in self.attempts for each in (made, *made.model_calls) if each.cache]
+        others = [each for each in caches if each.miss_cause not in (None, self.cache.miss_cause)]
+        return max(others, key=lambda each: (each.lost_usd, each.lost_tokens)).miss_cause if others else None
+
+    @property
     def conversation_key(self) -> tuple[str | None, str | None]:
         """The conversation, as the client names it if it does."""
         return self.key, self.session or self.conversation
@@ -329,6 +347,11 @@ class Record(Struct):
         self.attempts.append(attempt)
         self._sum_up()
         self._summarise(attempt)
+
+    def fail(self, error: str, cause: str) -> None:
+        """An attempt that failed in the same way knows the cause better."""
+        causes = [each.cause for each in self.attempts if each.error == error and each.cause]
+        self.status, self.error, self.cause = "failed", error, causes[-1] if causes else cause
 
     def answer_with(self, attempt: AttemptRecord) -> None:
         self._summarise(attempt)

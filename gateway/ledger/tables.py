@@ -16,6 +16,7 @@ REVISION = "2"
 metadata = MetaData()
 
 _HAS_EXAMPLE = text("example IS NOT NULL")
+_LABELS = ("backend", "route", "task", "status", "miss_cause", "other_miss_cause")
 
 version = Table("alembic_version", metadata, Column("version_num", String(32), primary_key=True))
 
@@ -23,7 +24,7 @@ requests = Table(
     "requests",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("at", Double, nullable=False, index=True),
+    Column("at", Double, nullable=False),
     Column("key", Text, nullable=False),  # here and below, empty without keys
     Column("answer_id", Text, index=True),
     Column("conversation", Text, key="session_or_conversation_id"),
@@ -32,6 +33,10 @@ requests = Table(
     Column("verdict", Text),
     Column("record", Text, nullable=False),
     Column("example", Text),  # only while the record holds that example's label
+    *(Column(name, Text) for name in _LABELS),  # empty for none
+    Column("retried", Boolean),
+    # One wide index serves any mix of filters, and costs a write far less than an index for each would.
+    Index("ix_requests_search", "at", "id", "key", *_LABELS, "retried"),
     Index("ix_requests_example", "example", sqlite_where=_HAS_EXAMPLE, postgresql_where=_HAS_EXAMPLE),
     Index("ix_requests_conversation", "session_or_conversation_id"),
     Index("ix_requests_line", "conversation_id"),
@@ -97,4 +102,11 @@ def row_of(record: Record) -> dict[str, object]:
         "verdict": record.verdict,
         "record": msgspec.json.encode(record).decode(),
         "example": record.example if record.feedback else None,
+        "backend": record.backend or "",
+        "route": record.route or "",
+        "task": record.task or "",
+        "status": record.status,
+        "miss_cause": record.cache.miss_cause or "",
+        "other_miss_cause": record.other_miss_cause or "",
+        "retried": record.is_retried,
     }

@@ -104,11 +104,13 @@ class _Unreadable(Collector):
 class _Windows(Collector):
     def __init__(self, connection: Connection) -> None:
         now = time.time()
-        self._rows = [
-            row
-            for window, seconds in WINDOW_SECONDS.items()
-            for row in _rows(connection, window, now - seconds if seconds else 0)
-        ]
+        starts = {window: now - seconds if seconds else 0 for window, seconds in WINDOW_SECONDS.items()}
+        self._rows = [row for window, since in starts.items() for row in _rows(connection, window, since)]
+        self._usd_by_key = {
+            (window, key): tally.cost_usd
+            for window, since in starts.items()
+            for (key,), tally in grouped(connection, [totals.c.key], since, None)
+        }
         _bound_tasks(self._rows)
 
     def collect(self) -> Iterator[Metric]:
@@ -121,6 +123,10 @@ class _Windows(Collector):
                     family.add_metric(values, getattr(tally, field))
                 yield family
         yield from self._agreement()
+        by_key = GaugeMetricFamily("stoker_report_key_cost_usd", "Spend of each key.", labels=("window", "key"))
+        for values, usd in self._usd_by_key.items():
+            by_key.add_metric(values, usd)
+        yield by_key
 
     def _agreement(self) -> Iterator[Metric]:
         sums = self._sums(("window", "route"))

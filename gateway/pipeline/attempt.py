@@ -7,6 +7,7 @@ import re
 from types import TracebackType
 from typing import Self
 
+from gateway.causes import cause_of
 from gateway.checks.review import Review
 from gateway.dialects.base import Target
 from gateway.dialects.body import reading
@@ -66,6 +67,7 @@ class Attempt:
         self._caching.release(plan, self._has_begun)
         self._note_outcome(error)
         if isinstance(error, Failure):
+            record.upstream_status, record.cause = error.upstream_status, cause_of(error)
             _name_the_backend(error, plan)
         if not origin.runs_model or record.error == "budget_spent":  # in the second case it was never made
             return

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from backends.fleet import Fleet
 from cache.history import PrefixMatch
+from gateway.causes import cause_of
 from gateway.dialects.body import Json
 from gateway.dialects.counting import can_count, count_request
 from gateway.dialects.refresh import refresh_of
@@ -73,7 +74,7 @@ class InternalRequests:
                 await self._executor.execute(request, None, origin)
             record.status = "ok"
         except Failure as failure:
-            record.status, record.error = "failed", failure.kind
+            record.fail(failure.kind, cause_of(failure))
         finally:
             if record.attempts:
                 self._accounts.close_request(record)

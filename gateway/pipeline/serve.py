@@ -7,6 +7,7 @@ import logging
 from contextlib import suppress
 
 from gateway.access import Headers
+from gateway.causes import cause_of
 from gateway.config.model import KeyConfig
 from gateway.dialects.base import Dialect
 from gateway.failures import Failure
@@ -85,5 +86,5 @@ class Pipeline:
 
 
 async def _refuse(client: Client, record: Record, failure: Failure) -> None:
-    record.status, record.error = "failed", failure.kind
+    record.fail(failure.kind, cause_of(failure))
     await client.refuse(record, failure)

@@ -1,15 +1,14 @@
-"""The ledger over time: the JSON of `GET /stoker/history` and `GET /stoker/requests`."""
+"""The ledger over time: the JSON of `GET /stoker/history`."""
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 
-import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, literal, select
+from sqlalchemy import Connection, literal
 
-from gateway.ledger.record import Record
-from gateway.ledger.tables import requests, totals
+from gateway.ledger.tables import totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import DAY_SECONDS, grouped
 from gateway.views.report import Figures, figures
@@ -31,9 +30,9 @@ class SpendHistory(Struct):
     """Oldest first, quiet ones included. Together they are the report's total for the same days."""
 
 
-def spend_history(connection: Connection, now: float, days: float, key: str | None) -> SpendHistory:
-    since = now - days * DAY_SECONDS
-    step = next(step for step in STEPS_SECONDS if step * MAX_STEPS >= days * DAY_SECONDS)
+def spend_history(connection: Connection, since: float, key: str | None) -> SpendHistory:
+    now = time.time()
+    step = next(step for step in STEPS_SECONDS if step * MAX_STEPS >= now - since)
     # Written into the SQL: PostgreSQL would not see one expression in two bound copies of it.
     start = totals.c.at - totals.c.at % literal(step, literal_execute=True)
     backends: defaultdict[int, list[Tally]] = defaultdict(list)
@@ -44,9 +43,3 @@ def spend_history(connection: Connection, now: float, days: float, key: str | No
     starts = range(int(since // step * step), int(now) + 1, step)
     periods = [Period(at, local_usd[at], figures(backends[at])) for at in starts]
     return SpendHistory(step, periods)
-
-
-def latest_records(connection: Connection, limit: int, key: str | None) -> list[Record]:
-    query = select(requests.c.record).order_by(requests.c.at.desc()).limit(limit)
-    stored = connection.scalars(query if key is None else query.where(requests.c.key == key))
-    return [msgspec.json.decode(each, type=Record) for each in stored]

@@ -6,11 +6,12 @@ from collections import defaultdict
 from functools import reduce
 from typing import Any
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 from sqlalchemy import Connection, case, func, select
 
 from cache.diagnosis import FIXES
+from gateway.ledger.search import count_retried
 from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
@@ -71,6 +72,8 @@ class MissFigures(Struct):
     lost_usd: float
     lost_seconds: float
     fix: str
+    unpriced_backends: list[str]
+    """Paid ones that have no cache price, so that `lost_usd` leaves out their misses."""
 
 
 class Report(Struct):
@@ -82,6 +85,10 @@ class Report(Struct):
     """Most expensive first."""
     agreement: dict[str, AgreementFigures]
     """By route, for those with `strategy: agree`."""
+    retried: int
+    """Requests that failed over or were escalated, among the records that are still kept."""
+    by_key: dict[str, Figures] | UnsetType = UNSET
+    """By the key's name, most expensive first. Only for an admin."""
     targets: list[Standing] = []
     """How each task of a route with `min_acceptance` stands now."""
 
@@ -94,19 +101,14 @@ def report(connection: Connection, since: float = 0.0, key: str | None = None) -
         rows = [(value, figures(tallies, name == "backend")) for value, tallies in backends.items()]
         return dict(sorted(rows, key=lambda row: -row[1].cost_usd))
 
-    misses = [
-        MissFigures(
-            cause, round(each.attempts), round(each.lost_tokens), each.lost_usd, each.lost_seconds, FIXES[cause]
-        )
-        for (cause,), each in grouped(connection, [totals.c.miss_cause], since, key)
-        if cause
-    ]
     return Report(
         figures([tally for _, tally in grouped(connection, [totals.c.backend], since, key)]),
         _conversations(connection, since, key),
         {name: by(name) for name in DIMENSIONS},
-        sorted(misses, key=lambda miss: (-miss.lost_usd, -miss.lost_tokens)),
+        _misses(connection, since, key),
         agreement_by_route(connection, since, key),
+        count_retried(connection, since, key),
+        by("key") if key is None else UNSET,
     )
 
 
@@ -133,6 +135,30 @@ def figures(backends: list[Tally], is_backend: bool = False) -> Figures:
         cache_saved_usd=tally.saved_usd,
         cache_lost_usd=tally.lost_usd,
     )
+
+
+def _misses(connection: Connection, since: float, key: str | None) -> list[MissFigures]:
+    sums: defaultdict[str, Tally] = defaultdict(Tally)
+    unpriced: defaultdict[str, list[str]] = defaultdict(list)
+    columns = [totals.c.miss_cause, totals.c.backend, totals.c.local]
+    for (cause, backend, is_local), tally in grouped(connection, columns, since, key):
+        sums[cause] = sums[cause].plus(tally)
+        if not is_local and tally.cost_usd and tally.lost_tokens and not tally.lost_usd:
+            unpriced[cause].append(backend)
+    misses = [
+        MissFigures(
+            cause,
+            round(each.attempts),
+            round(each.lost_tokens),
+            each.lost_usd,
+            each.lost_seconds,
+            FIXES[cause],
+            unpriced[cause],
+        )
+        for cause, each in sums.items()
+        if cause
+    ]
+    return sorted(misses, key=lambda miss: (-miss.lost_usd, -miss.lost_tokens))
 
 
 def _conversations(connection: Connection, since: float, key: str | None) -> Conversations:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 from msgspec import Struct
 
+from backends.config import Service
 from backends.interface import Backend, MemoryUse, ReplicaStatus, State
+from gateway.config.model import KeyConfig
+from gateway.policy import Destination
 from routing.target import Standing
 
 
@@ -55,17 +60,40 @@ class BackendView(Struct):
         )
 
 
-class BudgetView(Struct):
+class BudgetView(Struct, omit_defaults=True):
     key: str | None
     usd: float
     per: str
     spent_usd: float
+    is_refusing: bool = False
+    """What is left could not pay for the latest paid call that this replica tried."""
 
 
 class LedgerView(Struct):
     is_failing: bool
     waiting_records: int
     dropped_records: int
+
+
+class FirstModel(Struct):
+    """Something for a first request to ask for."""
+
+    name: str
+    serves: Service
+
+
+def first_model(
+    destinations: Iterable[Destination], backends: Mapping[str, Backend], key: KeyConfig | None
+) -> FirstModel | None:
+    """The first that this key can use, preferring one that is up, and then one that chats."""
+    usable = [
+        (backends[profile.name], destination.name)
+        for destination in destinations
+        for profile in destination.profiles
+        if profile.local or not (key and key.local_only)
+    ]
+    usable.sort(key=lambda pair: (pair[0].state == "down", pair[0].capabilities.serves not in (None, "chat")))
+    return next((FirstModel(name, backend.capabilities.serves or "chat") for backend, name in usable), None)
 
 
 class Overview(Struct):
@@ -77,3 +105,6 @@ class Overview(Struct):
     """Why the file as last saved is not the policy in force."""
     targets: list[Standing] = []
     """Of the tasks that routes with `min_acceptance` have served in the last day."""
+    key: str | None = None
+    """The name of the caller's."""
+    first_model: FirstModel | None = None

@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import PlainTextResponse
 
 from gateway.access import admit_to_metrics, confined_to
+from gateway.causes import cause_of
 from gateway.config.identity import CONFIG_HEADER, config_digest
 from gateway.dialects.body import Json, reading
 from gateway.dialects.counting import TokenCount
@@ -17,11 +18,13 @@ from gateway.dialects.models import listing, model_card
 from gateway.dialects.table import CHAT, MESSAGES
 from gateway.failures import Failure
 from gateway.ledger.amendments import FeedbackReceipt, FeedbackRequest, Labels
+from gateway.ledger.budgets import Period, first_day_of
 from gateway.ledger.record import COUNTING, Record
-from gateway.ledger.totals import start_of
+from gateway.ledger.search import Search, find_records
+from gateway.ledger.totals import DAY_SECONDS, start_of
 from gateway.pipeline.request import Caller, new_record
 from gateway.views.explanation import Explanation
-from gateway.views.history import SpendHistory, latest_records, spend_history
+from gateway.views.history import SpendHistory, spend_history
 from gateway.views.report import Report, report
 from gateway.views.status import Overview
 from gateway.web.dependencies import Gateway, Key, RawBody, RawHeaders, StructRoute
@@ -30,6 +33,8 @@ from gateway.web.openapi import takes_json
 from gateway.web.responses import JsonResponse
 
 router = APIRouter(route_class=StructRoute)
+
+_Period = Annotated[Period | None, Query(description="In place of `days`: the current one, as budgets count it.")]
 
 
 class Liveness(Struct):
@@ -90,7 +95,7 @@ async def count_tokens(
         record.status = "ok"
         return JsonResponse(TokenCount(tokens), headers=about)
     except Failure as failure:
-        record.status, record.error = "failed", failure.kind
+        record.fail(failure.kind, cause_of(failure))
         return error_response(request.scope, failure, about)
     finally:
         stoker.accounts.close_request(record)
@@ -121,10 +126,10 @@ async def labels(body: RawBody, stoker: Gateway, key: Key) -> JsonResponse[Label
 
 @router.get("/stoker/report", tags=["Ledger"])
 async def get_report(
-    stoker: Gateway, key: Key, days: Annotated[float | None, Query(ge=0, le=36500)] = None
+    stoker: Gateway, key: Key, days: Annotated[float | None, Query(ge=0, le=36500)] = None, period: _Period = None
 ) -> JsonResponse[Report]:
     """What `stoker report --json` prints. Unless the key is `admin`, it covers only its own requests."""
-    since = start_of(days)
+    since = _start_of(days, period)
     await stoker.journal.flush()
     found = await stoker.database.read(lambda connection: report(connection, since, confined_to(key)))
     found.targets = stoker.standings(key, since)
@@ -133,22 +138,20 @@ async def get_report(
 
 @router.get("/stoker/history", tags=["Ledger"])
 async def get_history(
-    stoker: Gateway, key: Key, days: Annotated[float, Query(gt=0, le=366)] = 1
+    stoker: Gateway, key: Key, days: Annotated[float | None, Query(gt=0, le=366)] = None, period: _Period = None
 ) -> JsonResponse[SpendHistory]:
-    """The report's total, period by period."""
+    """The report's total, period by period. It covers one day, unless told otherwise."""
     await stoker.journal.flush()
-    now, owner = time.time(), confined_to(key)
-    return JsonResponse(await stoker.database.read(lambda connection: spend_history(connection, now, days, owner)))
+    since, owner = _start_of(days if days or period else 1, period), confined_to(key)
+    return JsonResponse(await stoker.database.read(lambda connection: spend_history(connection, since, owner)))
 
 
 @router.get("/stoker/requests", tags=["Ledger"])
-async def list_requests(
-    stoker: Gateway, key: Key, limit: Annotated[int, Query(ge=1, le=500)] = 50
-) -> JsonResponse[list[Record]]:
-    """The latest records, newest first."""
+async def list_requests(stoker: Gateway, key: Key, search: Annotated[Search, Query()]) -> JsonResponse[list[Record]]:
+    """The records that match, newest first. Unless the key is `admin`, they are its own."""
     await stoker.journal.flush()
     owner = confined_to(key)
-    return JsonResponse(await stoker.database.read(lambda connection: latest_records(connection, limit, owner)))
+    return JsonResponse(await stoker.database.read(lambda connection: find_records(connection, search, owner)))
 
 
 @router.get("/stoker/requests/{request_id}", tags=["Ledger"])
@@ -161,3 +164,9 @@ async def get_request(request_id: str, stoker: Gateway, key: Key) -> JsonRespons
     if found.key == (key.name if key else None):  # not even an admin sees another key's words
         shown["cache"]["excerpt"] = stoker.caching.excerpt(found.id)
     return JsonResponse(shown)
+
+
+def _start_of(days: float | None, period: Period | None) -> float:
+    if period and days is not None:
+        raise Failure("invalid_request", "Give either `days` or `period`.")
+    return first_day_of(period, int(time.time() // DAY_SECONDS)) * DAY_SECONDS if period else start_of(days)

@@ -5,6 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
+from backends import attached
 from backends.interface import Capabilities, NotSent, QueueFull, RateLimited
 from tests.support.fleets import apply, ask, open_fleet, read_all, request, until
 
@@ -113,6 +114,24 @@ async def test_an_engine_that_goes_and_comes_back_is_learned_afresh(fleet, serve
     await serve({"/props": props(8192)}, port)
     await until(lambda: backend.status().state == "ready")
     assert (backend.capabilities.context, backend.status().replicas[0].epoch) == (8192, 1)
+
+
+async def test_an_idle_engine_is_seen_to_go_and_return_and_is_probed_only_for_a_request(fleet, serve, monkeypatch):
+    monkeypatch.setattr(attached, "PING_INTERVAL_SECONDS", 0.01)
+    monkeypatch.setattr(attached, "UNREACHABLE_PROBE_INTERVAL_SECONDS", 0.01)
+    server = await serve({"/props": props(512)})
+    port, settings = server.port, {"engine": "llama.cpp", "url": server.url}
+    await apply(fleet, a=settings, remote=settings | {"local": False, "price": {"input": 1, "output": 1}})
+    await server.close()
+    await until(lambda: fleet.backends["a"].state == "down")
+    assert fleet.backends["remote"].state == "ready"
+
+    await serve({"/props": props(8192)}, port)
+    backend = fleet.backends["a"]
+    await until(lambda: backend.state == "ready")
+    assert backend.capabilities.context == 512
+    await backend.ready()
+    assert backend.capabilities.context == 8192
 
 
 async def test_an_engine_that_is_not_up_yet_does_not_stop_the_start(fleet, serve):

@@ -1,16 +1,26 @@
 """The page, in a real Chromium."""
 
+import os
+import re
+import sqlite3
+import subprocess
+from contextlib import closing, suppress
+
 import msgspec
+import psutil
 import pytest
 from playwright.sync_api import expect
 
 from backends.interface import MemoryUse
+from gateway.config.starter import STARTER_MODEL
 from tests.support.browsers import chromium
-from tests.support.gateways import HELLO, InThread, claude, in_order, local, paid
+from tests.support.gateways import HELLO, InThread, claude, in_order, local, paid, until
 from tests.support.upstreams import CachingAnthropic, OpenAIUpstream, Tokens, Turn
 
 KEYS = [{"name": "me", "key": "admin-secret", "admin": True}, {"name": "ci", "key": "ci-secret"}]
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
+PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1280, "height": 900}
+at_both_widths = pytest.mark.parametrize("viewport", [PHONE, DESKTOP], ids=["phone", "desktop"])
 
 
 @pytest.fixture(scope="module")
@@ -52,11 +62,19 @@ def gateway(start, engine):
 
 
 def tab_to(page, target):
-    for _ in range(20):
+    for _ in range(40):
         page.keyboard.press("Tab")
         if target.evaluate("element => element === document.activeElement"):
             return
     pytest.fail(f"the keyboard does not reach {target}")
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+
+
+def refresh(page):
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
 def headline(page, title):
@@ -222,3 +240,138 @@ def test_the_api_docs_are_drawn_from_this_origin_alone(browser, start, engine):
         for path in ("/v1/chat/completions", "/stoker/report"):
             expect(page.locator(f'[data-path="{path}"]')).to_be_visible()
     assert [url for url in asked if not url.startswith((f"{gateway.url}/", "data:"))] == []
+
+
+@at_both_widths
+def test_the_ninth_of_fifty_is_found_and_shows_who_answered_and_why(start, engine, openai_api, visit, viewport):
+    small, big = "qwen3-coder-30b-a3b-instruct-on-the-desk-workstation", "claude-sonnet-through-the-company-account"
+    gateway = start(backends={small: local(engine), big: paid(openai_api)}, routes=in_order(small, big))
+    engine.script(*[Turn()] * 8, Turn(status=500, error="Cannot read 'Hello?'"))
+    ids = [gateway.chat().id for _ in range(50)]
+    page = visit(gateway, viewport=viewport)
+    rows = page.locator("summary")
+    page.get_by_role("link", name="Older").click()
+    expect(rows).to_have_count(20)
+    page.get_by_role("link", name="1 failed over or escalated").click()
+    expect(rows).to_have_count(1)
+    expect(rows).to_be_in_viewport()
+    expect(rows.locator(".where")).to_have_text(f"{big} paidafter {small} failed")
+    assert rows.locator(".where").evaluate("cell => cell.scrollWidth <= cell.clientWidth")
+    rows.click()
+    expect(page.locator(".why")).to_contain_text(ids[8])
+    expect(page.locator(".why li").first).to_contain_text("HTTP 500. The backend had an error of its own.")
+    assert fits(page)
+
+    page.get_by_label("Backend", exact=True).select_option(small)
+    expect(page.locator("#paging")).to_contain_text("No stored request matches")
+    page.go_back()
+    expect(rows).to_have_count(1)
+    page.get_by_role("link", name="Clear the filters").click()
+    expect(rows).to_have_count(30)
+    page.get_by_label("Request id").fill(ids[0])
+    page.keyboard.press("Enter")
+    expect(rows).to_have_count(1)
+
+
+def test_an_idle_backend_that_dies_and_a_spent_budget_are_banners_on_a_phone(start, engine, openai_api, visit):
+    gateway = start(backends={"laptop": local(engine), "big": paid(openai_api)}, budget={"usd": 3, "per": "day"})
+    page = visit(gateway, viewport=PHONE)
+    expect(page.locator(".alert")).to_have_count(0)
+    engine.__exit__()
+    openai_api.script(Turn(usage=Tokens(1_000_000, 0, cached=0)))
+    gateway.chat(model="big")
+    expect(page.locator(".alert")).to_contain_text(["Backend laptop is down", "The overall budget is spent"])
+    expect(page.locator(".alert").last).to_be_in_viewport()
+    with page.expect_response("**/stoker/report?period=day"):
+        page.get_by_text("Today").click()
+    expect(headline(page, "Spend").locator(".figure")).to_have_text("$3.00")
+    assert fits(page)
+
+
+def test_a_missed_target_a_refused_config_and_an_unwritable_ledger_are_banners(launch, engine, visit):
+    route = {"backends": ["laptop"], "min_acceptance": 0.9, "checks": [{"regex": "Canberra"}]}
+    gateway = launch(backends={"laptop": local(engine)}, routes={"auto": route})
+    for number in range(10):
+        gateway.chat([{"role": "user", "content": f"Question {number}?"}])
+    alerts = visit(gateway, tolerated="status of 503").get_by_role("alert")
+    gateway.path.write_text("backends: 7")
+    with closing(sqlite3.connect(gateway.folder / "state/ledger.sqlite", isolation_level=None)) as ledger:
+        ledger.execute("CREATE TRIGGER no_room BEFORE INSERT ON requests BEGIN SELECT RAISE(FAIL, 'full'); END")
+        gateway.chat()
+        for words in ("Route auto misses its target of 90%", "config as last saved was refused", "cannot be written"):
+            expect(alerts).to_contain_text(words)
+        ledger.execute("DROP TRIGGER no_room")
+
+
+def test_spend_adds_up_by_key_and_by_backend_after_a_rename(tmp_path, start, openai_api, visit):
+    openai_api.default = Turn(usage=Tokens(1_000_000, 0, cached=0))
+    with InThread(tmp_path, {"backends": {"old": paid(openai_api)}, "keys": KEYS}) as before:
+        for _ in range(2):
+            before.chat(key="ci-secret")
+    gateway = start(backends={"new": paid(openai_api)}, keys=KEYS)
+    gateway.chat()
+    page = visit(gateway, http_credentials={"username": "", "password": "admin-secret"})
+    expect(page.locator("#backends .money")).to_have_text(["$3.00", "$6.00"])
+    expect(page.locator("#keys li")).to_have_text(["ci2 requests$6.00", "me1 request$3.00"])
+    page.get_by_role("link", name="ci", exact=True).click()
+    expect(page.locator("summary .answerer")).to_have_text(["old", "old"])
+
+
+def test_a_miss_leads_to_its_requests_and_says_when_it_has_no_price(start, openai_api, visit):
+    gateway = start(backends={"big": paid(openai_api, price={"input": 3, "output": 15})})
+    openai_api.default = Turn(usage=Tokens(2400, 5, cached=0))
+    for clock in ("10:15:00", "10:16:30"):
+        system = {"role": "system", "content": f"It is {clock}.\n" + "Be brief. " * 900}
+        gateway.chat([system, *HELLO], {"x-stoker-session": "one"})
+    page = visit(gateway)
+    expect(page.locator("#misses .money")).to_have_text("not priced")
+    page.get_by_role("link", name="Volatile text").click()
+    expect(page.locator("summary")).to_have_count(1)
+    page.locator("summary").click()
+    expect(page.locator(".why")).to_contain_text("No cache price is set for big")
+    expect(page.locator("main")).not_to_contain_text("$0 lost")
+
+
+def test_a_limited_key_gets_a_first_command_that_works_and_outlasts_a_refusal(start, engine, openai_api, visit):
+    keys = [{"name": "ci", "key": "ci-secret", "routes": ["laptop"]}]
+    gateway = start(backends={"big": paid(openai_api), "laptop": local(engine)}, keys=keys)
+    assert gateway.chat(key="ci-secret").status == 403
+    page = visit(gateway, http_credentials={"username": "", "password": "ci-secret"})
+    expect(page.locator("#welcome")).to_be_visible()
+    shell = {"PATH": os.environ["PATH"], "STOKER_API_KEY": "ci-secret"}
+    answer = subprocess.run(["sh", "-c", page.inner_text("#first-request")], env=shell, capture_output=True)
+    assert b"Hello." in answer.stdout
+    refresh(page)
+    expect(page.locator("#welcome")).to_be_hidden()
+
+
+def llama_server_of(gateway):
+    with suppress(psutil.NoSuchProcess):  # the planner's short runs come and go
+        servers = (each for each in gateway.children() if each.name() == "llama-server" and "--port" in each.cmdline())
+        return next(servers, None)
+    return None
+
+
+@pytest.mark.timeout(600)
+def test_a_launched_engine_is_seen_loading_and_then_where_its_weights_are(launch, visit):
+    backend = {
+        "engine": "llama.cpp",
+        "model": STARTER_MODEL,
+        "context": 512,
+        "args": ["--threads", "1", "--device", "none"],
+    }
+    gateway = launch(backends={"smol": backend})
+    server = until(lambda: llama_server_of(gateway), 500)
+    server.suspend()  # so that it is still loading when the pages look
+    try:
+        pages = [visit(gateway, viewport=viewport) for viewport in (PHONE, DESKTOP)]
+        for page in pages:
+            expect(page.locator(".backend .state")).to_have_text("loading")
+            expect(page.locator(".placement")).to_contain_text("not loaded")
+            expect(page.locator(".alert")).to_have_count(0)
+    finally:
+        server.resume()
+    for page in pages:
+        expect(page.locator(".backend .state")).to_have_text("ready")
+        expect(page.locator(".placement")).to_have_text(re.compile(r"GPUunusedRAM\d+ MiBDiskunusedIt runs on the CPU"))
+        assert fits(page)

@@ -3,6 +3,7 @@
 import json
 import time
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 import yaml
@@ -55,6 +56,12 @@ def without_weighted_figures(report):
 def assert_opens_whole(gateway, then, capsys):
     assert_holds(gateway.request("/stoker/report").json, without_weighted_figures(then["report"]))
     assert_holds(gateway.request("/stoker/requests").json, then["records"])
+    for name in ("key", "backend", "route", "task", "status"):
+        for value in {record[name] for record in then["records"]} - {None}:
+            found = gateway.request(f"/stoker/requests?{urlencode({name: value})}").json
+            assert [each["id"] for each in found] == [each["id"] for each in then["records"] if each[name] == value]
+    retried = [each["id"] for each in gateway.request("/stoker/requests?retried=true").json]
+    assert retried == [each["id"] for each in then["records"] if len(each["attempts"]) > 1] != []
     assert_holds(gateway.status()["budgets"], then["budgets"])
     for asked, learned in then["acceptance"].items():
         route, task = asked.split()

@@ -2,20 +2,37 @@
 
 import { byId, dotted, h, meter, show } from "./dom.js";
 import { bytes, compact, count, counted, money, percent, prose } from "./format.js";
+import { linkTo } from "./search.js";
 
-const TONES = { ready: "good", loading: "warn", draining: "warn", unloaded: "faint" };
+const TONES = { ready: "good", loading: "warn", draining: "warn", unloaded: "faint", "not in use": "faint" };
 
-export function showBackends(backends, figuresByName) {
-  const figures = new Map(Object.entries(figuresByName));
+export function showBackends(backends, report) {
+  const figures = new Map(Object.entries(report?.by.backend ?? {}));
+  const former = [...figures.keys()].filter((name) => name && !backends.some((each) => each.name === name));
+  const fate = report?.by_key ? "It was renamed or removed." : "It is on none of this key's routes now.";
   show(
     byId("backends"),
     backends.map((each) => backend(each, figures.get(each.name))),
+    former.map((name) => h("li.backend", identity(name, "not in use", h("p.quiet", fate)), load("–", figures.get(name)))),
+  );
+}
+
+const identity = (name, state, about) =>
+  h("div.identity", h("p", linkTo({ backend: name }, h("b", name)), " ", h(`span.state.${TONES[state] ?? "bad"}`, state)), about);
+
+function load(busy, figures) {
+  const figure = (name, value) => h("div", h("dt", name), h("dd", value));
+  return h(
+    "dl",
+    figure("Busy", busy),
+    figure("Answers", count(figures?.requests ?? 0)),
+    figure("Accepted", percent(figures?.acceptance)),
+    figure("Spend", money(figures?.cost_usd ?? 0)),
   );
 }
 
 function backend(view, figures) {
   const state = view.is_up || view.state === "down" ? view.state : "cooling down";
-  const figure = (name, value) => h("div", h("dt", name), h("dd", value));
   const about = dotted(
     view.engine,
     view.model?.split("/").at(-1),
@@ -25,18 +42,8 @@ function backend(view, figures) {
   );
   return h(
     "li.backend",
-    h(
-      "div.identity",
-      h("p", h("b", view.name), h(`span.state.${TONES[state] ?? "bad"}`, state)),
-      h("p.quiet", { title: view.model ?? "" }, about),
-    ),
-    h(
-      "dl",
-      figure("Busy", [count(view.in_flight), view.waiting && ` +${count(view.waiting)} waiting`]),
-      figure("Answers", count(figures?.requests ?? 0)),
-      figure("Accepted", percent(figures?.acceptance)),
-      figure("Spend", money(figures?.cost_usd ?? 0)),
-    ),
+    identity(view.name, state, h("p.quiet", { title: view.model ?? "" }, about)),
+    load([count(view.in_flight), view.waiting && ` +${count(view.waiting)} waiting`], figures),
     view.memory && placement(view.memory, view.state === "ready"),
     !view.is_up && view.last_error && h("p.note.bad", view.last_error),
     view.notes.map((note) => h("p.note.quiet", prose(note))),

@@ -1,6 +1,7 @@
 // Building the page. A string only ever becomes a text node or an attribute's value, never markup.
 
 export const byId = (id) => document.getElementById(id);
+export const address = (path) => new URL(path, location.href);
 
 /** `h("p.quiet", {title}, "text", child)`. The attributes are optional, and empty children are skipped. */
 export const h = (selector, ...content) => build("http://www.w3.org/1999/xhtml", selector, content);

@@ -3,14 +3,17 @@
 import { Chart } from "./chart.js";
 import { byId, dotted, h, show } from "./dom.js";
 import { count, counted, money, percent, usd } from "./format.js";
+import { linkTo } from "./search.js";
+
+const countOf = (wanted, number, what) => (number ? linkTo(wanted, `${count(number)} ${what}`) : `0 ${what}`);
 
 const HEADLINES = [
   {
     title: "Spend",
     figure: (total) => money(total.cost_usd),
-    notes: (total) => [
-      counted(total.requests, "request"),
-      dotted(counted(total.escalations, "escalation"), `${count(total.failed)} failed`),
+    notes: (total, { retried }) => [
+      [counted(total.requests, "request"), " · ", countOf({ status: "failed" }, total.failed, "failed")],
+      countOf({ retried: true }, retried, "failed over or escalated"),
     ],
     format: usd,
     stacked: true,
@@ -50,11 +53,11 @@ const HEADLINES = [
   {
     title: "Cache hit rate",
     figure: (total) => percent(total.hit_rate),
-    notes: (total) => [
+    notes: (total, { misses }) => [
       total.hit_rate === null
         ? "No cached tokens were reported"
         : `Of prompt tokens; ${percent(total.predicted_hit_rate)} was predicted`,
-      dotted(`${usd(total.cache_saved_usd)} saved`, `${usd(total.cache_lost_usd)} lost to misses`),
+      dotted(`${usd(total.cache_saved_usd)} saved`, lost(total.cache_lost_usd, misses)),
     ],
     format: percent,
     ceiling: 1,
@@ -64,6 +67,11 @@ const HEADLINES = [
     ],
   },
 ];
+
+function lost(amount, misses) {
+  if (!misses.some((miss) => miss.unpriced_backends.length)) return `${usd(amount)} lost to misses`;
+  return amount ? `over ${usd(amount)} lost to misses` : "misses are not priced";
+}
 
 export class Headlines {
   #history;
@@ -75,13 +83,13 @@ export class Headlines {
     byId("headlines").append(...cards);
   }
 
-  show(total, history) {
+  show(report, history) {
     this.#history = history;
     for (const { spec, text } of this.#tiles) {
       show(
         text,
-        h("p.figure", spec.figure(total)),
-        spec.notes(total).map((note) => h("p.quiet", note)),
+        h("p.figure", spec.figure(report.total)),
+        spec.notes(report.total, report).map((note) => h("p.quiet", note)),
       );
     }
     this.#point(this.#cursor);

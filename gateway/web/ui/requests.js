@@ -1,4 +1,4 @@
-// The latest requests. A row stays in place while it is open or has the focus, however many come after it.
+// The requests that were found. A row stays in place while it is open or has the focus, however many come after it.
 
 import { byId, dotted, h, show } from "./dom.js";
 import { DAY, MINUTE, count, duration, moment, money, percent, words } from "./format.js";
@@ -7,15 +7,20 @@ import { OUTCOME_TONES, why } from "./why.js";
 export class Requests {
   #rows = new Map();
   #fetchRecord;
+  #search;
 
   constructor(fetchRecord) {
     this.#fetchRecord = fetchRecord;
   }
 
-  show(latest) {
+  /** An open row is kept only for as long as the search is the same. */
+  show(latest, search) {
+    const isSameSearch = search === this.#search;
+    this.#search = search;
     const listed = new Set(latest.map((record) => record.id));
     for (const [id, { element }] of this.#rows) {
-      if (listed.has(id) || element.open || element.contains(document.activeElement)) continue;
+      const isInUse = element.open || element.contains(document.activeElement);
+      if (listed.has(id) || (isSameSearch && isInUse)) continue;
       element.remove();
       this.#rows.delete(id);
     }
@@ -26,7 +31,6 @@ export class Requests {
       draw(row);
       above = row.element;
     }
-    byId("recent").hidden = !this.#rows.size;
   }
 
   #add(id, above) {
@@ -51,11 +55,9 @@ function draw({ element, record, excerpt }) {
 }
 
 function cells(record) {
-  const { usage, cache, attempts } = record;
+  const { usage, cache } = record;
   const isToday = moment(record.at, DAY) === moment(Date.now() / 1000, DAY);
   const result = record.status === "ok" ? (record.verdict ?? "ok") : record.status;
-  const joint = record.agreement?.outcome === "agreed" ? "+" : "→";
-  const earlier = attempts.slice(0, record.answered_by).map((attempt) => `${attempt.backend} ${joint} `);
   const cached =
     usage.cached_tokens === null || !usage.prompt_tokens ? null : usage.cached_tokens / usage.prompt_tokens;
   return [
@@ -65,11 +67,24 @@ function cells(record) {
       record.task && h("bdi", record.task),
       h("span.quiet", dotted(record.shape ?? record.endpoint, record.key)),
     ),
-    h("span.where", h("span.quiet", earlier), record.backend ?? "–"),
+    h("span.where", whoAnswered(record)),
     h(`span.result.state.${result === "ok" ? "faint" : OUTCOME_TONES[result]}`, result),
     h("span.cache", h("span.share", percent(cached)), cache.miss_cause && h("span.quiet", words(cache.miss_cause))),
     h("span.tokens", count(usage.prompt_tokens), h("span.quiet", ` / ${count(usage.completion_tokens)}`)),
     h("span.took", duration(record.seconds)),
     h("span.cost", record.cost_basis === "estimated" && "≈ ", money(record.cost_usd)),
+  ];
+}
+
+/** The backend that answered comes first, and is never cut short: it is what the cost is for. */
+function whoAnswered({ backend, attempts, answered_by, agreement, error }) {
+  if (backend === null) return h("span.quiet", error ? `none: ${words(error)}` : "none");
+  const others = attempts.filter((_, index) => index !== answered_by);
+  const told = new Set(others.map((each) => (each.outcome === "ok" ? each.backend : `${each.backend} ${each.outcome}`)));
+  const joint = agreement?.outcome === "agreed" || answered_by < others.length ? "with" : "after";
+  return [
+    h("span.answerer", backend),
+    !attempts[answered_by].local && [" ", h("span.paid", attempts[answered_by].cost_usd ? "paid" : "cloud")],
+    others.length && h("span.quiet", `${joint} ${[...told].join(", ")}`),
   ];
 }

@@ -1,12 +1,14 @@
 // An opened request: the decision, what was tried, and what the cache did.
 
+import { noCachePrice } from "./costs.js";
 import { dotted, h } from "./dom.js";
-import { count, counted, duration, money, percent, sentence, usd, words } from "./format.js";
+import { count, counted, duration, money, percent, prose, sentence, usd, words } from "./format.js";
 import { votes } from "./votes.js";
 
 export const OUTCOME_TONES = { ok: "good", accepted: "good", rejected: "warn", failed: "bad", cancelled: "faint" };
 
 const CANDIDATE_COLUMNS = [
+  ["Expected cost", (each) => h("b", money(each.expected_usd))],
   ["Prompt", (each) => count(each.prompt_tokens)],
   ["Cached", (each) => count(each.cached_tokens)],
   ["Output", (each) => count(each.output_tokens)],
@@ -17,7 +19,6 @@ const CANDIDATE_COLUMNS = [
   ["Passes", (each) => percent(each.p_passes)],
   ["Accepted", (each) => percent(each.p_accepted)],
   ["Verdicts", (each) => count(each.verdicts)],
-  ["Expected cost", (each) => h("b", money(each.expected_usd))],
 ];
 
 export function why(record, excerpt) {
@@ -30,7 +31,7 @@ export function why(record, excerpt) {
     record.left_out.length && `left out: ${record.left_out.join(", ")}`,
   );
   return [
-    record.error && section("Error", h("p.bad", record.error)),
+    record.error && section("Error", failure(record)),
     record.agreement && section("Vote", votes(record), exclusions(record.decision?.excluded ?? [])),
     record.decision && !record.agreement && section("Decision", decision(record.decision)),
     record.attempts.length &&
@@ -47,6 +48,10 @@ export function why(record, excerpt) {
 }
 
 const section = (title, ...content) => h("section", h("h3", title), h("div", ...content));
+
+/** A record from an earlier release has only the kind of its error. */
+const failure = ({ error, cause, upstream_status }) =>
+  h("p.bad", upstream_status && h("b", `HTTP ${upstream_status}. `), prose(cause ?? `${words(error)}.`));
 
 function decision({ reason, candidates, excluded, rejection_cost_usd }) {
   const head = h(
@@ -97,8 +102,11 @@ function attempt(made, record) {
       h(`span.state.${OUTCOME_TONES[made.outcome]}`, made.outcome),
       h("span.quiet", figures),
     ),
-    made.reason !== record.decision?.reason && h("p.quiet", sentence(made.reason)),
-    made.error && h("p.bad", made.error),
+    made.reason !== record.decision?.reason && h("p.quiet", `Why: ${made.reason}`),
+    made.error && failure(made),
+    made !== record.attempts[record.answered_by] &&
+      made.cache?.lost_tokens &&
+      h("p.quiet", `It missed ${count(made.cache.lost_tokens)} cached tokens: ${words(made.cache.miss_cause)}.`),
     made.judgement && h("p", checks(made.judgement)),
   );
 }
@@ -112,7 +120,7 @@ function checks({ rejected_by, why: objection, checks_passed, audited, audits = 
   );
 }
 
-function finding({ usage, cache }, excerpt) {
+function finding({ usage, cache, attempts, answered_by }, excerpt) {
   const counts = dotted(
     usage.cached_tokens === null
       ? "The backend did not report cached tokens"
@@ -122,7 +130,10 @@ function finding({ usage, cache }, excerpt) {
     cache.saved_usd > 0 && `${usd(cache.saved_usd)} saved`,
     cache.repairs.length && `repaired: ${cache.repairs.map(words).join(", ")}`,
   );
-  const loss = cache.lost_tokens && `: ${count(cache.lost_tokens)} tokens and ${usd(cache.lost_usd)} lost`;
+  const answer = attempts[answered_by];
+  const isUnpriced = !answer.local && answer.cost_usd > 0 && cache.lost_tokens > 0 && !cache.lost_usd;
+  const dollars = isUnpriced ? "" : ` and ${usd(cache.lost_usd)}`;
+  const loss = cache.lost_tokens && `: ${count(cache.lost_tokens)} tokens${dollars} lost`;
   return [
     h("p", counts),
     cache.miss_cause &&
@@ -134,6 +145,7 @@ function finding({ usage, cache }, excerpt) {
         ". ",
         h("span.quiet", cache.fix),
       ),
+    isUnpriced && noCachePrice([answer.backend]),
     excerpt && h("pre.excerpt", h("del", `− ${excerpt.before}`), h("ins", `+ ${excerpt.after}`)),
   ];
 }

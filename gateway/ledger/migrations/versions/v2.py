@@ -1,7 +1,11 @@
-"""Totals count cancelled requests and how agreement went, from zero; and a labelled example can be looked up."""
+"""Totals count cancelled requests and how agreement went, from zero; and records and examples can be looked up."""
 
+import msgspec
 from alembic import op
-from sqlalchemy import Column, Double, Text, text
+from sqlalchemy import Boolean, Column, Double, Text, bindparam, column, select, table, text
+
+from gateway.ledger.record import Record
+from gateway.ledger.tables import row_of
 
 revision = "2"
 down_revision = "1"
@@ -20,6 +24,8 @@ AGREEMENT = (
     "audit_weight_matched",
     "audit_weight_squared",
 )
+LABELS = ("backend", "route", "task", "status", "miss_cause", "other_miss_cause")
+STEP_RECORDS = 2000
 
 
 def upgrade() -> None:
@@ -31,3 +37,19 @@ def upgrade() -> None:
     op.create_index(
         "ix_requests_example", "requests", ["example"], sqlite_where=has_example, postgresql_where=has_example
     )
+    for name in LABELS:
+        op.add_column("requests", Column(name, Text))
+    op.add_column("requests", Column("retried", Boolean))
+    op.drop_index("ix_requests_at", "requests")
+    _fill_from_records((*LABELS, "retried"))
+    op.create_index("ix_requests_search", "requests", ["at", "id", "key", *LABELS, "retried"])
+
+
+def _fill_from_records(names: tuple[str, ...]) -> None:
+    connection, requests = op.get_bind(), table("requests", *map(column, ("id", "record", *names)))
+    step = select(requests.c.id, requests.c.record).order_by(requests.c.id).limit(STEP_RECORDS)
+    update, last_id = requests.update().where(requests.c.id == bindparam("given_id")), ""
+    while stored := connection.execute(step.where(requests.c.id > last_id)).all():
+        rows = [row_of(msgspec.json.decode(each.record, type=Record)) for each in stored]
+        connection.execute(update, [{"given_id": row["id"]} | {name: row[name] for name in names} for row in rows])
+        last_id = stored[-1].id
