@@ -10,7 +10,7 @@ from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
 from sqlalchemy import Connection, case, func, select
 
-from cache.diagnosis import FIXES
+from cache.diagnosis import FIXES, Cause
 from gateway.ledger.search import count_retried
 from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
@@ -138,7 +138,7 @@ def figures(backends: list[Tally], is_backend: bool = False) -> Figures:
 
 
 def _misses(connection: Connection, since: float, key: str | None) -> list[MissFigures]:
-    sums: defaultdict[str, Tally] = defaultdict(Tally)
+    sums: defaultdict[Cause, Tally] = defaultdict(Tally)
     unpriced: defaultdict[str, list[str]] = defaultdict(list)
     columns = [totals.c.miss_cause, totals.c.backend, totals.c.local]
     for (cause, backend, is_local), tally in grouped(connection, columns, since, key):
