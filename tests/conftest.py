@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 import threading
@@ -12,6 +13,13 @@ from tests.support.upstreams import AnthropicUpstream, OpenAIUpstream
 
 # No test reaches GitHub or compiles, unless it says so itself.
 os.environ.update(STOKER_LLAMA_RELEASES="off", STOKER_LLAMA_BUILD="off")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """The SDKs and litellm are millions of objects. Without this, each full collection walks them all."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

@@ -1,7 +1,5 @@
 """The starter model on real llama.cpp, through the `stoker` command. The first run downloads both."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import psutil
 import pytest
 
@@ -56,10 +54,3 @@ def test_it_returns_embeddings(launch):
     first, second = (item.embedding for item in answer.data)
     assert (len(first), first != second, answer.usage.prompt_tokens > 0) == (576, True, True)
     assert gateway.request("/v1/embeddings", {"input": "word " * 2000}).status == 400
-
-
-def test_requests_that_fit_the_context_only_one_at_a_time_all_succeed(launch):
-    gateway = launch(backends={"llama": LLAMA | {"context": 512}})
-    prompts = [[{"role": "user", "content": f"{number} " * 150}] for number in range(3)]  # far denser than estimated
-    with ThreadPoolExecutor() as pool:
-        assert [reply.status for reply in pool.map(lambda each: gateway.chat(each, max_tokens=8), prompts)] == [200] * 3

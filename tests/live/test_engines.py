@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import aiohttp
@@ -123,3 +124,10 @@ async def test_an_moe_model_keeps_its_context_and_calls_tools_with_a_template_th
     question = {"role": "user", "content": "What is the weather in Paris?"}
     answer = await ask(backend, chat(backend, question, tools=tools, tool_choice="required", max_tokens=64))
     assert answer["choices"][0]["message"]["tool_calls"][0]["function"]["name"] == "weather"
+
+
+def test_requests_that_fit_the_context_only_one_at_a_time_all_succeed(launch):
+    gateway = launch(backends={"llama": {"engine": "llama.cpp", "model": MODEL, "context": 512}})
+    prompts = [[{"role": "user", "content": f"{number} " * 150}] for number in range(3)]  # far denser than estimated
+    with ThreadPoolExecutor() as pool:
+        assert [reply.status for reply in pool.map(lambda each: gateway.chat(each, max_tokens=8), prompts)] == [200] * 3

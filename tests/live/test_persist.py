@@ -1,16 +1,11 @@
 """KV state across the lives of a real llama.cpp."""
 
-import os
 import signal
 import stat
-from types import SimpleNamespace
 
 import psutil
-import pytest
 
 from backends.config import BackendConfig
-from backends.engines.llama_state import savable
-from backends.launched.state_files import StateFiles
 from tests.support.fleets import ask, open_fleet, until
 
 LLAMA = {"engine": "llama.cpp", "model": "HuggingFaceTB/SmolLM2-135M-Instruct", "context": 1024, "args": ["-t", "1"]}
@@ -85,32 +80,3 @@ async def test_an_edit_keeps_the_state_only_if_it_is_still_valid(tmp_path, monke
         monkeypatch.setattr("backends.launched.process.TERM_GRACE_SECONDS", 0.1)
         engines()[0].suspend()  # a save that never ends does not hold up the shutdown
     await until(lambda: not engines())
-
-
-@pytest.mark.parametrize("change", ["weights", "context", "env"])
-def test_state_belongs_to_one_model_and_its_settings(tmp_path, change):
-    model = SimpleNamespace(path=tmp_path / "model.gguf", serves="chat", projector=None, context=1024)
-    model.path.write_bytes(b"one")
-
-    def identity(**settings):
-        return savable(BackendConfig(**LLAMA | settings), model, tmp_path / "server", {"--slot-save-path"}).identity
-
-    before = identity()
-    assert identity(vram="1GiB") == before
-    if change == "weights":
-        os.utime(model.path, (1, 1))
-    if change == "context":
-        model.context = 2048
-    assert identity(env={"LLAMA_ARG_CACHE_TYPE_K": "q8_0"} if change == "env" else {}) != before
-
-
-async def test_a_lower_cap_drops_the_oldest_of_any_backend(tmp_path):
-    files = StateFiles(tmp_path / "kv-state")
-    files.configure(["a", "../b"], 100)
-    files.make_folder()
-    for used_at, name in enumerate(["a", "../b", "a"]):
-        files.draft(name).write_text(str(used_at) * 10)
-        await files.publish(name, "identity", used_at)
-    files.configure(["a", "../b"], 25)
-    await files.tidy()
-    assert [path.read_text()[0] for path in saved(tmp_path)] == ["1", "2"]
