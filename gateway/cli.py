@@ -25,6 +25,23 @@ BandwidthOption = Annotated[str | None, typer.Option(metavar="RATE", help="Its p
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"stoker {version('stoker-gateway')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def init(yes: Annotated[bool, typer.Option("--yes", "-y", help="Write it without asking.")] = False) -> None:
     """Write stoker.yaml for the models and keys on this machine. It contacts nothing, and overwrites nothing."""
@@ -43,6 +60,19 @@ def serve(
     from gateway.commands.serve import run
 
     run(config, model, port)
+
+
+@app.command()
+def launch(
+    client: Literal["claude", "codex", "opencode"],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="For the client.")] = None,
+    config: ConfigOption = None,
+    route: Annotated[str | None, typer.Option(help="Send all of its requests to this route or backend.")] = None,
+) -> None:
+    """Run a coding agent through Stoker, and say what that cost. Its own settings are left as they are."""
+    from gateway.commands.launch.command import run
+
+    raise typer.Exit(run(client, arguments or [], config, route))
 
 
 @app.command()

@@ -53,6 +53,11 @@ class Failure(Exception):
         self.retry_after_seconds = retry_after_seconds
         self.upstream_status: int | None = None
         """The HTTP status that a backend answered with, if that is what failed."""
+        self.advice = ""
+        """A next step, which follows the message in whatever words a dialect gives that."""
+
+    def with_advice(self, message: str) -> str:
+        return f"{message.rstrip('.')}. {self.advice}" if self.advice else message
 
     @property
     def status(self) -> int:

@@ -10,6 +10,7 @@ import msgspec
 
 from gateway.commands.remote import NotRunning, ask
 from gateway.commands.settings import config_path, load_for_engines, load_for_ledger
+from gateway.commands.stored import announce_ledger
 from gateway.commands.tables import percent, print_json, print_table
 from gateway.errors import UserError
 from gateway.failures import Failure
@@ -58,7 +59,9 @@ def run(request: bytes, given: Path | None, port: int | None, task: str | None, 
             ],
         )
     else:
-        print("No backend can serve it.")
+        print(
+            "No backend can serve it." if config_path(given) else "No backend can serve it. `stoker init` sets up more."
+        )
     for exclusion in explanation.excluded:
         print(f"Not {exclusion.backend}: {exclusion.reason}.")
 
@@ -82,6 +85,7 @@ def _print_vote(explanation: Explanation, plan: VotePlan) -> None:
 
 async def _explain(path: Path | None, port: int | None, body: bytes, headers: dict[str, str]) -> Explanation:
     config = load_for_ledger(path, port)
+    announce_ledger(config)
     try:
         return msgspec.json.decode(await ask(config, "/stoker/explain", body, headers), type=Explanation)
     except NotRunning as error:

@@ -10,6 +10,7 @@ import msgspec
 
 from gateway.commands.remote import NotRunning, Refused, ask
 from gateway.commands.settings import config_path, load_for_ledger
+from gateway.commands.stored import announce_ledger
 from gateway.config.model import Config
 from gateway.failures import Failure
 from gateway.ledger.amendments import LATEST, FeedbackReceipt, FeedbackRequest, judge
@@ -18,6 +19,7 @@ from gateway.ledger.database import Database
 
 def run(accepted: bool, name: str | None, whole: bool, given: Path | None, port: int | None) -> None:
     config = load_for_ledger(config_path(given), port)
+    announce_ledger(config)
     as_conversation = FeedbackRequest(accepted, session=name or LATEST)
     try:
         receipt = _send(config, as_conversation if whole else FeedbackRequest(accepted, id=name or LATEST))

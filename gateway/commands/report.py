@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from gateway.commands.settings import config_path, load_for_ledger
-from gateway.commands.stored import ledger_name, reading_ledger
+from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.totals import start_of
 from gateway.views.agreement import AgreementFigures
@@ -36,7 +36,7 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
         _print_targets(found.targets)
         _print_details(found)
     else:
-        print(f"{ledger_name(config)} has no requests yet.")
+        print("The ledger has no requests yet.")
 
 
 def _print_summary(found: Report) -> None:

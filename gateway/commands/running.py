@@ -13,6 +13,7 @@ import msgspec
 
 from gateway.commands.remote import NotRunning, answer_of, key_of
 from gateway.commands.settings import load, load_for_ledger
+from gateway.commands.stored import announce_ledger
 from gateway.config.identity import CONFIG_HEADER, config_digest
 from gateway.config.model import Config
 
@@ -45,6 +46,7 @@ class RunningStoker:
 async def running_stoker(path: Path | None) -> AsyncIterator[RunningStoker]:
     """A temporary one runs on this event loop and takes no signals. It leaves no engine, and a flushed ledger."""
     config = load_for_ledger(path)
+    announce_ledger(config)
     url, found = config.server.url, await _config_served_at(config.server.url)
     is_temporary = found != config_digest(config)
     async with AsyncExitStack() as stack:

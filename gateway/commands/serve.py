@@ -15,7 +15,8 @@ from gateway.web.server import serve
 log = logging.getLogger(__name__)
 
 TRIAL_NOTICE = f"""No stoker.yaml here, so this serves {STARTER_MODEL}: a trial model, too small for real work.
-  For a real one:  stoker serve --model hf:unsloth/Qwen3-30B-A3B-Instruct-2507-GGUF:Q4_K_M   (MoE, about 19 GB)
+  For a real one:  stoker init   (finds the models and keys that you have)
+              or:  stoker serve --model hf:unsloth/Qwen3-30B-A3B-Instruct-2507-GGUF:Q4_K_M   (MoE, about 19 GB)
               or:  stoker serve --model hf:unsloth/Qwen3-4B-Instruct-2507-GGUF:Q4_K_M        (about 2.5 GB)"""
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -11,7 +12,7 @@ from sqlalchemy import Connection
 from gateway.commands.remote import ask
 from gateway.config.model import Config
 from gateway.errors import UserError
-from gateway.ledger.database import Database, default_path
+from gateway.ledger.database import Database, default_path, location
 
 
 @contextmanager
@@ -21,6 +22,7 @@ def reading_ledger(config: Config) -> Iterator[Connection]:
             f"The Stoker at {config.server.url} does not keep its ledger in {config.state_dir}. "
             "Run this as its user and with its data folder, or set `state_dir`."
         )
+    announce_ledger(config)
     with closing(Database(config)) as database, database.transaction() as connection:
         yield connection
 
@@ -34,6 +36,5 @@ def _flush_if_running(config: Config) -> bool:
     return True
 
 
-def ledger_name(config: Config) -> str:
-    """Not a database's URL, which may hold a password."""
-    return "The ledger in the config's `database`" if config.database else f"The ledger in {config.state_dir}"
+def announce_ledger(config: Config) -> None:
+    print(f"Ledger: {location(config)}", file=sys.stderr)

@@ -33,7 +33,7 @@ def error_body(failure: Failure) -> Json:
             f" However, your messages resulted in {failure.prompt_tokens} tokens."
         )
     code = (isinstance(failure, Refused) and failure.code) or _CODES.get(failure.kind, failure.kind)
-    return {"error": {"message": message, "type": error_type, "param": None, "code": code}}
+    return {"error": {"message": failure.with_advice(message), "type": error_type, "param": None, "code": code}}
 
 
 class OpenAIDialect(Dialect):

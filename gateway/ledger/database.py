@@ -153,6 +153,16 @@ def default_path(config: Config) -> Path:
     return config.state_dir / "ledger.sqlite"
 
 
+def location(config: Config) -> str:
+    """The ledger's file or database, to show. A URL's user and options are left out: a password may be among them."""
+    if not config.database:
+        return str(default_path(config).absolute())
+    url = _parsed(config.database.get_secret_value())
+    if url.get_backend_name() == "sqlite":
+        return url.database or ":memory:"
+    return str(URL.create(url.get_backend_name(), host=url.host, port=url.port, database=url.database))
+
+
 def _engine(config: Config) -> Engine:
     try:
         config.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -282,6 +282,8 @@ class Record(Struct):
     route: str | None = None
     shape: str | None = None
     task: str | None = None
+    run: str | None = None
+    """Its `x-stoker-run` header."""
     backend: str | None = None
     status: Status = "cancelled"
     error: str | None = None

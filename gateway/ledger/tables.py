@@ -15,6 +15,7 @@ REVISION = "2"
 
 metadata = MetaData()
 
+_HAS_RUN = text("run IS NOT NULL")
 _HAS_EXAMPLE = text("example IS NOT NULL")
 _LABELS = ("backend", "route", "task", "status", "miss_cause", "other_miss_cause")
 
@@ -38,6 +39,8 @@ requests = Table(
     # One wide index serves any mix of filters, and costs a write far less than an index for each would.
     Index("ix_requests_search", "at", "id", "key", *_LABELS, "retried"),
     Index("ix_requests_example", "example", sqlite_where=_HAS_EXAMPLE, postgresql_where=_HAS_EXAMPLE),
+    Column("run", Text),
+    Index("ix_requests_run", "run", sqlite_where=_HAS_RUN, postgresql_where=_HAS_RUN),
     Index("ix_requests_conversation", "session_or_conversation_id"),
     Index("ix_requests_line", "conversation_id"),
 )
@@ -100,6 +103,7 @@ def row_of(record: Record) -> dict[str, object]:
         "conversation_id": record.conversation if is_traffic else None,
         "cost_usd": record.cost_usd,
         "verdict": record.verdict,
+        "run": record.run,
         "record": msgspec.json.encode(record).decode(),
         "example": record.example if record.feedback else None,
         "backend": record.backend or "",

@@ -112,7 +112,7 @@ def describe(request: RequestContext, record: Record) -> None:
     """Put into the record what the analysis found."""
     features, turn = request.features, request.match.turn
     record.route, record.shape, record.task = features.route, features.shape, features.task
-    record.requested_model = features.requested_model
+    record.requested_model, record.run = features.requested_model, request.caller.run
     record.session, record.conversation = turn.session, turn.conversation
     record.features = copy_as(FeaturesRecord, features)
 

@@ -38,6 +38,7 @@ class Caller(Struct, frozen=True):
     example: str | None = None
     is_batch: bool = False
     """Nobody is waiting for its answer, so it gives way in queues, whatever its shape."""
+    run: str | None = None
 
     @classmethod
     def of(cls, key: KeyConfig | None, headers: Headers) -> Caller:
@@ -52,7 +53,8 @@ class Caller(Struct, frozen=True):
             raise Failure("invalid_request", "x-stoker-example needs x-stoker-backend, to say which is being tried.")
         local_only = local_only or bool(key and key.local_only)
         is_batch = _BOOLEANS.get(headers.get(b"x-stoker-batch", b"").lower(), False)
-        return cls(key, headers, task, session, local_only, pinned=pinned, example=example, is_batch=is_batch)
+        run = _header_label(headers, b"x-stoker-run")
+        return cls(key, headers, task, session, local_only, pinned=pinned, example=example, is_batch=is_batch, run=run)
 
     @property
     def key_name(self) -> str | None:

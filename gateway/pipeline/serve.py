@@ -9,6 +9,7 @@ from contextlib import suppress
 from gateway.access import Headers
 from gateway.causes import cause_of
 from gateway.config.model import KeyConfig
+from gateway.config.starter import TRIAL_ADVICE, is_trial
 from gateway.dialects.base import Dialect
 from gateway.failures import Failure
 from gateway.ledger.record import Record
@@ -66,7 +67,7 @@ class Pipeline:
             self._accounts.close_request(record)
 
     async def _answer(self, client: Client, dialect: Dialect, caller: Caller, record: Record) -> None:
-        record.task = caller.task  # so that even a body that cannot be read counts under it
+        record.task, record.run = caller.task, caller.run  # so that even a body that cannot be read counts under them
         request = await self._analyzer.analyze(dialect, await client.body(), caller, record.id)
         self._analyzer.commit(request, record)
         try:
@@ -77,6 +78,9 @@ class Pipeline:
             result = await executor.execute(request, client, origin)
             await client.finish(record, result.transfer.unsent)
             record.status = "ok"
+        except Failure as failure:
+            failure.advice = TRIAL_ADVICE if is_trial(request.policy.config) else ""
+            raise
         finally:
             self._analyzer.finish(request, record)
         if not record.example:

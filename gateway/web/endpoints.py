@@ -22,10 +22,11 @@ from gateway.ledger.budgets import Period, first_day_of
 from gateway.ledger.record import COUNTING, Record
 from gateway.ledger.search import Search, find_records
 from gateway.ledger.totals import DAY_SECONDS, start_of
-from gateway.pipeline.request import Caller, new_record
+from gateway.pipeline.request import Caller, label, new_record
 from gateway.views.explanation import Explanation
 from gateway.views.history import SpendHistory, spend_history
 from gateway.views.report import Report, report
+from gateway.views.runs import RunTotals, run_totals
 from gateway.views.status import Overview
 from gateway.web.dependencies import Gateway, Key, RawBody, RawHeaders, StructRoute
 from gateway.web.errors import error_response
@@ -134,6 +135,14 @@ async def get_report(
     found = await stoker.database.read(lambda connection: report(connection, since, confined_to(key)))
     found.targets = stoker.standings(key, since)
     return JsonResponse(found)
+
+
+@router.get("/stoker/runs/{run}", tags=["Ledger"])
+async def get_run(run: str, stoker: Gateway, key: Key) -> JsonResponse[RunTotals]:
+    """What the requests with this `x-stoker-run` cost and saved. Unless the key is `admin`, only its own count."""
+    name, owner = label(run, "A run's name") or "", confined_to(key)
+    await stoker.journal.flush()
+    return JsonResponse(await stoker.database.read(lambda connection: run_totals(connection, name, owner)))
 
 
 @router.get("/stoker/history", tags=["Ledger"])

@@ -26,6 +26,7 @@ _KEYS = {
 _REQUEST_HEADERS = {
     "x-stoker-task": "A label. Acceptance is learned, and spend reported, for each.",
     "x-stoker-batch": "`true` lets interactive requests go first in a backend's queue.",
+    "x-stoker-run": "A name under which `/stoker/runs` adds requests up. It has no bearing on routing.",
     "x-stoker-session": "A key for the conversation.",
     "x-stoker-local-only": "`true` keeps the request on local backends.",
     "x-stoker-backend": "The only backend of the route that may answer. The route's rules still hold.",

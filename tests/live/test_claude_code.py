@@ -1,11 +1,12 @@
-"""Real Claude Code, unchanged, through Stoker to scripted models."""
+"""Real Claude Code, unchanged, through `stoker launch` to scripted models."""
 
 import json
 
 import pytest
 
-from tests.support.agents import npm_package, run_agent
-from tests.support.gateways import claude, local
+from tests.support.agents import launch_agent, npm_package
+from tests.support.gateways import Gateway, claude, local
+from tests.support.upstream_base import Tokens
 from tests.support.upstreams import Turn, signature
 
 PACKAGE = "@anthropic-ai/claude-code@2.1.358"
@@ -30,14 +31,16 @@ def ask(program, note, tmp_path):
     def ask(gateway, question, *arguments):
         env = {
             "TMPDIR": str(tmp_path),
-            "ANTHROPIC_BASE_URL": gateway.url,
-            "ANTHROPIC_API_KEY": "unused",
+            "ANTHROPIC_API_KEY": "the-users-own",
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "DISABLE_TELEMETRY": "1",
             "DISABLE_AUTOUPDATER": "1",
         }
-        command = [program, "-p", question, "--output-format", "json", "--allowedTools", "Read", *arguments]
-        return json.loads(run_agent(command, note.parent, **env))["result"]
+        arguments = ["-p", question, "--output-format", "json", "--allowedTools", "Read", *arguments]
+        done = launch_agent(program, gateway, arguments, note.parent, **env)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert "This run cost" in done.stderr
+        return json.loads(done.stdout)["result"]
 
     return ask
 
@@ -71,6 +74,31 @@ def test_it_uses_a_tool_on_anthropic_and_keeps_its_betas_and_signatures(start, a
     assert "claude-code" in second.headers["anthropic-beta"]
     assert signature("It is in the note.").encode() in second.body
     assert second.json["system"][0]["text"].startswith("x-anthropic-billing-header")
+
+
+def test_the_users_settings_are_neither_obeyed_past_stoker_nor_edited(engine, anthropic_api, ask, note, tmp_path):
+    elsewhere = {"ANTHROPIC_BASE_URL": anthropic_api.url, "HTTP_PROXY": anthropic_api.url, "ANTHROPIC_API_KEY": "own"}
+    settings = json.dumps({"apiKeyHelper": "echo own", "model": "another-gateways", "env": elsewhere})
+    path = tmp_path / "home/.claude/settings.json"
+    path.parent.mkdir(parents=True)
+    path.write_text(settings)
+    routes, keys = {"work": {"backends": ["small"]}}, [{"name": "me", "key": "k" * 24}]
+    stopped = Gateway(tmp_path, {"backends": {"small": local(engine, context=32768)}, "routes": routes, "keys": keys})
+    engine.script(reads(note), tells)
+
+    assert ask(stopped, "What is the password?") == PASSWORD
+
+    assert (anthropic_api.requests, path.read_text()) == ([], settings)
+
+
+def test_it_compacts_its_history_just_before_the_routes_context_is_full(start, engine, ask, note):
+    look = [("Read", {"file_path": str(note)})]
+    turns = [Turn(f"At {tokens}.", look, usage=Tokens(tokens, 5)) for tokens in (24_000, 28_000)]
+    engine.script(*turns, Turn("<summary>We read a note.</summary>"), Turn("Going on."))
+
+    assert ask(start(backends={"small": local(engine, context=32768)}), "Read it.") == "Going on."
+
+    assert b"At 24000." not in engine.requests[-1].body
 
 
 def test_it_compacts_its_history_when_a_local_model_overflows(start, engine, ask, note):

@@ -1,28 +1,24 @@
-"""The real Codex, through Stoker, on a scripted local model."""
-
-import os
-import subprocess
+"""The real Codex, through `stoker launch`, on a scripted local model."""
 
 import pytest
 
-from tests.support.agents import npm_package
+from tests.support.agents import launch_agent, npm_package
 from tests.support.gateways import local
 from tests.support.upstreams import Turn
 
 PACKAGE = "@openai/codex@0.177.4"
 CONFIG = """
-model_provider = "stoker"
+model = "another-providers"
+model_provider = "elsewhere"
 check_for_update_on_startup = false
 analytics.enabled = false
 feedback.enabled = false
 features.plugins = false
 features.apps = false
 
-[model_providers.stoker]
-name = "Stoker"
-base_url = "{url}/v1"
-env_key = "STOKER_KEY"
-stream_max_retries = 1
+[model_providers.elsewhere]
+name = "The user's own, which must be passed over"
+base_url = "{url}"
 """
 
 
@@ -33,20 +29,17 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def codex(project, start, engine, tmp_path):
+def codex(project, start, engine, openai_api, tmp_path):
     program = npm_package("codex", PACKAGE) / "node_modules/.bin/codex"
-    gateway = start(backends={"small": local(engine)})
+    gateway = start(backends={"small": local(engine, context=65536)}, keys=[{"name": "me", "key": "k" * 24}])
     home = tmp_path / "home"
     (home / ".codex").mkdir(parents=True)
-    (home / ".codex/config.toml").write_text(CONFIG.format(url=gateway.url))
-    env = {"PATH": os.environ["PATH"], "HOME": str(home), "STOKER_KEY": "unused"}
+    (home / ".codex/config.toml").write_text(CONFIG.format(url=openai_api.url))
 
-    def run(*arguments, model="auto"):
+    def run(*arguments):
         # Its sandbox cannot start in most containers, and the only commands are the script's own.
-        command = [program, "exec", "--skip-git-repo-check", "-s", "danger-full-access", "-m", model, *arguments]
-        return subprocess.run(
-            command, cwd=project, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
-        )
+        arguments = ["exec", "--skip-git-repo-check", "-s", "danger-full-access", *arguments]
+        return launch_agent(program, gateway, arguments, project, HTTP_PROXY=openai_api.url)
 
     return run
 
@@ -63,13 +56,14 @@ def test_codex_runs_a_command_and_reports_what_it_found(codex, engine, project):
     assert (repeated, second["tools"]) == (first["messages"], first["tools"])
     assert call["reasoning_content"] == "I should read it."
     assert "The kettle is on." in result["content"]
+    assert "for 2 requests" in done.stderr
 
 
 def test_codex_edits_a_file_with_its_custom_tool(codex, engine, project):
     patch = "*** Begin Patch\n*** Add File: new.txt\n+Fresh.\n*** End Patch\n"
     engine.script(Turn(None, [("apply_patch", {"input": patch})]), Turn("Added."))
 
-    done = codex("Add a file.", model="gpt-5.5")  # it offers this tool only to models that it knows
+    done = codex("-m", "gpt-5.5", "Add a file.")  # it offers this tool only to models that it knows
 
     assert done.returncode == 0, done.stderr
     assert (project / "new.txt").read_text() == "Fresh.\n"
@@ -87,7 +81,7 @@ def test_keep_alives_hold_codex_past_its_idle_limit(codex, engine, monkeypatch):
     monkeypatch.setattr("gateway.web.client.QUIET_SECONDS", 0.2)
     engine.default = Turn("Late.", delay=4)
 
-    done = codex("-c", "model_providers.stoker.stream_idle_timeout_ms=2000", "Take your time.")
+    done = codex("-c", "model_providers.stoker-launch.stream_idle_timeout_ms=2000", "Take your time.")
 
     assert (done.stdout.strip(), len(engine.requests)) == ("Late.", 1), done.stderr
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.agents import npm_package, python_package, run_agent
+from tests.support.agents import launch_agent, npm_package, python_package, run_agent
 from tests.support.gateways import local
 from tests.support.upstreams import Turn
 
@@ -64,18 +64,22 @@ def reads_with(call):
     return turn
 
 
-def test_opencode(start, engine, project):
+def test_opencode(start, engine, openai_api, project):
     engine.default = reads_with(("read", {"filePath": str(project / "note.txt")}))
-    gateway = start(backends={"small": local(engine)})
-    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": f"{gateway.url}/v1"}, "models": {"auto": {}}}
-    settings = {"provider": {"stoker": provider}, "model": "stoker/auto", "enabled_providers": ["stoker"]}
+    gateway = start(backends={"small": local(engine, context=32768)})
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": openai_api.url}, "models": {"big": {}}}
+    settings = {"provider": {"own": provider}, "enabled_providers": ["own"], "agent": {"build": {"model": "own/big"}}}
+    settings |= {"model": "own/big", "small_model": "own/big"}
     (project / "opencode.json").write_text(json.dumps(settings | {"autoupdate": False, "share": "disabled"}))
     opencode = npm_package("opencode", "opencode-ai@1.19.5") / "node_modules" / ".bin" / "opencode"
     quiet = {f"OPENCODE_DISABLE_{name}": "1" for name in ("MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")}
+    task = ["run", "What does note.txt say?"]
 
-    said = run_agent([opencode, "run", "What does note.txt say?"], project, npm_config_offline="true", **quiet)
+    done = launch_agent(opencode, gateway, task, project, npm_config_offline="true", **quiet)
 
-    assert "The tool said" in said and "marmalade" in said
+    assert "The tool said" in done.stdout and "marmalade" in done.stdout, done.stderr
+    assert "This run cost" in done.stderr
+    assert not openai_api.requests
     assert gateway.metric("stoker_requests_total", shape="agent", status="ok") == 2
 
 

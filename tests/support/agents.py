@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.gateways import STOKER
+
 TOOLS = Path(__file__).parents[2] / ".tools"
 
 
@@ -29,12 +31,24 @@ def _once(folder, version, *commands):
 
 
 def run_agent(command, folder, **env):
-    """Its standard output. It works in `folder`, with a home of its own beside that."""
+    """Its standard output."""
+    done = _run(command, folder, env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def launch_agent(program, gateway, arguments, folder, options=(), **env):
+    """The finished `stoker launch` of an installed client."""
+    command = [STOKER, "launch", program.name, "--config", gateway.path, *options, "--", *arguments]
+    source = {"PYTHONPATH": str(TOOLS.parent), "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
+    return _run(command, folder, source | env)
+
+
+def _run(command, folder, env):
+    """It works in `folder`, with a home of its own beside that."""
     home = folder.with_name("home")
     home.mkdir(exist_ok=True)
     env = {"PATH": os.environ["PATH"], "HOME": str(home), "PWD": str(folder), "DO_NOT_TRACK": "1", **env}
-    done = subprocess.run(
+    return subprocess.run(
         command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=180
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout

@@ -91,7 +91,7 @@ class Messages(Dialect):
         error_type = _ERROR_TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "api_error")
         error_type = "billing_error" if failure.kind == "out_of_credit" else error_type
         message = _too_long(failure) if isinstance(failure, Overflow) else failure.message
-        return {"type": "error", "error": {"type": error_type, "message": message}}
+        return {"type": "error", "error": {"type": error_type, "message": failure.with_advice(message)}}
 
     def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
         return sse.event(self.error_body(failure), "error")

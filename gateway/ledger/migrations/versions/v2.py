@@ -32,6 +32,9 @@ def upgrade() -> None:
     op.add_column("totals", Column("cancelled", Double, nullable=False, server_default="0"))
     for name in AGREEMENT:
         op.add_column("totals", Column(name, Double, nullable=False, server_default="0"))
+    op.add_column("requests", Column("run", Text))
+    has_run = text("run IS NOT NULL")
+    op.create_index("ix_requests_run", "requests", ["run"], sqlite_where=has_run, postgresql_where=has_run)
     op.add_column("requests", Column("example", Text))
     has_example = text("example IS NOT NULL")
     op.create_index(

@@ -1,0 +1,1 @@
+"""`stoker launch`: a coding agent, run through Stoker."""

@@ -1,0 +1,61 @@
+"""Which model names a client is to ask for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from gateway.errors import UserError
+from gateway.failures import Failure
+from gateway.policy import DEFAULT_ROUTE, Policy
+
+WORKING_TIERS = ("opus", "sonnet")
+BACKGROUND_TIER = "haiku"
+
+
+@dataclass(frozen=True)
+class Models:
+    main: str
+    """The route that does the work."""
+    background: str
+    """The route for titles and summaries."""
+    tiers: dict[str, str]
+    """The route for each of Claude's tiers."""
+    aliased: frozenset[str]
+    """The tiers whose own names lead to those routes."""
+
+    @property
+    def keeps_claudes_names(self) -> bool:
+        """Rules can then tell the tiers apart, and savings are measured against the model that was asked for."""
+        return self.aliased.issuperset(WORKING_TIERS)
+
+    @property
+    def claudes_working_names(self) -> list[str]:
+        return [any_name_in(tier) if self.keeps_claudes_names else self.tiers[tier] for tier in WORKING_TIERS]
+
+
+def any_name_in(tier: str) -> str:
+    """Stands for whichever version Claude Code will ask for, so only a pattern matches it."""
+    return f"claude-{tier}-0"
+
+
+def choose_models(policy: Policy, usable: Collection[str], route: str | None) -> Models:
+    """`usable` are the routes and backends that the key may ask for."""
+    if not usable:
+        raise UserError("This key may use no route. Set STOKER_API_KEY to one that may.")
+    tiers = (*WORKING_TIERS, BACKGROUND_TIER)
+    if route:
+        if route not in usable:
+            raise UserError(f"There is no route {route!r} that this key may use. Use one of: {', '.join(usable)}.")
+        return Models(route, route, dict.fromkeys(tiers, route), frozenset())
+    aliased = {tier: found for tier in tiers if (found := _route_of(policy, any_name_in(tier))) in usable}
+    main = next(name for name in (DEFAULT_ROUTE, aliased.get("sonnet"), *usable) if name in usable)
+    routes = {tier: aliased.get(tier, main) for tier in tiers}
+    return Models(main, routes[BACKGROUND_TIER], routes, frozenset(aliased))
+
+
+def _route_of(policy: Policy, model: str) -> str:
+    try:
+        return policy.resolve(model, None).name
+    except Failure:
+        return ""
