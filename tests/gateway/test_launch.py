@@ -129,6 +129,16 @@ def test_every_tier_has_a_route(engine, tmp_path, aliases, route, tiers, keeps_n
     assert (list(models.tiers.values()), models.keeps_claudes_names) == (tiers, keeps_names)
 
 
+@pytest.mark.parametrize(("own", "is_replaced"), [("gpt-5.5", False), ("qwen3", True)])
+def test_codex_keeps_a_model_that_a_route_answers_to(start, openai_api, install, capfd, monkeypatch, own, is_replaced):
+    gateway = start(backends={"big": paid(openai_api)}, routes={"gpt": {"backends": ["big"], "aliases": ["gpt-*"]}})
+    (gateway.folder / "config.toml").write_text(f'model = "{own}"')
+    monkeypatch.setenv("CODEX_HOME", str(gateway.folder))
+    install('echo "$@"', "codex")
+    run("codex", [], gateway.path, None)
+    assert ('-c model="gpt"' in capfd.readouterr().out) == is_replaced
+
+
 def test_what_is_missing_is_named_with_the_next_step(start, engine, install, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match="npm install -g @openai/codex"):

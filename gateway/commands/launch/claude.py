@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gateway.commands.launch.client import RUN_HEADER, Client, Connection, Environment, Invocation, output_tokens
-from gateway.commands.launch.models import BACKGROUND_TIER, Models
+from gateway.commands.launch.models import BACKGROUND_TIER, WORKING_TIERS, Models, any_name_in
 
 MIN_WINDOW, MAX_WINDOW = 100_000, 1_000_000
 """Claude Code takes no other window for a model that it knows."""
@@ -54,4 +54,8 @@ def _window(context: int, models: Models) -> dict[str, str]:
     return {name: str(value) for name, value in window.items()}
 
 
-CLAUDE_CODE = Client("Claude Code", "@anthropic-ai/claude-code", 13_000, _invocation, asks_for_claude=True)
+def _working_names(models: Models) -> list[str]:
+    return [any_name_in(tier) if models.keeps_claudes_names else models.tiers[tier] for tier in WORKING_TIERS]
+
+
+CLAUDE_CODE = Client("Claude Code", "@anthropic-ai/claude-code", 13_000, _invocation, _working_names)

@@ -40,7 +40,8 @@ class Client:
     first_prompt_tokens: int
     """Its instructions and tools, roughly, before the user has added any."""
     invocation: Callable[[Connection, Environment], Invocation]
-    asks_for_claude: bool = False
+    working_names: Callable[[Models], list[str]]
+    """Model names that are routed as its work will be."""
 
 
 def output_tokens(context: int) -> int:

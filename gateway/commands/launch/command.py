@@ -70,8 +70,7 @@ async def _prepare(client: Client, stoker: RunningStoker, route: str | None) -> 
     policy = Policy(stoker.config)
     usable = [card["id"] for card in (await stoker.ask("/v1/models", Json))["data"]]
     models = choose_models(policy, usable, route)
-    names = models.claudes_working_names if client.asks_for_claude else [models.main]
-    found = [await fitness_of(stoker, name) for name in dict.fromkeys(names)]
+    found = [await fitness_of(stoker, name) for name in dict.fromkeys(client.working_names(models))]
     context = min((each.context for each in found if each.context), default=None)
     routes = list(dict.fromkeys(each.route for each in found))
     size = f"a context of {context:,} tokens" if context else "a context that is not known (set a backend's `context`)"

@@ -11,6 +11,7 @@ from gateway.policy import DEFAULT_ROUTE, Policy
 
 WORKING_TIERS = ("opus", "sonnet")
 BACKGROUND_TIER = "haiku"
+ANY_GPT = "gpt-0"
 
 
 @dataclass(frozen=True)
@@ -23,15 +24,15 @@ class Models:
     """The route for each of Claude's tiers."""
     aliased: frozenset[str]
     """The tiers whose own names lead to those routes."""
+    gpt: str
+    """The route for Codex's work."""
+    gpt_leads_to_openai: bool = False
+    """OpenAI's own names lead to that route, and it has one of OpenAI's models."""
 
     @property
     def keeps_claudes_names(self) -> bool:
         """Rules can then tell the tiers apart, and savings are measured against the model that was asked for."""
         return self.aliased.issuperset(WORKING_TIERS)
-
-    @property
-    def claudes_working_names(self) -> list[str]:
-        return [any_name_in(tier) if self.keeps_claudes_names else self.tiers[tier] for tier in WORKING_TIERS]
 
 
 def any_name_in(tier: str) -> str:
@@ -47,11 +48,13 @@ def choose_models(policy: Policy, usable: Collection[str], route: str | None) ->
     if route:
         if route not in usable:
             raise UserError(f"There is no route {route!r} that this key may use. Use one of: {', '.join(usable)}.")
-        return Models(route, route, dict.fromkeys(tiers, route), frozenset())
+        return Models(route, route, dict.fromkeys(tiers, route), frozenset(), route)
     aliased = {tier: found for tier in tiers if (found := _route_of(policy, any_name_in(tier))) in usable}
     main = next(name for name in (DEFAULT_ROUTE, aliased.get("sonnet"), *usable) if name in usable)
     routes = {tier: aliased.get(tier, main) for tier in tiers}
-    return Models(main, routes[BACKGROUND_TIER], routes, frozenset(aliased))
+    gpt = _route_of(policy, ANY_GPT)
+    has_openai = gpt in usable and any(each.model.startswith("openai/") for each in policy.resolve(gpt, None).profiles)
+    return Models(main, routes[BACKGROUND_TIER], routes, frozenset(aliased), gpt if gpt in usable else main, has_openai)
 
 
 def _route_of(policy: Policy, model: str) -> str:

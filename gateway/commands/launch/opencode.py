@@ -62,4 +62,4 @@ def _given_config(inherited: Environment) -> _GivenConfig:
         ) from None
 
 
-OPENCODE = Client("opencode", "opencode-ai", 8_000, _invocation)
+OPENCODE = Client("opencode", "opencode-ai", 8_000, _invocation, lambda models: [models.main])
