@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.agents import launch_agent, npm_package
 from tests.support.gateways import local
+from tests.support.upstream_base import Tokens
 from tests.support.upstreams import Turn
 
 PACKAGE = "@openai/codex@0.177.4"
@@ -86,11 +87,22 @@ def test_keep_alives_hold_codex_past_its_idle_limit(codex, engine, monkeypatch):
     assert (done.stdout.strip(), len(engine.requests)) == ("Late.", 1), done.stderr
 
 
+def test_codex_compacts_its_history_before_the_routes_context_is_full(codex, engine):
+    nearly_full = Turn(None, [("exec_command", {"cmd": "true"})], usage=Tokens(60_000, 5))
+    engine.script(nearly_full, Turn("A short summary."), Turn("Going on."))
+
+    done = codex("Begin.")
+
+    assert done.stdout.strip() == "Going on.", done.stderr
+    assert b"A short summary." in engine.requests[-1].body
+
+
 @pytest.mark.parametrize("delay", [0, 1.5], ids=["as a status", "behind keep-alives"])
 def test_codex_compacts_its_history_after_an_overflow(codex, engine, monkeypatch, delay):
     monkeypatch.setattr("gateway.web.client.QUIET_SECONDS", 1)
     overflow = Turn(status=400, error="The request exceeds the available context size.", delay=delay)
-    engine.script(Turn("First."), overflow, Turn("A short summary."), Turn("Going on."))
+    first = Turn("First.", usage=Tokens(100, 1))  # it compacts only if earlier turns used a small part of the context
+    engine.script(first, overflow, Turn("A short summary."), Turn("Going on."))
     codex("Begin.")
 
     assert "ran out of room" in codex("resume", "--last", "More.").stderr
