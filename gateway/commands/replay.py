@@ -10,6 +10,7 @@ from sqlalchemy import select
 from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
+from gateway.ledger.database import location
 from gateway.ledger.record import Record
 from gateway.ledger.tables import requests
 from gateway.ledger.totals import start_of
@@ -26,7 +27,7 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
     if as_json:
         return print_json(replay)
     if not replay.requests:
-        return print("The ledger has no finished requests to replay.")
+        return print(f"The ledger {location(config)} has no finished requests to replay.")
     sides, count = (replay.recorded, replay.estimated), replay.requests
     print(f"Of {count:,} requests, {replay.moved:,} would have gone first to another backend.\n")
     rows = [

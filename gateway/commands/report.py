@@ -7,6 +7,7 @@ from pathlib import Path
 from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
+from gateway.ledger.database import location
 from gateway.ledger.totals import start_of
 from gateway.views.agreement import AgreementFigures
 from gateway.views.report import Figures, Report, Results, report
@@ -36,7 +37,7 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
         _print_targets(found.targets)
         _print_details(found)
     else:
-        print("The ledger has no requests yet.")
+        print(f"The ledger {location(config)} has no requests yet.")
 
 
 def _print_summary(found: Report) -> None:

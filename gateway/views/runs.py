@@ -1,4 +1,4 @@
-"""What the requests with one `x-stoker-run` came to. This is the JSON of `GET /stoker/runs/{id}`."""
+"""What the requests with one `x-stoker-run` came to. This is the JSON of `GET /stoker/runs/{name}`."""
 
 from __future__ import annotations
 

@@ -137,12 +137,12 @@ async def get_report(
     return JsonResponse(found)
 
 
-@router.get("/stoker/runs/{run}", tags=["Ledger"])
-async def get_run(run: str, stoker: Gateway, key: Key) -> JsonResponse[RunTotals]:
+@router.get("/stoker/runs/{name}", tags=["Ledger"])
+async def get_run(name: str, stoker: Gateway, key: Key) -> JsonResponse[RunTotals]:
     """What the requests with this `x-stoker-run` cost and saved. Unless the key is `admin`, only its own count."""
-    name, owner = label(run, "A run's name") or "", confined_to(key)
+    run, owner = label(name, "A run's name") or "", confined_to(key)
     await stoker.journal.flush()
-    return JsonResponse(await stoker.database.read(lambda connection: run_totals(connection, name, owner)))
+    return JsonResponse(await stoker.database.read(lambda connection: run_totals(connection, run, owner)))
 
 
 @router.get("/stoker/history", tags=["Ledger"])
