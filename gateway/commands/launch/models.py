@@ -50,7 +50,7 @@ def choose_models(policy: Policy, usable: Collection[str], route: str | None) ->
             raise UserError(f"There is no route {route!r} that this key may use. Use one of: {', '.join(usable)}.")
         return Models(route, route, dict.fromkeys(tiers, route), frozenset(), route)
     aliased = {tier: found for tier in tiers if (found := _route_of(policy, any_name_in(tier))) in usable}
-    main = next(name for name in (DEFAULT_ROUTE, aliased.get("sonnet"), *usable) if name in usable)
+    main = next(name for name in (DEFAULT_ROUTE, aliased.get("sonnet", ""), *usable) if name in usable)
     routes = {tier: aliased.get(tier, main) for tier in tiers}
     gpt = _route_of(policy, ANY_GPT)
     has_openai = gpt in usable and any(each.model.startswith("openai/") for each in policy.resolve(gpt, None).profiles)
