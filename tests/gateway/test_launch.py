@@ -84,7 +84,7 @@ def test_a_stoker_that_it_starts_keeps_off_the_clients_screen(engine, install, t
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_is_the_clients_to_act_on(start, engine, install, capfd, number):
     gateway = start(backends={"small": local(engine)})
-    install(f"/bin/sleep 0.1; kill -{int(number)} {os.getpid()}; exec /bin/sleep 30")
+    install(f"kill -{int(number)} {os.getpid()}; exec /bin/sleep 30")
     assert run("claude", [], gateway.path, None) == 128 + number
     assert "This run sent no requests" in capfd.readouterr().err
 

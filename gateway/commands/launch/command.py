@@ -73,8 +73,10 @@ async def _prepare(client: Client, stoker: RunningStoker, route: str | None) -> 
     found = [await fitness_of(stoker, name) for name in dict.fromkeys(client.working_names(models))]
     context = min((each.context for each in found if each.context), default=None)
     routes = list(dict.fromkeys(each.route for each in found))
-    size = f"a context of {context:,} tokens" if context else "a context that is not known (set a backend's `context`)"
-    _say(f"{client.title} will use {' and '.join(routes)} at {stoker.url}, with {size}.")
+    size = f", with a context of {context:,} tokens" if context else ""
+    _say(f"{client.title} will use {' and '.join(routes)} at {stoker.url}{size}.")
+    if not context and any(each.backends for each in found):
+        _say(f"No backend has told its context. Set its `context`, so that {client.title} compacts in time.")
     _say(*_billing(policy, [*routes, models.background]))
     if problems := dict.fromkeys(f"Warning: {problem}" for each in found for problem in each.problems(client)):
         _say(*problems)

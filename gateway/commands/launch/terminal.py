@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 import termios
 from collections.abc import Iterator, Sequence
@@ -29,17 +30,20 @@ async def run_in_foreground(command: Sequence[str], environment: Environment, lo
         def pass_on(number: signal.Signals) -> None:
             # A terminal sends what is typed to the client as well, for which Ctrl-C may only end a turn.
             if not (has_terminal and number in _TYPED_SIGNALS):
-                with suppress(ProcessLookupError):
-                    client.send_signal(number)
+                client.send_signal(number)
 
-        try:
-            client = await asyncio.create_subprocess_exec(*command, env=environment, stdout=stdout, stderr=stderr)
-        except OSError as error:
-            raise UserError(f"Cannot run {command[0]}: {error.strerror}. Install it again.") from None
         for number in _SIGNALS:  # they stay: one Ctrl-C too many must not cost the ledger its last records
             loop.add_signal_handler(number, pass_on, number)
-        status = await client.wait()
+        client = _start(command, environment, stdout, stderr)  # without a wait, so no handler runs before it exists
+        status = await asyncio.to_thread(client.wait)
     return status if status >= 0 else 128 - status
+
+
+def _start(command: Sequence[str], environment: Environment, stdout: int, stderr: int) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr)
+    except OSError as error:
+        raise UserError(f"Cannot run {command[0]}: {error.strerror}. Install it again.") from None
 
 
 @contextmanager
