@@ -69,7 +69,7 @@ function draw(wanted, status, report, history, found) {
   if (status && lastReport) showFilters(status, lastReport);
   if (found) requests.show(found.slice(0, PAGE_SIZE), JSON.stringify(wanted));
   if (found || isSearching) {
-    showPaging(found ?? []);
+    showPaging(found);
     byId("recent").hidden = !(isSearching || found.length);
   }
   if (status && report && found && !isSearching) {

@@ -42,16 +42,16 @@ export function showFilters(status, report) {
   }
 }
 
-/** `found` has one record more than a page, if there are older ones. */
+/** `found` has one record more than a page, if there are older ones. It is missing if the search failed. */
 export function showPaging(found) {
   const { before, ...filters } = search();
   const isFiltered = Object.keys(filters).length > 0;
   show(
     byId("paging"),
-    !found.length && h("span.quiet", "No stored request matches."),
+    found?.length === 0 && h("span.quiet", "No stored request matches."),
     isFiltered && linkTo({}, "Clear the filters"),
     before && linkTo(filters, "Newest"),
-    found.length > PAGE_SIZE && linkTo({ ...filters, before: found[PAGE_SIZE - 1].id }, "Older"),
+    found?.length > PAGE_SIZE && linkTo({ ...filters, before: found[PAGE_SIZE - 1].id }, "Older"),
   );
 }
 
