@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from backends.cloud.account import Account
 
 # From litellm's types/router.py and litellm_core_utils/get_litellm_params.py.
-_THROUGH_LITELLM = (
+THROUGH_LITELLM = (
     "api_version", "base_model", "organization", "azure_ad_token", "azure_password", "azure_scope", "azure_username",
     "client_id", "client_secret", "tenant_id",
     "aws_access_key_id", "aws_bedrock_project_id", "aws_external_id", "aws_profile_name", "aws_region_name",
@@ -31,7 +31,7 @@ _SETTINGS = {
 
 
 def fault_in_option(name: str, account: Account) -> str | None:
-    taken: Collection[str] = AS_HEADERS if account.api else _THROUGH_LITELLM
+    taken: Collection[str] = AS_HEADERS if account.api else THROUGH_LITELLM
     if name in taken:
         return None
     if name in _SETTINGS:

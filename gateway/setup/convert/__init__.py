@@ -1,0 +1,1 @@
+"""Another gateway's config as Stoker's, for `stoker init --from`."""
