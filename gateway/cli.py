@@ -43,11 +43,17 @@ def _options(
 
 
 @app.command()
-def init(yes: Annotated[bool, typer.Option("--yes", "-y", help="Write it without asking.")] = False) -> None:
+def init(
+    source: Annotated[Path | None, typer.Option("--from", help="Convert this LiteLLM or llama-swap config.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Write it without asking.")] = False,
+) -> None:
     """Write stoker.yaml for the models and keys on this machine. It contacts nothing, and overwrites nothing."""
-    from gateway.commands.init import run
+    from gateway.commands.init import convert, run
 
-    run(yes)
+    if source:
+        convert(source, yes)
+    else:
+        run(yes)
 
 
 @app.command()

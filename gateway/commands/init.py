@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from datetime import date
+from pathlib import Path
 
 import typer
 
@@ -14,6 +15,7 @@ from backends.placement.hardware import Hardware
 from gateway.commands.settings import DEFAULT_PATH
 from gateway.errors import UserError
 from gateway.setup.cloud_models import reachable
+from gateway.setup.convert.conversion import converted
 from gateway.setup.first_config import first_config
 from gateway.setup.hardware import this_machine
 from gateway.setup.local_model import GIB, Option, best_of, planned, suggestion
@@ -36,6 +38,12 @@ def run(yes: bool) -> None:
     print(f"Cloud keys: {', '.join(providers) or 'none in the environment'}.\n")
     save(first_config(local, providers, _advice(local, hardware), os.environ.get("OLLAMA_HOST", "")), yes)
     print("Next: `stoker serve`, or `stoker launch claude` (or codex, or opencode).")
+
+
+def convert(source: Path, yes: bool) -> None:
+    refuse_to_overwrite(DEFAULT_PATH)
+    save(converted(source), yes)
+    print("Next: read the notes at its top, set the variables that they name, and run `stoker check`.")
 
 
 def save(text: str, yes: bool) -> None:

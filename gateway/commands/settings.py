@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
 from backends.config import OLLAMA_PREFIX
-from gateway.config.errors import Where
+from gateway.config.errors import ConfigError, Where
 from gateway.config.identity import BACKEND_SECRETS
 from gateway.config.model import Config
 from gateway.config.reader import read_config
@@ -58,7 +59,19 @@ def _holds_secrets(where: Where) -> bool:
 
 
 def _load(path: Path | None, port: int | None, model: str | None, is_used: Callable[[Where], bool]) -> Config:
-    config = read_config(path, os.environ, is_used) if path else starter_config(model)
+    config = _read(path, is_used) if path else starter_config(model)
     if port is None:
         return config
     return config.model_copy(update={"server": config.server.model_copy(update={"port": port})})
+
+
+def _read(path: Path, is_used: Callable[[Where], bool]) -> Config:
+    try:
+        return read_config(path, os.environ, is_used)
+    except ConfigError:
+        from gateway.setup.convert.conversion import whose_config
+
+        if gateway := whose_config(path):
+            command = f"stoker init --from {shlex.quote(str(path))}"
+            raise UserError(f"{path} looks like a {gateway} config. Convert it with `{command}`.") from None
+        raise

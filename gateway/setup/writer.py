@@ -56,9 +56,22 @@ def _entry(name: str, value: object, indent: str = "") -> Iterator[str]:
     key = f"{indent}{_inline(name)}:"
     if _fits_on_a_line(value, key):
         yield f"{key} {_inline(value)}"
+    elif isinstance(value, list) and all(isinstance(each, str) for each in value):
+        yield from (f"{key} [", *_filled(value, indent + _INDENT), f"{indent}]")
     else:
         yield key
         yield from _block(value, indent + _INDENT)
+
+
+def _filled(words: list[str], indent: str) -> Iterator[str]:
+    """A long list, such as a command, with as many items on each line as fit."""
+    line = ""
+    for word in map(_inline, words):
+        if line and len(f"{indent}{line} {word},") > _WIDTH:
+            yield indent + line
+            line = ""
+        line = f"{line} {word},".lstrip()
+    yield indent + line
 
 
 def _item(value: object, indent: str) -> Iterator[str]:

@@ -12,7 +12,7 @@ from gateway.setup.convert import litellm, llama_swap
 from gateway.setup.convert.draft import Draft, Entry, problems_in
 from gateway.setup.convert.source import Settings, SourceError, read_source
 from gateway.setup.convert.variables import Variables, names_in
-from gateway.setup.writer import Commented, render
+from gateway.setup.writer import render
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,24 +66,30 @@ def converted(path: Path) -> str:
             draft.leave_out(where, _said_of(name, gateway.advice) or "Stoker has no such setting")
 
     config = draft.config()
-    if problems := problems_in(config):
+    heading = "\n".join(_heading(f"Converted from {path.name}, a {gateway.name} config.", config, draft))
+    if problems := problems_in(config, heading):
         told = (f"- {str(problem).partition(': ')[2]}" for problem in problems)
         raise UserError("\n".join([f"Cannot convert {path}: Stoker would refuse the result.", *told]))
-    heading = [f"Converted from {path.name}, a {gateway.name} config."]
+    return render(config, heading)
+
+
+def _heading(opening: str, config: Entry, draft: Draft) -> Iterator[str]:
+    yield opening
     for title, lines in (
         ("Set these variables:", list(_variables(config, draft.variables))),
         ("CHECK THESE. A restriction may no longer hold:", list(_listed(draft.loosened))),
         ("Carried over, with a difference:", list(_listed(draft.changed))),
         ("Not carried over:", list(_listed(draft.left_out))),
     ):
-        heading += [title, *lines] if lines else []
-    routes = Commented(config["routes"], "Clients ask for a route or a backend by name. Without routes, any name would do.")
-    return render(config | {"routes": routes}, "\n".join(heading))
+        yield from [title, *lines] if lines else []
 
 
 def _gateway_of(source: Settings) -> Gateway | None:
-    if "backends" in source.values:
+    if "backends" in map(str.lower, source.values):
         return None
+    models = source.values.get("models")
+    if isinstance(models, dict) and any(isinstance(each, dict) and "engine" in each for each in models.values()):
+        return None  # Stoker's, with a slip.
     return next((each for each in _GATEWAYS if not source.values.keys().isdisjoint(each.sections)), None)
 
 
@@ -102,5 +108,5 @@ def _variables(config: Entry, variables: Variables) -> Iterator[str]:
 
 def _listed(notes: Mapping[str, list[str]]) -> Iterator[str]:
     for text, places in notes.items():
-        line = f"- {', '.join(dict.fromkeys(places))}: {text}."
+        line = f"- {', '.join(dict.fromkeys(places))}: {text}{'.' * (text[-1] != '?')}"
         yield "".join(each if each.isprintable() else " " for each in line)

@@ -9,13 +9,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import yaml
-
 from gateway.config.errors import ConfigError, Problem
 from gateway.config.reader import read_config
 from gateway.setup.convert.variables import Variables, names_in, unused
+from gateway.setup.writer import Commented, render
 
 Entry = dict[str, Any]
+_ABOUT_ROUTES = "Clients ask for a route or a backend by its name. With no route here, any name would get an answer."
 
 
 @dataclass
@@ -94,18 +94,18 @@ class Draft:
             name = group.name if _safe(group.name) == group.name else claim(group.name)
             routes[name] = _route(name, group, members)
         backends = {name: entry for each in members.values() for name, entry in each.items()}
-        return self.settings | {"backends": backends, "routes": routes}
+        return self.settings | {"backends": backends, "routes": Commented(routes, _ABOUT_ROUTES)}
 
 
-def problems_in(config: Entry) -> list[Problem]:
+def problems_in(config: Entry, heading: str = "") -> list[Problem]:
     """What `stoker check` would say, once the variables are set."""
-    text = yaml.safe_dump(config, sort_keys=False)
+    text = render(config, heading)
     urls = str([backend.get("url") for backend in config["backends"].values()])
     environ = {name: os.environ.get(name) or name for name in names_in(text)}
     environ |= dict.fromkeys(names_in(urls), "80") | dict.fromkeys(re.findall(r"'\$\{(\w+)", urls), "http://127.0.0.1")
     with TemporaryDirectory() as folder:
         path = Path(folder, "stoker.yaml")
-        path.write_text(text)
+        path.write_text(text, encoding="utf-8")
         try:
             read_config(path, environ)
         except ConfigError as error:

@@ -21,10 +21,12 @@ RESTRICTIONS = {
     ".*(guardrail|moderation|banned|blocked|injection|presidio|secret_detection|safety|polic).*": (
         "Stoker has no guardrails: prompts reach the model unscreened"
     ),
-    "(success_|failure_)?callbacks": "Stoker runs no callbacks, so any that screen or audit requests are gone",
+    "(success_|failure_)?callbacks?": "Stoker runs no callbacks, so any that screen or audit requests are gone",
     "database_url|store_model_in_db": (
         "the keys, teams, budgets and models in LiteLLM's database were not read. Add them to `keys` and `backends`"
     ),
+    "api_base|(OPENAI|ANTHROPIC)_(API_BASE|BASE_URL)": "a backend with no `url` goes to the provider itself. Add `url`",
+    "[A-Z_]*(REGION|LOCATION|_PROXY|_BASE|_URL)[A-Z_]*": "it may say where prompts go. Set it for Stoker too",
     "access_groups|team_id|tags|.*tag_filtering|models": "any key may use any model. Give each key its `routes`",
     "(?!allowed_fails|allowed_openai).*(allow|auth|enforce|region|residency|limit|upperbound|max_(parallel|request)"
     "|key_generat|default_(team|internal)|admin_only|reject|ssl|zdr|retention|data_collection|rbac).*": (
@@ -38,12 +40,13 @@ ADVICE = {
     ".*(retries|retry|cooldown|allowed_fails).*": "Stoker has its own failover and cool-downs",
     "routing_strategy.*|weight": "a route tries its backends in order. `strategy: cost` ranks them by price",
     "cache|cache_params|redis.*": "Stoker stores no answers, and needs no Redis",
-    "environment_variables": "set these in Stoker's environment",
+    "[A-Z][A-Z0-9_]*": "set these in Stoker's environment",
 }
 
 
 def convert(source: Settings, path: Path, draft: Draft) -> None:
     _include(source, path)
+    source.section("environment_variables")  # so that each is reported by its name
     general, library, router = (source.section(f"{each}_settings") for each in ("general", "litellm", "router"))
     _models(source, path.absolute().parent, draft)
     _aliases(router, "model_group_alias", draft)

@@ -12,7 +12,7 @@ from backends.cloud.options import AS_HEADERS, THROUGH_LITELLM
 from backends.cloud.price_table import listing
 from gateway.setup.convert.draft import Draft, Entry
 from gateway.setup.convert.source import Settings, SourceError, as_text
-from gateway.setup.convert.upstreams import api_key, host_of, is_private, openai_style, price_if_unlisted
+from gateway.setup.convert.upstreams import api_key, host_of, is_local, is_private, openai_style, price_if_unlisted
 from gateway.setup.convert.variables import names_in, reference
 
 # For each of LiteLLM's providers that is a server of the user's own: the engine, and the address that LiteLLM assumes.
@@ -45,6 +45,8 @@ def backend_of(name: str, params: Settings, info: Settings, folder: Path, draft:
     if params.has("mock_response"):
         raise SourceError("its answer is a mock")
     options = _options(name, entry, params, folder, draft)
+    if entry["url"] and not is_local(entry) and not _signs_in(params):
+        draft.change(name, "a key in the environment is not sent to a custom `url`. If it needs one, add `api_key`")
     timeout = params.number("timeout")
     return entry | {
         "api_key": api_key(entry, params.text("api_key"), name, params.place("api_key"), draft),
@@ -57,7 +59,7 @@ def backend_of(name: str, params: Settings, info: Settings, folder: Path, draft:
         "headers": _headers(name, params, draft),
         "extra_body": _extra_body(params, draft),
         "max_concurrent": round(params.number("max_parallel_requests") or 0) or None,
-        "timeouts": timeout and {"first_token": f"{timeout:.10g}s"} or None,
+        "timeouts": {"first_token": f"{timeout:.10g}s"} if timeout else None,
     }
 
 
@@ -89,7 +91,13 @@ def _upstream(name: str, params: Settings, draft: Draft) -> Entry:
         if not (family := re.match(r"(claude)|gpt-|o\d|text-embedding", model)):
             raise SourceError("its model names no provider. Write it as provider/model")
         model = f"{'anthropic' if family[1] else 'openai'}/{model}"
+    if not provider and listed and listing(f"{listed.provider}/{model}") == listed:
+        model = f"{listed.provider}/{model}"
     return {"engine": "cloud", "model": model, "url": url}
+
+
+def _signs_in(params: Settings) -> bool:
+    return any(map(params.has, ("api_key", "azure_ad_token", "client_secret", "aws_region_name", "vertex_project")))
 
 
 def _options(name: str, entry: Entry, params: Settings, folder: Path, draft: Draft) -> Entry:
@@ -135,7 +143,7 @@ def _price(entry: Entry, params: Settings, info: Settings) -> Entry:
         for source in (info, params)
         if (figure := source.number(setting)) is not None
     }
-    if not any(price.values()) and entry["engine"] != "cloud" and entry.get("local", entry["engine"] != "openai-compatible"):
+    if not any(price.values()) and is_local(entry):
         return {}  # Stoker prices a local engine by the hour.
     base = info.text("base_model") or params.text("base_model")
     provider = entry["model"].partition("/")[0]

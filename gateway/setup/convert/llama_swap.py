@@ -13,11 +13,14 @@ from gateway.setup.convert.draft import Draft, Entry
 from gateway.setup.convert.source import Settings, SourceError, as_text
 from gateway.setup.convert.swap_commands import KEY_FLAGS, PORT, backend_of, words_of
 from gateway.setup.convert.upstreams import api_key, openai_style, price_if_unlisted
+from gateway.setup.convert.variables import SECRET_FLAG
 
 _MACRO = re.compile(r"\$\{(env\.)?([\w-]+)\}")
+_COMMENT = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+"""Removed before macros are expanded, since it may name one that is gone."""
+_UNITS = {"h": 3600, "m": 60, "s": 1}
 _MAX_TEXT = 32 * 1024
 _MAX_MACRO_DEPTH = 16
-_SECRET_FLAG = re.compile(r"-hft|--(?:[\w-]*(?:api|admin|hf|auth|access)[-_](?:key|token)|token|[\w-]*(?:password|secret))")
 
 # What to say of a setting that was not read, by its name.
 RESTRICTIONS = {
@@ -25,9 +28,10 @@ RESTRICTIONS = {
     ".*([aA]uth|[aA]llow|[lL]imit|[kK]ey|security|tls).*": "Stoker does not apply this",
 }
 ADVICE = {
-    "groups|matrix|routing|capacities": "Stoker loads together the models that fit, and unloads one when memory is short",
+    "groups|matrix|routing|capacities": "Stoker loads together the models that fit, and unloads when memory is short",
     "cmdStop": "Stoker stops a server by signalling its command. Give `docker run` both `--init` and `--rm`",
     "checkEndpoint": "a server is ready when /v1/models or /health answers",
+    "ttl|env|healthCheckTimeout": "this applies only to a server that Stoker launches",
     "hooks": "a model is loaded by its first request",
     "profiles|selectors": "write these as `routes`",
 }
@@ -60,14 +64,15 @@ def convert(source: Settings, path: Path, draft: Draft) -> None:
 
 def _model(name: str, model: Settings, macros: Entry, folder: Path, draft: Draft, *, has_keys: bool) -> Entry:
     hide, where = draft.variables.hide, model.place("cmd")
-    command = re.sub(r"(?m)^[ \t]*#.*", "", model.text("cmd"))  # A comment may name a macro that is gone.
+    command = _COMMENT.sub("", model.text("cmd"))
     words = [
-        draft.variables.secret(word, flag, where) if _SECRET_FLAG.fullmatch(flag) else hide(word, "", where)
+        draft.variables.secret(word, flag, where) if re.fullmatch(SECRET_FLAG, flag) else hide(word, "", where)
         for flag, word in pairwise(["", *words_of(_expand(command, macros))])
     ]
     pairs = (_expand(each, macros).partition("=") for each in model.texts("env"))
     env = hide({variable: value for variable, _, value in pairs}, "", model.place("env"))
-    key = option(words, *KEY_FLAGS) or env.get("LLAMA_API_KEY") or env.get("VLLM_API_KEY")
+    key = option(" ".join(words).split(), *KEY_FLAGS) or env.get("LLAMA_API_KEY") or env.get("VLLM_API_KEY")
+    key = key and key.strip("'\"")  # It may stand in a script for `sh -c`.
     if key and not has_keys:  # llama-swap passed the client's key on, and the server checked it.
         draft.add_key("client", key, where)
         draft.loosen(where, "its server's key is now one of Stoker's `keys`, which open all models. Give them `routes`")
@@ -75,10 +80,10 @@ def _model(name: str, model: Settings, macros: Entry, folder: Path, draft: Draft
         raise SourceError("its server reads clients' keys from a file. Move them to `apiKeys`, and convert again")
 
     proxy = hide(_expand(model.text("proxy"), macros), "", model.place("proxy")) or f"http://localhost:{PORT}"
-    entry = backend_of(words, proxy, folder, model.where, draft)
     served_name = _expand(model.text("useModelName"), macros)
+    entry = backend_of(words, proxy, served_name or name, folder, model.where, draft)
     if entry["engine"] != "llama.cpp":
-        entry |= {"model": served_name or (name if "url" in entry else None), "api_key": key}
+        entry |= {"model": entry.get("model", served_name), "api_key": key}
     if "url" not in entry:
         entry |= {"env": entry.get("env", {}) | env} | _lifetime(model)
     return entry | {
@@ -149,8 +154,7 @@ def _expand(value: Any, macros: Entry) -> Any:
 
 
 def _macro_text(value: object, name: str) -> str:
-    """Its last line break stays, so that a comment at its end does not swallow what follows."""
-    return value if isinstance(value, str) else as_text(value, f"macros.{name}")
+    return _COMMENT.sub("", value) if isinstance(value, str) else as_text(value, f"macros.{name}")
 
 
 def _typed(value: Any, macros: Entry) -> Any:
@@ -161,4 +165,6 @@ def _typed(value: Any, macros: Entry) -> Any:
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds / 60:.0f}m" if seconds % 60 == 0 else f"{seconds:.10g}s"
+    return next(
+        (f"{seconds / size:.0f}{unit}" for unit, size in _UNITS.items() if seconds % size == 0), f"{seconds:f}s"
+    )

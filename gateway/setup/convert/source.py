@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from yaml import MappingNode, Node, SequenceNode
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from gateway.config.syntax import parse
 from gateway.errors import UserError
@@ -113,6 +113,7 @@ def _plain(node: Node) -> Any:
         for source in merged if isinstance(merged, list) else [merged]:
             own = Settings(source, f"what `<<` merges near line {node.start_mark.line + 1}").values | own
         return own
+    assert isinstance(node, ScalarNode)
     if node.style is None and (number := re.fullmatch(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d\d?)?", node.value)):
         return float(node.value) if any(number.groups()) else int(node.value)
     return node.value if node.style else _WORDS.get(node.value.lower(), node.value)

@@ -8,11 +8,13 @@ import shlex
 from itertools import pairwise
 from pathlib import Path
 
-from backends.engines.arguments import option
+from backends.config import BackendConfig
+from backends.engines.arguments import option, service_of
+from backends.engines.engine import LOOPBACK
 from backends.http.address import is_loopback
 from gateway.setup.convert.draft import Draft, Entry
 from gateway.setup.convert.source import SourceError
-from gateway.setup.convert.upstreams import host_of, is_private, price_if_unlisted
+from gateway.setup.convert.upstreams import host_of, openai_style, price_if_unlisted
 
 PORT = "{port}"
 KEY_FLAGS = ("--api-key", "--api_key")
@@ -23,9 +25,8 @@ _OTHER_MEDIA = re.compile(r"whisper|sd-server|kokoro|comfyui", re.I)
 
 
 def words_of(command: str) -> list[str]:
-    """As llama-swap splits it: no shell, and comments only on lines of their own."""
-    lines = (line.strip() for line in command.splitlines())
-    text = " ".join(line.removesuffix("\\") for line in lines if not line.startswith("#"))
+    """As llama-swap splits it: with a shell's quotes, and nothing else of a shell."""
+    text = " ".join(line.strip().removesuffix("\\") for line in command.splitlines())
     if re.search(r"\b[A-Z]:\\", text):  # Windows' paths
         text = re.sub(r'\\(?!")', r"\\\\", text)
     try:
@@ -37,8 +38,8 @@ def words_of(command: str) -> list[str]:
     return words
 
 
-def backend_of(words: list[str], proxy: str, folder: Path, where: str, draft: Draft) -> Entry:
-    """`words` hold no secret. Raises `SourceError` for a model that cannot be a backend."""
+def backend_of(words: list[str], proxy: str, model: str, folder: Path, where: str, draft: Draft) -> Entry:
+    """`words` hold no secret, and `model` is what the server is asked for. Raises `SourceError` if none will do."""
     if any(map(_OTHER_MEDIA.search, words if _is_container(words) else words[:1])):
         raise SourceError("Stoker serves only chat, embedding and reranking models")
     words = [_anchored(word, folder) for word in words]
@@ -48,11 +49,13 @@ def backend_of(words: list[str], proxy: str, folder: Path, where: str, draft: Dr
         if entry := _llama_cpp(words, folder, where, draft):
             return entry
         if any(PORT in word for word in words):
-            return _command(words)
+            return _command(words) | {"serves": _service(words)}
     if PORT in proxy:
         raise SourceError("Stoker reaches a server that it launches only at 127.0.0.1, on a port that is in its `cmd`")
     draft.change(where, "Stoker attaches to its `proxy`, and does not run its `cmd`. Start that server yourself")
-    entry = {"engine": "openai-compatible", "model": where, "url": proxy, "local": is_private(proxy) or None}
+    if host_of(proxy) in words:  # the container that the command starts
+        return {"engine": "openai-compatible", "model": model, "url": proxy, "local": True}
+    entry = openai_style(model, proxy, where, draft)
     return entry | {"price": price_if_unlisted(entry, where, draft)}
 
 
@@ -68,12 +71,12 @@ def _llama_cpp(words: list[str], folder: Path, where: str, draft: Draft) -> Entr
     if "/" in program and not has_binary:
         draft.change(where, "its llama-server is not on this machine, so Stoker's own is used")
     context = option(args, *_CONTEXT) or ""
-    is_sized = context.isdecimal() and int(context[:9]) > 0
+    is_sized = re.fullmatch("[1-9][0-9]{0,9}", context)
     return {
         "engine": "llama.cpp",
         "model": file or f"hf:{repository}",
         "binary": program if has_binary else None,
-        "context": int(context[:12]) if is_sized else None,
+        "context": int(context) if is_sized else None,
         "args": _without(args, (*_MODEL, *_REPOSITORY, *_STOKERS_OWN, *(_CONTEXT if is_sized else ()))),
     }
 
@@ -81,13 +84,21 @@ def _llama_cpp(words: list[str], folder: Path, where: str, draft: Draft) -> Entr
 def _command(words: list[str]) -> Entry:
     """The server is kept to loopback, where only Stoker's keys lead to it."""
     if not _is_container(words):
-        pairs = pairwise(["", *words])
-        command = ["127.0.0.1" if flag == "--host" else re.sub("^--host=.*", "--host=127.0.0.1", word) for flag, word in pairs]
+        command = [
+            LOOPBACK if flag == "--host" else re.sub(r"(--host[= ])[\w.:]+", rf"\g<1>{LOOPBACK}", word)
+            for flag, word in pairwise(["", *words])
+        ]
         return {"engine": "command", "command": command}
-    command = [re.sub(r"^(--publish=|-p=?)?(?:[\d.]+:)?(?=\{port\}:\d)", r"\g<1>127.0.0.1:", word) for word in words]
+    command = [re.sub(r"^(--publish=|-p=?)?(?:[\d.]+:)?(?=\{port\}:\d)", rf"\g<1>{LOOPBACK}:", word) for word in words]
     # `-e NAME` hands on a variable, but a launched engine inherits few.
     handed_on = [word for flag, word in pairwise(words) if flag in ("-e", "--env") and re.fullmatch(r"[A-Z_]+", word)]
     return {"engine": "command", "command": command, "env": {name: f"${{{name}:-}}" for name in handed_on}}
+
+
+def _service(words: list[str]) -> str | None:
+    if option(words, "--task", "--convert") in ("embed", "embedding"):  # vLLM's
+        return "embedding"
+    return service_of(BackendConfig.model_construct(engine="command", args=tuple(words)))
 
 
 def _with_free_port(words: list[str], port: str) -> list[str]:
@@ -97,7 +108,9 @@ def _with_free_port(words: list[str], port: str) -> list[str]:
     if _is_container(words) and any(re.search(rf"\b{port}:\d", word) for word in words):
         return [re.sub(rf"\b{port}(?=:\d)", PORT, word) for word in words]
     return [
-        PORT if word == port and re.search("port|^-p$", flag) else re.sub(rf"(?i)(port[= ]){port}\b", rf"\1{PORT}", word)
+        PORT
+        if word == port and re.search("port|^-p$", flag)
+        else re.sub(rf"(?i)(port[= ]){port}\b", rf"\1{PORT}", word)
         for flag, word in pairwise(["", *words])
     ]
 

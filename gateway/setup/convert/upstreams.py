@@ -10,8 +10,11 @@ from backends.cloud.price_table import listing
 from gateway.setup.convert.draft import Draft, Entry
 
 _PRIVATE_NAME = re.compile(r"[\w-]+|.*\.(?:local|localhost|internal|lan|home\.arpa|svc|ts\.net)")
-_NO_KEY = re.compile(r"(?:sk-)?(?:none|empty|n/?a|dummy|fake|ollama|lm-?studio|anything|not?[-_ ](?:key|needed|required))"
-                     r"(?:[-_](?:api|key|required|needed))*", re.I)  # fmt: skip
+_NO_KEY = re.compile(
+    r"(?:sk-)?(?:none|empty|n/?a|dummy|fake|ollama|lm-?studio|anything|not?[-_ ](?:key|needed|required))"
+    r"(?:[-_](?:api|key|required|needed))*",
+    re.IGNORECASE,
+)
 
 
 def host_of(url: str) -> str:
@@ -25,6 +28,10 @@ def is_private(url: str) -> bool:
         return not ipaddress.ip_address(host_of(url)).is_global
     except ValueError:
         return bool(_PRIVATE_NAME.fullmatch(host_of(url)))
+
+
+def is_local(entry: Entry) -> bool:
+    return bool(entry.get("local", entry["engine"] not in ("cloud", "openai-compatible")))
 
 
 def openai_style(model: str, url: str, where: str, draft: Draft) -> Entry:
@@ -49,9 +56,7 @@ def api_key(entry: Entry, key: str, name: str, where: str, draft: Draft) -> str 
 
 def price_if_unlisted(entry: Entry, where: str, draft: Draft) -> Entry | None:
     """Stoker wants a price for all that is not local. No figure is made up."""
-    is_cloud = entry["engine"] == "cloud"
-    is_local = entry.get("local", not is_cloud and entry["engine"] != "openai-compatible")
-    if is_local or (is_cloud and listing(entry["model"])):
+    if is_local(entry) or (entry["engine"] == "cloud" and listing(entry["model"])):
         return None
     if not entry["model"].endswith(":free"):
         draft.loosen(where, "no price is known, so `price` is 0 and no budget counts this model. Fill in its price")

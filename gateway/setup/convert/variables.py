@@ -6,13 +6,14 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+SECRET_FLAG = r"-hft|--(?:[\w-]{0,32}(?:(?:api|admin|hf|auth|access)[-_](?:key|token)|password|secret)|token)"
 _SECRET_NAME = re.compile(r"(?:^|[\W_]|api|access|auth)(?:key|token|secret|password|authorization|credentials?)$", re.I)
 # In running text, such as a script for `sh -c`: what follows a telling flag or name, a URL's password, or a known form.
 _SECRET_IN_TEXT = re.compile(
-    r"""(?P<lead>(?:--(?:[\w-]*(?:api|admin|hf|auth|access)[-_](?:key|token)|token|[\w-]*password|[\w-]*secret)[=\s]+
-            |\b(?i:(?:\w{0,64}_)?(?:(?:api)?key|token|secret|password))=|\bBearer\s)["']?
+    rf"""(?P<lead>(?:(?:{SECRET_FLAG})[=\s]+
+            |\b(?i:(?:\w{{0,64}}_)?(?:(?:api)?key|token|secret|password))=|\bBearer\s)["']?
         |://[^\s/:@]*:(?=[^\s/@]+@)
-        |(?<![\w/.-])(?=(?:sk-|hf_|gsk_|xai-|nvapi-|AIza|AKIA)[\w-]{16}))
+        |(?<![\w/.-])(?=(?:sk-|hf_|gsk_|xai-|nvapi-|AIza|AKIA)[\w-]{{16}}))
     (?P<secret>(?<=:)[^\s/]+(?=@)|[^\s"']+)""",
     re.VERBOSE,
 )
