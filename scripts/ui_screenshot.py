@@ -1,4 +1,4 @@
-"""Makes docs/images/ui.png: `python -m scripts.ui_screenshot`, after scripts/install-live-tools, with pngquant.
+"""Makes docs/images/ui.png: `python -m scripts.ui_screenshot`. It needs Chromium, pngquant and the Inter font.
 
 Every figure comes from requests sent through Stoker. Two real llama.cpp models answer the local ones, and a scripted
 Anthropic with a prompt cache stands in for the cloud, and verdicts on its answers are drawn at random.
@@ -31,7 +31,7 @@ TOOLS = [{"name": name, "input_schema": {"type": "object"}} for name in ("read",
 def config(cloud):
     engine = {"engine": "llama.cpp", "context": 2048, "args": ["--threads", "1"]}
     return {
-        "keys": [{"name": name, "key": name, "admin": name == "ana"} for name in ("ana", "ben", "quiz-app")],
+        "keys": [{"name": name, "key": name, "admin": name == "editor"} for name in ("editor", "ci", "quiz-app")],
         "budget": {"usd": 25, "per": "week"},
         "backends": {
             "smol": engine | {"model": STARTER_MODEL},
@@ -60,7 +60,7 @@ def ask(gateway, country):
 def review(gateway, chance, turns, fault=None):
     """An agent's conversation. `fault` is a habit that costs it its cache."""
     session = f"review-{chance.getrandbits(32):x}"
-    key = chance.choice(["ana", "ana", "ben"])
+    key = chance.choice(["editor", "editor", "ci"])
     headers, messages = {"x-stoker-task": "code-review", "x-stoker-session": session}, []
     for turn in range(turns):
         messages.append({"role": "user", "content": f"Step {turn} of {session}. " + "A line of the diff. " * 150})
@@ -102,7 +102,7 @@ def after_a_day():
 
 def photograph(url):
     with chromium() as browser:
-        admin = {"username": "", "password": "ana"}
+        admin = {"username": "", "password": "editor"}
         page = browser.new_page(viewport={"width": 1280, "height": 1000}, color_scheme="light", http_credentials=admin)
         page.goto(f"{url}/ui")
         page.locator("summary").first.click()

@@ -4,6 +4,8 @@ import { byId, dotted, h, show } from "./dom.js";
 import { DAY, MINUTE, count, duration, moment, money, percent, words } from "./format.js";
 import { OUTCOME_TONES, why } from "./why.js";
 
+const ENDINGS = { ok: "", failed: " failed", rejected: " was rejected", cancelled: " was cancelled" };
+
 export class Requests {
   #rows = new Map();
   #fetchRecord;
@@ -80,7 +82,7 @@ function cells(record) {
 function whoAnswered({ backend, attempts, answered_by, agreement, error }) {
   if (backend === null) return h("span.quiet", error ? `none: ${words(error)}` : "none");
   const others = attempts.filter((_, index) => index !== answered_by);
-  const told = new Set(others.map((each) => (each.outcome === "ok" ? each.backend : `${each.backend} ${each.outcome}`)));
+  const told = new Set(others.map((each) => each.backend + ENDINGS[each.outcome]));
   const joint = agreement?.outcome === "agreed" || answered_by < others.length ? "with" : "after";
   return [
     h("span.answerer", backend),
