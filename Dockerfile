@@ -2,7 +2,7 @@ FROM python:3.11-slim AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/stoker \
-    && /opt/stoker/bin/pip install --no-cache-dir --constraint constraints.txt '.[postgresql]'
+    && /opt/stoker/bin/pip install --no-cache-dir --constraint constraints.txt '.[otel,postgresql]'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --create-home --home-dir /data stoker

@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-EXTRAS := dev,postgresql
+EXTRAS := dev,otel,postgresql
 
 .PHONY: run test test-live lint bench bench-ollama schema dashboards constraints install new-venv
 

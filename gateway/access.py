@@ -48,6 +48,9 @@ class Access:
             raise Failure("unauthenticated", "Send one of Stoker's keys, as `Authorization: Bearer` or `x-api-key`.")
         return None
 
+    def is_key(self, text: bytes) -> bool:
+        return hashlib.sha256(text).digest() in self._keys
+
     def lists(self, origin: bytes) -> bool:
         """Whether `server.cors` lets this origin's pages call."""
         return any(matches_name(listed, origin.decode("latin-1").lower()) for listed in self._origins)

@@ -96,6 +96,13 @@ class Refused(Failure):
         return self._status
 
 
+class NeverFits(Failure):
+    """The request is larger than all that its key may use in a minute, so waiting will not help."""
+
+    def __init__(self, message: str, retry_after_seconds: float) -> None:
+        super().__init__("rate_limited", message, retry_after_seconds=retry_after_seconds)
+
+
 class Declined(Failure):
     """The request cannot be put to this backend, which is well. Another may take it."""
 

@@ -7,6 +7,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import date
+from typing import TYPE_CHECKING
 
 from backends.fleet import Fleet
 from cache.monitor import Monitor
@@ -18,6 +19,8 @@ from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
 from gateway.ledger.retention import prune
 from gateway.ledger.totals import start_of
+from gateway.limits.limiter import Limiter
+from gateway.limits.shared import SharedLimiter
 from gateway.metrics.traffic import Metrics
 from gateway.pipeline.accounts import Accounts
 from gateway.pipeline.analyzer import Analyzer
@@ -39,21 +42,26 @@ from routing.escalation import StickyEscalation
 from routing.router import Router
 from routing.target import Standing
 
+if TYPE_CHECKING:
+    from gateway.telemetry.spans import Traces
+
 log = logging.getLogger(__name__)
 
 PRUNE_SECONDS = 60.0
 
 
 class Stoker:
-    def __init__(self, config: Config, database: Database) -> None:
+    def __init__(self, config: Config, database: Database, traces: Traces | None = None) -> None:
         self.is_draining = False
         self.is_temporary = False
         self.config_error: str | None = None
         self.database = database
+        self.traces = traces
         self.policy = Policy(config)
         self.fleet = fleet = Fleet(config.state_dir)
         self.journal = journal = Journal(database)
         self.budget_keeper = budget_keeper = BudgetKeeper(database, journal)
+        self.limiter = SharedLimiter(database, journal.writer) if database.is_shared else Limiter()
         self.metrics = metrics = Metrics(self.overview, database)
 
         def current_policy() -> Policy:
@@ -63,14 +71,16 @@ class Stoker:
         self._targets = router.targets
         self._analyzer = analyzer = Analyzer(current_policy, monitor, escalation)
         self._ranker = ranker = Ranker(router, fleet, Snapshots(fleet, budget_keeper, monitor))
-        self.accounts = accounts = Accounts(router, budget_keeper, journal, metrics)
+        self.accounts = accounts = Accounts(router, budget_keeper, journal, metrics, traces)
         self.caching = Caching(monitor, router.estimates)
         executor = Executor(current_policy, ranker, accounts, self.caching)
         self.internal = InternalRequests(current_policy, fleet, analyzer, ranker, executor, accounts)
         self.learning = Learning(router, escalation, database, journal, metrics)
         self.keep_warm = KeepWarm(self.internal.refresh_cache)
         self.checker = Checker(self.internal, self.learning)
-        self.pipeline = Pipeline(analyzer, executor, Voting(ranker, executor), self.checker, self.keep_warm, accounts)
+        self.pipeline = Pipeline(
+            analyzer, executor, Voting(ranker, executor), self.checker, self.keep_warm, accounts, self.limiter
+        )
 
     async def apply(self, policy: Policy) -> None:
         config, cache = policy.config, policy.config.cache
@@ -135,11 +145,12 @@ class Stoker:
 
 
 @asynccontextmanager
-async def running(config: Config) -> AsyncIterator[Stoker]:
+async def running(config: Config, traces: Traces | None = None) -> AsyncIterator[Stoker]:
     """A started gateway. Engines load when they are asked for, or on `fleet.preload()`."""
     database = Database(config)
-    stoker = Stoker(config, database)
-    background = [asyncio.create_task(part.run()) for part in (stoker.journal, stoker.budget_keeper, stoker.learning)]
+    stoker = Stoker(config, database, traces)
+    parts = (stoker.journal, stoker.budget_keeper, stoker.learning, stoker.limiter)
+    background = [asyncio.create_task(part.run()) for part in parts]
     try:
         await stoker.budget_keeper.refresh()
         await stoker.learning.catch_up()
@@ -150,6 +161,7 @@ async def running(config: Config) -> AsyncIterator[Stoker]:
             await part.close()
         for task in background:
             task.cancel()
+        await stoker.limiter.close()
         await stoker.journal.close()
         await stoker.fleet.close()
         database.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping
 
 import aiohttp
@@ -23,8 +24,8 @@ class Refused(UserError):
 
 
 def key_of(config: Config) -> str | None:
-    """The key in STOKER_API_KEY, or else the config's first admin key, or else its first."""
-    keys = sorted(config.keys, key=lambda key: not key.admin)
+    """The key in STOKER_API_KEY, or else the config's first admin key, or else its first. An expired one comes last."""
+    keys = sorted(config.keys, key=lambda key: (key.expires_at <= time.time(), not key.admin))
     return os.environ.get("STOKER_API_KEY") or (keys[0].key.get_secret_value() if keys else None)
 
 

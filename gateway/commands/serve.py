@@ -10,6 +10,7 @@ import uvloop
 
 from gateway.commands.settings import config_source, load
 from gateway.config.starter import STARTER_MODEL
+from gateway.telemetry.output import LineHandler, standard_streams
 from gateway.web.server import serve
 
 log = logging.getLogger(__name__)
@@ -22,10 +23,13 @@ TRIAL_NOTICE = f"""No stoker.yaml here, so this serves {STARTER_MODEL}: a trial 
 
 def run(given: Path | None, model: str | None, port: int | None) -> None:
     path = config_source(given, model)
-    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%H:%M:%S")
-    for package in ("gateway", "backends"):
-        logging.getLogger(package).setLevel(logging.INFO)
-    read = partial(load, path, port, model)
-    if not path and not model:
-        log.info(TRIAL_NOTICE)
-    uvloop.run(serve(path, read))
+    with standard_streams() as (output, errors):
+        logging.basicConfig(
+            format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%H:%M:%S", handlers=[LineHandler(errors)]
+        )
+        for package in ("gateway", "backends"):
+            logging.getLogger(package).setLevel(logging.INFO)
+        read = partial(load, path, port, model)
+        if not path and not model:
+            log.info(TRIAL_NOTICE)
+        uvloop.run(serve(path, read, output))

@@ -83,6 +83,15 @@ reservations = Table(
     Column("expires_at", Double, nullable=False),
 )
 
+key_windows = Table(
+    "key_windows",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("writer", Text, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("counts", Text, nullable=False),
+)
+
 writers = Table(
     "writers",
     metadata,

@@ -6,6 +6,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -31,13 +32,19 @@ from gateway.pipeline.transfer import Transfer
 from routing.router import Router
 from routing.speed import EngineClock, Timing
 
+if TYPE_CHECKING:
+    from gateway.telemetry.spans import Traces
+
 log = logging.getLogger(__name__)
 
 MAX_RECORDED_BACKENDS = 10
 
 
 class Accounts:
-    def __init__(self, router: Router, budget_keeper: BudgetKeeper, journal: Journal, metrics: Metrics) -> None:
+    def __init__(
+        self, router: Router, budget_keeper: BudgetKeeper, journal: Journal, metrics: Metrics, traces: Traces | None
+    ) -> None:
+        self.traces = traces
         self._router = router
         self._budget_keeper = budget_keeper
         self._journal = journal

@@ -7,6 +7,8 @@ import re
 from types import TracebackType
 from typing import Self
 
+from msgspec.structs import replace
+
 from gateway.causes import cause_of
 from gateway.checks.review import Review
 from gateway.dialects.base import Target
@@ -43,6 +45,7 @@ class Attempt:
         self._hints = Hints()
         self._transfer: Transfer | None = None
         self._review: Review | None = None
+        self._span = accounts.traces.attempt(plan) if accounts.traces and origin.runs_model else None
 
     def __enter__(self) -> Self:
         return self
@@ -74,6 +77,8 @@ class Attempt:
         if self._transfer and not isinstance(error, Overflow):  # a cut prompt's counts would mislead the estimates
             record.cache = self._caching.diagnose(plan, self._transfer, self._hints, record)
         self._accounts.close_attempt(plan, record, self._transfer, error, origin)
+        if self._span:
+            self._span.end(record, self._transfer.reader.transcript.finish_reason if self._transfer else None)
 
     async def _send(self, limit: OutputLimit, sink: Sink | None) -> Transfer:
         plan, parsed, build = self._plan, self._plan.request.parsed, self._origin.build
@@ -87,6 +92,8 @@ class Attempt:
             build = build or parsed.dialect.request_for
             sent = await off_the_loop_if_large(parsed.size_bytes, build, parsed, target)
             sent = await off_the_loop_if_large(parsed.size_bytes, through_responses_if_needed, sent, target)
+        if self._span:
+            sent = replace(sent, headers={**sent.headers, **self._span.headers()})
         self._record.left_out = tuple(name[:MAX_LEFT_OUT_CHARS] for name in sent.left_out[:MAX_LEFT_OUT])
         self._record.budget_max_tokens = limit.max_tokens if limit.is_set_by_budget else None
         if sink:

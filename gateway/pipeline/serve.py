@@ -13,13 +13,15 @@ from gateway.config.starter import TRIAL_ADVICE, is_trial
 from gateway.dialects.base import Dialect
 from gateway.failures import Failure
 from gateway.ledger.record import Record
+from gateway.limits.limiter import Limiter
+from gateway.limits.window import Ask
 from gateway.pipeline.accounts import Accounts
 from gateway.pipeline.analyzer import Analyzer
 from gateway.pipeline.checker import Checker
 from gateway.pipeline.executor import Executor
 from gateway.pipeline.keep_warm import KeepWarm
 from gateway.pipeline.origin import Origin
-from gateway.pipeline.request import Caller, new_record
+from gateway.pipeline.request import Caller
 from gateway.pipeline.sink import Client
 from gateway.pipeline.voting import Voting
 
@@ -38,6 +40,7 @@ class Pipeline:
         checker: Checker,
         keep_warm: KeepWarm,
         accounts: Accounts,
+        limiter: Limiter,
     ) -> None:
         self._analyzer = analyzer
         self._executor = executor
@@ -45,10 +48,12 @@ class Pipeline:
         self._checker = checker
         self._keep_warm = keep_warm
         self._accounts = accounts
+        self._limiter = limiter
 
-    async def serve(self, client: Client, dialect: Dialect, key: KeyConfig | None, headers: Headers) -> None:
-        """However it ends, the client gets an answer or an error, and the ledger gets one record."""
-        record = new_record(dialect.endpoint, key)
+    async def serve(
+        self, client: Client, dialect: Dialect, key: KeyConfig | None, headers: Headers, record: Record
+    ) -> None:
+        """However it ends, the client gets an answer or an error, and the ledger gets its record."""
         try:
             await self._answer(client, dialect, Caller.of(key, headers), record)
         except Failure as failure:
@@ -64,18 +69,26 @@ class Pipeline:
             await _refuse(client, record, Failure("internal", f"Stoker failed on request {record.id}; see its log."))
         finally:
             client.unwatch()
+            self._limiter.release(record)
             self._accounts.close_request(record)
 
     async def _answer(self, client: Client, dialect: Dialect, caller: Caller, record: Record) -> None:
         record.task, record.run = caller.task, caller.run  # so that even a body that cannot be read counts under them
         request = await self._analyzer.analyze(dialect, await client.body(), caller, record.id)
+        if (key := caller.key) and key.limits:
+            record.route, record.requested_model = request.features.route, request.features.requested_model
+            await self._limiter.admit(Ask(record.id, key.name, key.limits, request.features.prompt_tokens))
         self._analyzer.commit(request, record)
         try:
             self._keep_warm.resumed(request)
             client.watch(record, request.parsed.stream)
             origin = Origin(record, is_client=True, review=self._checker.review)
             executor = self._voting if request.destination.route.strategy == "agree" else self._executor
-            result = await executor.execute(request, client, origin)
+            try:
+                result = await executor.execute(request, client, origin)
+            finally:
+                if key and key.limits:
+                    await self._limiter.release_everywhere(record)
             await client.finish(record, result.transfer.unsent)
             record.status = "ok"
         except Failure as failure:

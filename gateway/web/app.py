@@ -8,9 +8,14 @@ from __future__ import annotations
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Receive, Scope, Send
 
+from gateway.access import Expired
 from gateway.dialects.table import DIALECTS
 from gateway.failures import Failure
+from gateway.pipeline.request import new_record
 from gateway.stoker import Stoker
+from gateway.telemetry.access_log import line_of
+from gateway.telemetry.exchange import Exchange
+from gateway.telemetry.output import LineWriter
 from gateway.web.api import create_api
 from gateway.web.client import AsgiClient
 from gateway.web.errors import error_response, wrong_method
@@ -21,8 +26,9 @@ OPEN_PATHS = ("/health", "/ready")
 
 
 class App:
-    def __init__(self, stoker: Stoker) -> None:
+    def __init__(self, stoker: Stoker, access_log: LineWriter | None = None) -> None:
         self._stoker = stoker
+        self._access_log = access_log
         self._api = create_api(stoker)
         self._serve_page = CORSMiddleware(
             self._serve,
@@ -34,25 +40,51 @@ class App:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        origin = dict(scope["headers"]).get(b"origin")
-        serve = self._serve_page if origin and self._stoker.policy.access.lists(origin) else self._serve
-        await serve(scope, receive, send)
+        policy, origin = self._stoker.policy, dict(scope["headers"]).get(b"origin")
+        serve = self._serve_page if origin and policy.access.lists(origin) else self._serve
+        log, traces = self._access_log if policy.config.server.access_log else None, self._stoker.traces
+        if not (log or traces):
+            await serve(scope, receive, send)
+            return
+        exchange = Exchange(scope, send)
+        try:
+            if traces and scope["method"] == "POST" and (path := usual_path(scope["path"])) in DIALECTS:
+                with traces.request(exchange, path):
+                    await serve(scope, receive, exchange.send)
+            else:
+                await serve(scope, receive, exchange.send)
+        finally:
+            is_probe = scope["path"] in OPEN_PATHS and exchange.status == 200
+            if log and not is_probe:
+                log.write(line_of(exchange, policy.access))
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] not in DIALECTS:
             scope = {**scope, "path": usual_path(scope["path"])}
         method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
-        dialect = DIALECTS.get(path)
+        dialect, state = DIALECTS.get(path), scope["state"]
         try:
-            key = self._stoker.policy.access.admit(method, headers, needs_key=path not in OPEN_PATHS)
+            state["key"] = key = self._stoker.policy.access.admit(method, headers, needs_key=path not in OPEN_PATHS)
             if dialect and method != "POST":
                 raise wrong_method(method)
         except Failure as failure:
-            await error_response(scope, failure)(scope, receive, send)
+            await _turn_away(failure, scope, receive, send)
             return
         if dialect:
-            await self._stoker.pipeline.serve(AsgiClient(headers, dialect, receive, send), dialect, key, headers)
+            state["record"] = record = new_record(dialect.endpoint, key)
+            await self._stoker.pipeline.serve(
+                AsgiClient(headers, dialect, receive, send), dialect, key, headers, record
+            )
         else:
             # FastAPI does not answer HEAD as GET by itself. The server still sees HEAD, and leaves the body out.
-            admitted = {**scope, "method": "GET" if method == "HEAD" else method, "state": {"key": key}}
+            admitted = {**scope, "method": "GET" if method == "HEAD" else method}
             await self._api(admitted, receive, send)
+
+
+async def _turn_away(failure: Failure, scope: Scope, receive: Receive, send: Send) -> None:
+    """Its record is for the log and the traces. It is not stored, or anyone could fill the ledger."""
+    scope["state"]["record"] = record = new_record("", scope["state"].get("key"))
+    record.status, record.error = "failed", failure.kind
+    if isinstance(failure, Expired):
+        record.key = failure.key_name
+    await error_response(scope, failure, {"x-stoker-request-id": record.id})(scope, receive, send)

@@ -89,7 +89,7 @@ async def count_tokens(
     request: Request, body: RawBody, headers: RawHeaders, stoker: Gateway, key: Key
 ) -> JsonResponse[TokenCount] | Response:
     """A prompt's tokens: exact where it would go to Anthropic, and else the estimate that routing uses."""
-    record = new_record(COUNTING, key)
+    request.state.record = record = new_record(COUNTING, key)
     about = {"x-stoker-request-id": record.id}
     try:
         tokens = await stoker.internal.count_tokens(body, Caller.of(key, headers), record)

@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import Scope
 
 from gateway.dialects.table import CHAT, DIALECTS, MESSAGES
-from gateway.failures import Failure
+from gateway.failures import Failure, NeverFits
 from gateway.ledger.database import DatabaseError
 from gateway.web.paths import advice_on
 from gateway.web.responses import JsonResponse
@@ -37,7 +37,8 @@ def error_response(scope: Scope, failure: Failure, headers: Mapping[str, str] | 
 
 def retry_advice(failure: Failure) -> dict[str, str]:
     """The headers that the official SDKs obey."""
-    advice = {"x-should-retry": "false"} if failure.kind in ("budget_spent", "out_of_credit") else {}
+    is_final = failure.kind in ("budget_spent", "out_of_credit") or isinstance(failure, NeverFits)
+    advice = {"x-should-retry": "false"} if is_final else {}
     if failure.retry_after_seconds is not None:
         advice["retry-after"] = str(math.ceil(failure.retry_after_seconds))
     return advice

@@ -21,6 +21,8 @@ from gateway.config.watch import changes
 from gateway.errors import UserError
 from gateway.policy import Policy
 from gateway.stoker import Stoker, running
+from gateway.telemetry.output import LineWriter
+from gateway.telemetry.tracing import tracing
 from gateway.web.app import App
 from gateway.web.connection import Connection
 
@@ -39,14 +41,14 @@ class _Uvicorn(uvicorn.Server):
         yield  # they are ours: the ledger and the engines must be closed after the server
 
 
-async def serve(path: Path | None, read: Callable[[], Config]) -> None:
+async def serve(path: Path | None, read: Callable[[], Config], access_log: LineWriter) -> None:
     """Serve until told to stop. `read` gives the config as it now stands at `path`."""
     saves = changes(path) if path else None
     config = read()
     _allow_many_sockets()
-    with _listen(config.server) as listener:
-        async with running(config) as stoker:
-            server = http_server(stoker)
+    with _listen(config.server) as listener, tracing() as traces:
+        async with running(config, traces) as stoker:
+            server = http_server(stoker, access_log)
             reloads = Reloads(stoker, read)
             background = [asyncio.create_task(reloads.run()), asyncio.create_task(stoker.prune_ledger())]
             if saves:
@@ -147,9 +149,9 @@ def _allow_many_sockets() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-def http_server(stoker: Stoker) -> uvicorn.Server:
+def http_server(stoker: Stoker, access_log: LineWriter | None = None) -> uvicorn.Server:
     settings = uvicorn.Config(
-        App(stoker),
+        App(stoker, access_log),
         http=Connection,
         ws="none",
         lifespan="off",

@@ -6,6 +6,8 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -18,6 +20,7 @@ from sqlalchemy import text
 
 from gateway.config.starter import starter_config
 from gateway.ledger.database import Database, DatabaseError
+from gateway.limits.shared import LEASE_SECONDS
 from tests.support.gateways import HELLO, InProcess, free_port, in_order, local, paid, until
 from tests.support.released import FORMAT_1, answers_then, assert_opens_whole, assert_takes_feedback, config_of_format_1
 from tests.support.upstreams import OpenAIUpstream, Tokens, Turn
@@ -95,6 +98,59 @@ def test_a_race_for_a_budget_admits_no_overspend(two, openai_api):
     assert (sorted(statuses), len(openai_api.requests)) == ([200] * 25 + [402] * 55, 25)
     until(lambda: total(gateways[0])["requests"] == 80)
     assert total(gateways[1])["cost_usd"] == pytest.approx(0.25)
+
+
+def limited(**limits_by_name):
+    return [{"name": name, "key": name, "limits": limits, "admin": True} for name, limits in limits_by_name.items()]
+
+
+def test_a_race_for_a_keys_limits_admits_no_more_than_they_allow(two, engine):
+    keys = limited(
+        requests={"requests_per_minute": 25},
+        places={"concurrent": 3},
+        tokens={"tokens_per_minute": 1000},
+        serial={"concurrent": 1},
+    )
+    gateways = two(backends={"small": local(engine)}, keys=keys)
+
+    def ask(key, number, **fields):
+        return gateways[number % 2].chat(key=key, **fields).status
+
+    with ThreadPoolExecutor(40) as pool:
+        assert sorted(pool.map(ask, ["requests"] * 80, range(80))) == [200] * 25 + [429] * 55
+        engine.default = Turn(gate=(gate := threading.Event()))
+        racing = [pool.submit(ask, "places", number) for number in range(30)]
+        until(lambda: sum(each.done() for each in racing) >= 27, 30)
+        gate.set()
+        assert sorted(each.result() for each in racing) == [200] * 3 + [429] * 27
+    engine.default = Turn(usage=Tokens(100, 300))
+    assert [ask("tokens", number) for number in range(5)] == [200, 200, 200, 429, 429]
+    assert {ask("serial", number, stream=number % 4 < 2) for number in range(20)} == {200}
+
+
+def test_a_living_replica_keeps_a_keys_place_and_a_dead_one_loses_it(two, engine):
+    dying, staying = two(backends={"small": local(engine)}, keys=limited(ci={"concurrent": 1}))
+    engine.default = Turn(gate=(gate := threading.Event()))
+    with dying.begin({}):
+        until(lambda: engine.requests)
+        engine.default = Turn()
+        time.sleep(LEASE_SECONDS + 1)
+        assert staying.chat().status == 429
+        dying.process.kill()
+    gate.set()
+    until(lambda: time.sleep(0.5) or staying.chat().status == 200, 3 * LEASE_SECONDS)
+
+
+def test_limits_hold_on_each_replica_while_the_database_is_down_and_on_both_afterwards(two, postgres, engine):
+    first, second = two(backends={"small": local(engine)}, keys=limited(ci={"requests_per_minute": 3}))
+    assert first.chat().status == 200
+    postgres.stop()
+    assert [first.chat().status for _ in range(3)] == [200, 200, 429]
+    back_at = time.time()
+    postgres.start()
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
+        until(lambda: connection.execute("SELECT 1 FROM key_windows WHERE at > %s", [back_at]).fetchone(), 30)
+    assert second.chat().status == 429
 
 
 def test_feedback_sent_to_one_moves_the_other(two, engine, openai_api):

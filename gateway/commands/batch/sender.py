@@ -124,7 +124,7 @@ class Sender:
                 self.stop(f"The budget is spent. {error.message}" if error.code == "budget_spent" else error.message)
                 return
             pause = pause_seconds(reply.status, tries, float(reply.headers.get("retry-after", 0)))
-            if pause is None:
+            if pause is None or reply.headers.get("x-should-retry") == "false":
                 self._note_end(reply)
                 self._store(self._result(request, reply, cost_usd))
                 return

@@ -112,7 +112,8 @@ class Trials:
             except aiohttp.ClientError:
                 raise NotRunning(f"Stoker is no longer running at {self.stoker.url}.") from None
             wait_seconds = max(float(reply.headers.get("retry-after", 0)), 1.0)
-            if reply.status != 429 or time.monotonic() + wait_seconds > deadline:
+            may_pass = reply.status == 429 and reply.headers.get("x-should-retry") != "false"
+            if not may_pass or time.monotonic() + wait_seconds > deadline:
                 return self._trial(example, reply, body)
             await asyncio.sleep(wait_seconds)
 

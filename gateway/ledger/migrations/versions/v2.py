@@ -29,6 +29,13 @@ STEP_RECORDS = 2000
 
 
 def upgrade() -> None:
+    op.create_table(  # by which replicas share keys' limits
+        "key_windows",
+        Column("key", Text, primary_key=True),
+        Column("writer", Text, primary_key=True),
+        Column("at", Double, nullable=False),
+        Column("counts", Text, nullable=False),
+    )
     op.add_column("totals", Column("cancelled", Double, nullable=False, server_default="0"))
     for name in AGREEMENT:
         op.add_column("totals", Column(name, Double, nullable=False, server_default="0"))

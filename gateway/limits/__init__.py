@@ -1,0 +1,1 @@
+"""How fast each key may ask: what it has used, and the limiter that admits its requests."""
