@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import select
-import sys
 import threading
 import time
 from collections import deque
@@ -18,6 +17,7 @@ MAX_WAITING_LINES = 20_000
 PAUSE_SECONDS = 0.05
 """After a write, so that a busy server's lines go out many at a time."""
 CLOSING_SECONDS = 2.0
+_OUTPUT, _ERROR = 1, 2
 
 
 class LineWriter:
@@ -76,10 +76,11 @@ class LineHandler(logging.Handler):
 @contextmanager
 def standard_streams() -> Iterator[tuple[LineWriter, LineWriter]]:
     """Output and error. Where they are one file they have one writer, so that no line is cut by another."""
+    # A stream that was closed at the start must not have its number given to a socket.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= _ERROR:
+        os.set_inheritable(spare, True)
+    os.close(spare)
     with ExitStack() as stack:
-        nowhere = os.open(os.devnull, os.O_WRONLY)
-        stack.callback(os.close, nowhere)
-        # The number of a stream that was closed at the start may since have been given to a socket.
-        out, err = (stream.fileno() if stream else nowhere for stream in (sys.__stdout__, sys.__stderr__))
-        errors = stack.enter_context(closing(LineWriter(err)))
-        yield errors if os.path.sameopenfile(out, err) else stack.enter_context(closing(LineWriter(out))), errors
+        errors = stack.enter_context(closing(LineWriter(_ERROR)))
+        is_one_file = os.path.sameopenfile(_OUTPUT, _ERROR)
+        yield errors if is_one_file else stack.enter_context(closing(LineWriter(_OUTPUT))), errors
