@@ -14,6 +14,7 @@ from backends.http.client import HttpClient, HttpResponse
 from backends.http.retry_after import retry_after_seconds
 from backends.interface import BackendError, NotSent, Response, TimedOut
 
+_STATUSES_OF_NO_SERVER = (502, 503, 504)
 _JSON = {"Content-Type": "application/json"}
 
 
@@ -59,6 +60,22 @@ class Relay:
         self, url: str, headers: Mapping[str, str], timeout_seconds: float, question: object = None
     ) -> object | None:
         """What the upstream says at this address, or `None` if that is not a 200 with JSON. A question is posted."""
+        _, document = await self._get(url, headers, timeout_seconds, question)
+        try:
+            return msgspec.json.decode(document, type=object)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+
+    async def ping(self, url: str, headers: Mapping[str, str], timeout_seconds: float) -> None:
+        """Raises `NotSent` if nothing answers, or only a proxy that cannot reach the server behind it."""
+        status, _ = await self._get(url, headers, timeout_seconds, None)
+        if status in _STATUSES_OF_NO_SERVER:
+            raise NotSent(f"{self._address(url).host} answers {status} even when idle")
+
+    async def _get(
+        self, url: str, headers: Mapping[str, str], timeout_seconds: float, question: object
+    ) -> tuple[int, bytearray]:
+        """The status, and the body of a 200."""
         address = self._address(url)
         body, headers = (None, headers) if question is None else (msgspec.json.encode(question), {**_JSON, **headers})
         document = bytearray()
@@ -67,9 +84,7 @@ class Relay:
                 with closing(await self._client.send(address, body, headers, timeout_seconds, reuse=False)) as answer:
                     while answer.status == 200 and (piece := await answer.wait()):
                         document += piece
-            return msgspec.json.decode(document, type=object)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return None
+            return answer.status, document
         except TimeoutError:
             raise NotSent(f"{address.host} did not answer within {timeout_seconds:g} s") from None
         except BackendError as error:

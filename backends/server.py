@@ -29,8 +29,10 @@ class Server:
         self._told = Capabilities()
 
     async def get(self, path: str, question: object = None) -> object | None:
-        url = self._api.at(path.removeprefix("/v1")) if path.startswith("/v1/") else self._api.root().at(path)
-        return await self._relay.get_json(url, self._probe_headers, PROBE_TIMEOUT_SECONDS, question)
+        return await self._relay.get_json(self._url_of(path), self._probe_headers, PROBE_TIMEOUT_SECONDS, question)
+
+    def _url_of(self, path: str) -> str:
+        return self._api.at(path.removeprefix("/v1")) if path.startswith("/v1/") else self._api.root().at(path)
 
     async def probe(self, config: BackendConfig) -> Capabilities | None:
         """What it says of itself; `None` if it answers but says nothing. Raises `NotSent` if it is unreachable."""
@@ -42,8 +44,8 @@ class Server:
         return told
 
     async def ping(self) -> None:
-        """Any answer will do. Raises `NotSent` if there is none."""
-        await self.get(self._recognised.ping_path)
+        """Raises `NotSent` if it is not there. A refusal shows that it is."""
+        await self._relay.ping(self._url_of(self._recognised.ping_path), self._probe_headers, PROBE_TIMEOUT_SECONDS)
 
     async def context_in_force(self) -> int | None:
         ask, model = self._recognised.context_in_force, self._told.model

@@ -17,6 +17,7 @@ Headers = Mapping[bytes, bytes]
 
 KEY_HEADERS = (b"x-api-key", b"api-key", b"x-goog-api-key", b"x-litellm-api-key", b"ocp-apim-subscription-key")
 """Beside `Authorization`: Anthropic's, Azure's, Google's, LiteLLM's and Azure API Management's."""
+SHORTEST_DISTINCT_KEY_BYTES = 8
 _LOOPBACK = rb"(?:localhost\.?|127(?:\.\d{1,3}){3}|\[::1\])(?::\d+)?"
 _OWN_HOST = re.compile(_LOOPBACK, re.IGNORECASE)
 _OWN_ORIGIN = re.compile(rb"https?://" + _LOOPBACK, re.IGNORECASE)
@@ -32,6 +33,7 @@ class Expired(Failure):
 class Access:
     def __init__(self, keys: Sequence[KeyConfig], origins: Sequence[str] = ()) -> None:
         self._origins = origins
+        self._longest_first = sorted((key.key.get_secret_value().encode() for key in keys), key=len, reverse=True)
         # Looked up by digest, so that the time a comparison takes says nothing of a key.
         self._keys = {hashlib.sha256(key.key.get_secret_value().encode()).digest(): key for key in keys}
 
@@ -48,8 +50,12 @@ class Access:
             raise Failure("unauthenticated", "Send one of Stoker's keys, as `Authorization: Bearer` or `x-api-key`.")
         return None
 
-    def is_key(self, text: bytes) -> bool:
-        return hashlib.sha256(text).digest() in self._keys
+    def without_keys(self, path: bytes) -> bytes:
+        """A short key is hidden only as a whole segment: gaps in ordinary words would spell it out."""
+        for secret in self._longest_first:
+            if len(secret) >= SHORTEST_DISTINCT_KEY_BYTES:
+                path = path.replace(secret, b"***")
+        return b"/".join(b"***" if hashlib.sha256(part).digest() in self._keys else part for part in path.split(b"/"))
 
     def lists(self, origin: bytes) -> bool:
         """Whether `server.cors` lets this origin's pages call."""

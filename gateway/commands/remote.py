@@ -45,9 +45,10 @@ async def ask(config: Config, path: str, body: bytes | None = None, headers: Map
 def answer_of(url: str, status: int, answer: bytes) -> bytes:
     if status == 200:
         return answer
-    if status == 401:
+    if status == 401 and b"has expired" not in answer:
         raise UserError(f"{url} takes no key that this shell has. Set STOKER_API_KEY to one of Stoker's keys.")
     try:
-        raise Refused(msgspec.json.decode(answer)["error"]["message"])
+        message = msgspec.json.decode(answer)["error"]["message"]
     except (msgspec.DecodeError, KeyError, TypeError):
         raise UserError(f"What listens at {url} is not Stoker: it answered {status}.") from None
+    raise UserError(message) if status == 401 else Refused(message)

@@ -31,6 +31,12 @@ class RunningStoker:
     http: aiohttp.ClientSession
     """Takes paths, and sends the key. It limits neither connections nor time: Stoker does that."""
 
+    @property
+    def most_at_once(self) -> int | None:
+        """The `concurrent` limit of the key that it sends."""
+        sent = (key for key in self.config.keys if key.key.get_secret_value() == self.key)
+        return next((key.limits.concurrent for key in sent if key.limits), None)
+
     async def ask(
         self, path: str, kind: type[T], body: bytes | None = None, headers: dict[str, str] | None = None
     ) -> T:

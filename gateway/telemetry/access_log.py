@@ -55,5 +55,5 @@ def line_of(exchange: Exchange, access: Access) -> bytes:
 
 def _harmless(path: str, access: Access) -> str:
     """Some clients are given their key as a part of the base URL."""
-    parts = path[: 2 * MAX_PATH_CHARS].encode(errors="replace").split(b"/")
-    return "/".join("***" if access.is_key(part) else quote(part, safe=":@") for part in parts)[:MAX_PATH_CHARS]
+    hidden = access.without_keys(path[: 5 * MAX_PATH_CHARS].encode(errors="replace"))
+    return quote(hidden, safe="/:@*")[:MAX_PATH_CHARS]

@@ -137,7 +137,7 @@ async def get_report(
     return JsonResponse(found)
 
 
-@router.get("/stoker/runs/{name}", tags=["Ledger"])
+@router.get("/stoker/runs/{name:path}", tags=["Ledger"])
 async def get_run(name: str, stoker: Gateway, key: Key) -> JsonResponse[RunTotals]:
     """What the requests with this `x-stoker-run` cost and saved. Unless the key is `admin`, only its own count."""
     run, owner = label(name, "A run's name") or "", confined_to(key)

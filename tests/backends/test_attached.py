@@ -186,3 +186,23 @@ async def test_a_cloud_backend_takes_a_slot_like_any_other(fleet, serve):
     assert (backend.capabilities.model, backend.status().replicas[0].in_flight) == ("gpt-4o", 1)
     assert b"Bearer k" in await read_all(response)
     assert backend.status().replicas[0].in_flight == 0
+
+
+@pytest.mark.parametrize("status", [502, 503, 504])
+async def test_an_idle_engine_is_seen_to_die_behind_a_proxy_and_a_refusal_shows_it_is_back(fleet, monkeypatch, status):
+    monkeypatch.setattr(attached, "PING_INTERVAL_SECONDS", 0.01)
+    monkeypatch.setattr(attached, "UNREACHABLE_PROBE_INTERVAL_SECONDS", 0.01)
+    statuses = [200]
+
+    async def proxy(_):
+        return web.json_response(MODELS, status=statuses[-1])
+
+    app = web.Application()
+    app.router.add_get("/{path:.*}", proxy)
+    async with Server(app) as server:
+        backend = await apply(fleet, a={"engine": "vllm", "url": str(server.make_url(""))})
+        statuses.append(status)
+        await until(lambda: backend.state == "down")
+        assert str(status) in backend.status().last_error
+        statuses.append(401)
+        await until(lambda: backend.state == "ready")

@@ -11,8 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from gateway.commands.remote import answer_of
 from gateway.config.model import KeyConfig, LimitsConfig
+from gateway.errors import UserError
 from gateway.limits.window import Ask, Window
+from tests.support.batches import Batch, line
 from tests.support.gateways import HELLO, local, until
 from tests.support.properties import seeded
 from tests.support.upstreams import Tokens, Turn
@@ -110,3 +113,22 @@ def test_no_minute_is_over_a_limit_and_waiting_as_told_is_enough(arrivals):
         admitted.append((now, tokens))
         last_minute = [tokens for at, tokens in admitted if at > now - 60]
         assert len(last_minute) <= 4 and sum(last_minute) <= 200
+
+
+def test_a_batch_keeps_within_its_keys_concurrent_limit(with_key, engine):
+    engine.default = Turn(delay=0.02)
+    gateway = with_key(limits={"concurrent": 2})
+    assert Batch(gateway, map(line, range(8))).run()[0] == 0
+    assert [record["status"] for record in gateway.request("/stoker/requests").json] == ["ok"] * 8
+
+
+def test_a_command_says_that_its_key_has_expired(with_key):
+    gateway = with_key(expires="2020-01-01")
+    with pytest.raises(UserError, match="The key ci has expired"):
+        answer_of(gateway.url, 401, gateway.request("/stoker/status").body)
+
+
+def test_a_run_may_be_named_after_a_branch(with_key):
+    gateway = with_key()
+    gateway.chat(headers={"x-stoker-run": "fix/login"})
+    assert [gateway.request(f"/stoker/runs/fix{slash}login").json["requests"] for slash in ("/", "%2F")] == [1, 1]

@@ -7,6 +7,8 @@ import threading
 
 import pytest
 
+from gateway.access import Access
+from gateway.config.model import KeyConfig
 from gateway.telemetry import output, tracing
 from tests.support.gateways import local, until
 from tests.support.upstreams import Tokens, Turn
@@ -81,3 +83,10 @@ def test_without_the_extra_it_says_what_to_install_and_goes_on(monkeypatch, capl
     monkeypatch.setattr(tracing, "entry_points", lambda **_: [])
     with tracing.tracing() as traces:
         assert (traces, "the `otel` extra" in caplog.text) == (None, True)
+
+
+@pytest.mark.parametrize("secret", ["sk-secret", "c2Vj/cmV0+a2V5=="])
+@pytest.mark.parametrize("path", ["/key={}/v1", "/v1/models&key={}", "/{} /v1", "/bot{}"])
+def test_a_key_is_hidden_wherever_it_stands_in_a_path(path, secret):
+    access = Access([KeyConfig(name="ci", key=secret), KeyConfig(name="short", key="v")])
+    assert access.without_keys(path.format(secret).encode()) == path.format("***").encode()

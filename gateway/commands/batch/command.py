@@ -100,7 +100,7 @@ async def _send(job: Job, policy: Policy, source: Input, output: Output) -> Endi
                     bar.write("Finishing the calls in flight. Press Ctrl-C again to abandon them.", sys.stderr)
                 sender.stop("Interrupted.")
 
-            sender = Sender(stoker, job.task, Pace(expected.backends), store)
+            sender = Sender(stoker, job.task, Pace(expected.backends, stoker.most_at_once), store)
             on_interruption(interrupt, sender.abandon, policy.config.server.drain)
             syncing = asyncio.create_task(_keep_synced(output))
             gc.freeze()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
+from math import inf
 
 from gateway.views.status import BackendView
 
@@ -32,7 +33,9 @@ def pause_seconds(status: int, tries: int, retry_after_seconds: float) -> float 
 class Pace:
     """Fills the backends that are answering, and no more: a long queue would make the router pay to go around it."""
 
-    def __init__(self, expected_backends: Iterable[str]) -> None:
+    def __init__(self, expected_backends: Iterable[str], most_at_once: int | None = None) -> None:
+        self._most_at_once = most_at_once or inf
+        """The key's `concurrent` limit. Each request past it would pause the whole run."""
         self.rooms: Mapping[str, int] = {}
         self.paused_until = 0.0
         self._recent = deque(expected_backends, RECENT_ANSWERS)
@@ -57,4 +60,4 @@ class Pace:
         counts = Counter(self._recent)
         rooms = {name: self.rooms.get(name, ROOM_WHEN_UNKNOWN) for name in counts}
         fills_the_first = min((rooms[name] * len(self._recent) / counts[name] for name in counts), default=1)
-        return max(min(fills_the_first, sum(rooms.values())), 1)
+        return max(min(fills_the_first, sum(rooms.values()), self._most_at_once), 1)
