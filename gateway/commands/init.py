@@ -14,7 +14,7 @@ from backends.models.errors import ModelError
 from backends.placement.hardware import Hardware
 from gateway.commands.settings import DEFAULT_PATH
 from gateway.errors import UserError
-from gateway.setup.cloud_models import reachable
+from gateway.setup.cloud_models import chosen_by_name, reachable
 from gateway.setup.convert.conversion import converted
 from gateway.setup.first_config import first_config
 from gateway.setup.hardware import this_machine
@@ -36,7 +36,8 @@ def run(yes: bool) -> None:
         print(f"  {'*' if model is local else ' '} {_about_model(model)}")
     providers = reachable(os.environ, date.today())
     print(f"Cloud keys: {', '.join(providers) or 'none in the environment'}.\n")
-    save(first_config(local, providers, _advice(local, hardware), os.environ.get("OLLAMA_HOST", "")), yes)
+    others = chosen_by_name(providers, date.today())
+    save(first_config(local, providers, others, _advice(local, hardware), os.environ.get("OLLAMA_HOST", "")), yes)
     print("Next: `stoker serve`, or `stoker launch claude` (or codex, or opencode).")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 import aiohttp
 import msgspec
+from pydantic import SecretStr
 
 from gateway.commands.remote import NotRunning, answer_of, key_of
 from gateway.commands.settings import load, load_for_ledger
@@ -49,19 +51,24 @@ class RunningStoker:
 
 
 @asynccontextmanager
-async def running_stoker(path: Path | None) -> AsyncIterator[RunningStoker]:
-    """A temporary one runs on this event loop and takes no signals. It leaves no engine, and a flushed ledger."""
+async def running_stoker(path: Path | None, *, lends_key: bool = False) -> AsyncIterator[RunningStoker]:
+    """A temporary one runs on this event loop and takes no signals. It leaves no engine, and a flushed ledger.
+
+    With `lends_key`, for a key that another program will hold, a temporary one makes a key that ends with it.
+    """
     config = load_for_ledger(path)
     announce_ledger(config)
     url, found = config.server.url, await _config_served_at(config.server.url)
     is_temporary = found != config_digest(config)
+    key = key_of(config)
     async with AsyncExitStack() as stack:
         if is_temporary:
             from gateway.web.server import serving_briefly  # most of the program
 
             config = load(path)
+            if lends_key:
+                config, key = _with_lent_key(config, key)
             url = await stack.enter_async_context(serving_briefly(config, config.server.port if found is None else 0))
-        key = key_of(config)
         http = aiohttp.ClientSession(
             url,
             headers={"content-type": "application/json"} | ({"authorization": f"Bearer {key}"} if key else {}),
@@ -69,6 +76,15 @@ async def running_stoker(path: Path | None) -> AsyncIterator[RunningStoker]:
             timeout=aiohttp.ClientTimeout(),
         )
         yield RunningStoker(config, url, key, is_temporary, await stack.enter_async_context(http))
+
+
+def _with_lent_key(config: Config, secret: str | None) -> tuple[Config, str | None]:
+    """It has the name, and so the budget and limits, of the key that it stands for. It is never an admin."""
+    owner = next((key for key in config.keys if key.key.get_secret_value() == secret), None)
+    if owner is None:
+        return config, secret
+    lent = owner.model_copy(update={"key": SecretStr(secrets.token_urlsafe(32)), "admin": False, "metrics": False})
+    return config.model_copy(update={"keys": (*config.keys, lent)}), lent.key.get_secret_value()
 
 
 async def _config_served_at(url: str) -> str | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal
@@ -25,6 +25,8 @@ class Provider:
     key_variable: str
     models: Mapping[Size, tuple[str, str]]
     """For each size: a word for the backend's name, and the provider's name for the model."""
+    others: tuple[str, ...] = ()
+    """Models that an agent's user may choose by name."""
 
 
 PROVIDERS = (  # the first that has a key stands in for a maker that has none
@@ -36,6 +38,11 @@ PROVIDERS = (  # the first that has a key stands in for a maker that has none
             "medium": ("sonnet", "claude-sonnet-5-5"),
             "large": ("opus", "claude-opus-5-5"),
         },
+        (
+            *(f"claude-sonnet-{version}" for version in ("4-6", "5")),
+            *(f"claude-opus-{version}" for version in ("4-6", "4-7", "4-8", "5")),
+            *(f"claude-fable-{version}" for version in ("5", "5-1")),
+        ),
     ),
     Provider(
         "openai",
@@ -74,6 +81,16 @@ def reachable(environ: Mapping[str, str], today: date) -> dict[str, dict[Size, C
             stand_ins: dict[Size, CloudModel] = {"small": medium, "large": medium}
             found[provider.name] = stand_ins | models
     return found
+
+
+def chosen_by_name(providers: Collection[str], today: date) -> list[CloudModel]:
+    """Each backend has its model's name, which outranks a route's pattern."""
+    return [
+        CloudModel(name, model, provider.key_variable)
+        for provider in PROVIDERS
+        for name in provider.others
+        if provider.name in providers and (model := f"{provider.name}/{name}") == _current(provider.name, name, today)
+    ]
 
 
 def _current(provider: str, name: str, today: date) -> str | None:

@@ -16,6 +16,7 @@ Providers = Mapping[str, Mapping[Size, CloudModel]]
 
 _LOCAL = "local"
 _OLLAMA_PORT = 11434
+_ABOUT_OTHERS = "A client that asks for one of these names gets that very model. Other versions go by the routes."
 _HEADING = "Written by `stoker init`. Stoker reloads it on every save, and `stoker check` validates it."
 
 
@@ -38,7 +39,9 @@ _TIERS = (  # the first alias that matches wins
 )
 
 
-def first_config(local: Option | None, providers: Providers, advice: str | None, ollama_host: str = "") -> str:
+def first_config(
+    local: Option | None, providers: Providers, others: list[CloudModel], advice: str | None, ollama_host: str = ""
+) -> str:
     """`advice` is for a machine on which no model can serve an agent."""
     has_local = local is not None or not providers
     serves_agents = local is not None and not local.unfit_for_agents
@@ -50,7 +53,9 @@ def first_config(local: Option | None, providers: Providers, advice: str | None,
 
     entries: dict[str, object] = {_LOCAL: _local_backend(local, ollama_host)} if has_local else {}
     for model in _cloud_models(providers):
-        entries[model.backend] = {"engine": "cloud", "model": model.model, "api_key": f"${{{model.key_variable}}}"}
+        entries[model.backend] = _cloud_backend(model)
+    for model in others:
+        entries[model.backend] = Commented(_cloud_backend(model), _ABOUT_OTHERS if model is others[0] else "")
     config: dict[str, object] = {"backends": Commented(entries, advice or ""), "routes": routes}
     if providers:
         budget = {"usd": int(DEFAULT_BUDGET.usd), "per": DEFAULT_BUDGET.per}
@@ -72,6 +77,10 @@ def _local_backend(local: Option | None, ollama_host: str) -> Commented:
     if not found.header.chat_template:
         comment += " Its file has no chat template: if it answers oddly, set `chat_template`."
     return Commented({"engine": "llama.cpp", "model": literal(found.model), "context": context}, comment)
+
+
+def _cloud_backend(model: CloudModel) -> dict[str, str]:
+    return {"engine": "cloud", "model": model.model, "api_key": f"${{{model.key_variable}}}"}
 
 
 def _cloud_models(providers: Providers) -> list[CloudModel]:

@@ -212,3 +212,9 @@ def test_a_card_is_seen_without_an_engine_or_a_connection(home, monkeypatch):
 def test_any_text_and_comment_are_written_so_that_they_read_back(text, comment):
     written = render({"a": Commented({"b": Commented(text, comment), "c": [{"d": [text]}]}, comment)}, comment)
     assert yaml.safe_load(written) == {"a": {"b": text, "c": [{"d": [text]}]}}
+
+
+@pytest.mark.parametrize("asked", ["claude-sonnet-4-6", "claude-opus-4-6", "claude-fable-5", "claude-sonnet-5-5"])
+def test_a_claude_that_is_chosen_by_name_is_the_one_that_answers(monkeypatch, asked):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-secret")
+    assert [each.model for each in Policy(init()).resolve(asked, None).profiles] == [f"anthropic/{asked}"]

@@ -170,3 +170,21 @@ def test_a_ledger_is_named_without_its_password():
 
 def test_it_tells_its_version():
     assert CliRunner().invoke(app, ["--version"]).output.startswith("stoker 0.")
+
+
+def test_a_client_holds_none_of_stokers_secrets(openai_api, install, tmp_path, monkeypatch):
+    variables = {"ODD": "hush-odd", "OPENAI_API_KEY": "hush-usual", "MASTER": "hush" * 6, "GH_TOKEN": "the-projects"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    keys = [{"name": "boss", "key": "${MASTER}", "admin": True}]
+    gateway = Gateway(tmp_path, {"backends": {"big": paid(openai_api, api_key="${ODD}")}, "keys": keys})
+    install(f"{ASK}\nask(**own); print(os.environ)", interpreter=sys.executable)
+
+    done = subprocess.run(
+        [sys.executable, "-m", "gateway", "launch", "claude", "-c", gateway.path], capture_output=True, text=True
+    )
+
+    assert ("hush" in done.stdout, "the-projects" in done.stdout) == (False, True), done.stderr
+    assert "MASTER, ODD, OPENAI_API_KEY" in done.stderr
+    assert "for 1 request" in done.stderr
+    assert "admin key" not in done.stderr

@@ -17,6 +17,7 @@ import typer
 from gateway.commands.launch.claude import CLAUDE_CODE
 from gateway.commands.launch.client import Client, Connection, Environment
 from gateway.commands.launch.codex import CODEX
+from gateway.commands.launch.credentials import secret_variables
 from gateway.commands.launch.fitness import fitness_of
 from gateway.commands.launch.models import choose_models
 from gateway.commands.launch.opencode import OPENCODE
@@ -50,9 +51,9 @@ def run(name: str, arguments: list[str], given: Path | None, route: str | None) 
 
 
 async def _launch(client: Client, program: str, arguments: list[str], path: Path, route: str | None) -> int:
-    async with running_stoker(path) as stoker:
+    async with running_stoker(path, lends_key=True) as stoker:
         connection = await _prepare(client, stoker, route)
-        invocation = client.invocation(connection, _unproxied(os.environ, stoker.url))
+        invocation = client.invocation(connection, _unproxied(_without_secrets(client, stoker, path), stoker.url))
         log = stoker.config.state_dir / LOG_NAME if stoker.is_temporary else Path(os.devnull)
         status = await run_in_foreground([program, *invocation.arguments, *arguments], invocation.environment, log)
         try:
@@ -95,6 +96,15 @@ def _confirm(question: str) -> None:
     # While it waits for the answer the loop stands still, so asyncio's own way to take Ctrl-C would not be heard.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     typer.confirm(question, abort=True, err=True)
+
+
+def _without_secrets(client: Client, stoker: RunningStoker, path: Path) -> Environment:
+    withheld = secret_variables(stoker.config, path.read_text("utf-8", "replace"), os.environ)
+    if withheld:
+        _say(f"{client.title} does not get these secrets of Stoker's: {', '.join(withheld)}.")
+    if any(key.admin and key.key.get_secret_value() == stoker.key for key in stoker.config.keys):
+        _say(f"{client.title} gets an admin key, which its commands can read. Set STOKER_API_KEY to a lesser one.")
+    return {name: value for name, value in os.environ.items() if name not in withheld}
 
 
 def _unproxied(environment: Environment, url: str) -> Environment:

@@ -48,12 +48,12 @@ def convert(source: Settings, path: Path, draft: Draft) -> None:
     _include(source, path)
     source.section("environment_variables")  # so that each is reported by its name
     general, library, router = (source.section(f"{each}_settings") for each in ("general", "litellm", "router"))
+    _budget(library, draft)  # first: it decides what becomes of a model with no price
     _models(source, path.absolute().parent, draft)
     _aliases(router, "model_group_alias", draft)
     _aliases(library, "model_alias_map", draft)
     router.defaults.append(library)
     _fallbacks(router, draft)
-    _budget(library, draft)
     if secret := general.text("master_key"):
         concurrent = round(general.number("global_max_parallel_requests") or 0)
         limits = {"limits": {"concurrent": concurrent}} if concurrent else {}

@@ -8,6 +8,7 @@ import re
 from backends.cloud.apis import api_of, native_providers
 from backends.cloud.price_table import listing
 from gateway.setup.convert.draft import Draft, Entry
+from gateway.setup.convert.source import SourceError
 
 _PRIVATE_NAME = re.compile(r"[\w-]+|.*\.(?:local|localhost|internal|lan|home\.arpa|svc|ts\.net)")
 _NO_KEY = re.compile(
@@ -59,5 +60,10 @@ def price_if_unlisted(entry: Entry, where: str, draft: Draft) -> Entry | None:
     if is_local(entry) or (entry["engine"] == "cloud" and listing(entry["model"])):
         return None
     if not entry["model"].endswith(":free"):
+        if "budget" in draft.settings:
+            raise SourceError(
+                "no price is known, so it could spend past the budget."
+                " Give it `input_cost_per_token` and `output_cost_per_token`, even if 0, and convert again"
+            )
         draft.loosen(where, "no price is known, so `price` is 0 and no budget counts this model. Fill in its price")
     return {"input": 0, "output": 0}

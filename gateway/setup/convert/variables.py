@@ -6,15 +6,21 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-SECRET_FLAG = r"-hft|--(?:[\w-]{0,32}(?:(?:api|admin|hf|auth|access)[-_](?:key|token)|password|secret)|token)"
-_SECRET_NAME = re.compile(r"(?:^|[\W_]|api|access|auth)(?:key|token|secret|password|authorization|credentials?)$", re.I)
+SECRET_FLAG = (
+    r"-hft|--(?:[\w-]{0,32}(?:(?:api|admin|hf|hub|face|auth|access|bearer)[-_]?token|(?:api|[-_])key"
+    r"|pass(?:word|wd|phrase)|secret)|token|key|pass|auth)"
+)
+_SECRET_WORD = r"(?:api)?key|token|secret|pass(?:word|wd|phrase)?|authorization|credentials?"
+_SECRET_NAME = re.compile(rf"(?:^|[\W_]|api|access|auth)(?:{_SECRET_WORD})$", re.I)
 # In running text, such as a script for `sh -c`: what follows a telling flag or name, a URL's password, or a known form.
 _SECRET_IN_TEXT = re.compile(
     rf"""(?P<lead>(?:(?:{SECRET_FLAG})[=\s]+
-            |\b(?i:(?:\w{{0,64}}_)?(?:(?:api)?key|token|secret|password))=|\bBearer\s)["']?
+            |\b(?i:(?:\w{{0,64}}_)?(?:{_SECRET_WORD}))=|\b(?:Bearer|Basic(?=\s[\w+/=]{{12}}))\s
+            |(?i:api[-_]?key|(?:auth|access|hf)[-_]token|secret|password)["']?:\s*)["']?
         |://[^\s/:@]*:(?=[^\s/@]+@)
-        |(?<![\w/.-])(?=(?:sk-|hf_|gsk_|xai-|nvapi-|AIza|AKIA)[\w-]{{16}}))
-    (?P<secret>(?<=:)[^\s/]+(?=@)|[^\s"']+)""",
+        |https?://(?=[^\s/:@]+@)
+        |(?<![\w/.-])(?=(?:sk-|ghp_|github_pat_|glpat-|hf_|gsk_|xai-|nvapi-|AIza|AKIA)[\w-]{{16}}))
+    (?P<secret>(?<=[:/])[^\s/"']+(?=@)|(?<=")[^"]+(?=")|(?<=')[^']+(?=')|[^\s"']+)""",
     re.VERBOSE,
 )
 _REFERENCE = re.compile(r"(?:os\.environ/|\$\{?)([A-Za-z_]\w*)\}?", re.ASCII)

@@ -38,6 +38,7 @@ model_list:
       extra_headers: {X-Title: team, X-Pass: hush-header}
       extra_body: {provider: {zdr: true}, access_token: hush-body}
       store: false
+    model_info: {input_cost_per_token: 0, output_cost_per_token: 0}
   - {model_name: vectors, litellm_params: {model: openai/bge-embed, api_base: "http://10.0.0.5:8080"}}
   - {model_name: "anthropic/*", litellm_params: {model: "anthropic/*"}}
 router_settings:
@@ -185,7 +186,7 @@ def test_keys_stay_required():
 
 def test_lost_restrictions_are_warned_of():
     warnings = warnings_in(LITELLM) + warnings_in(SWAP)
-    lost = ("rpm", "allowed_ips", "database_url", "guardrails", "private", "stripParams")
+    lost = ("rpm", "allowed_ips", "database_url", "guardrails", "stripParams")
     assert [name for name in lost if name not in warnings] == []
 
 
@@ -255,3 +256,33 @@ def test_a_servers_own_key_becomes_stokers(command):
 def test_what_cannot_be_converted_is_refused_with_the_reason(old, reason):
     with pytest.raises(UserError, match=reason):
         convert(old)
+
+
+def test_a_model_with_no_price_cannot_spend_past_a_budget():
+    old = one_model()
+    old["model_list"].append({"model_name": "new", "litellm_params": {"model": "openai/unheard-of"}})
+    assert "new: no price is known" in warnings_in(old)
+    old["litellm_settings"] = {"max_budget": 5, "budget_duration": "1d"}
+    assert "(new): no price is known" in convert(old)
+    with pytest.raises(Failure):
+        policy_of(old).resolve("new", None)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--key hush",
+        "--wandb-key=hush",
+        "--huggingface-token hush",
+        "-e DB_PASS=hush",
+        "--header 'X-Api-Key: hush'",
+        "--header 'Authorization: Basic hushhushhush=='",
+        """--config '{"api_key": "hush", "size": 1}'""",
+        "--from https://hush@example.com/model",
+        "--from ghp_hushhushhushhushhush",
+        """--run 'serve --password "two hush"'""",
+    ],
+)
+def test_a_secret_in_an_odd_place_of_a_command_becomes_a_variable(words):
+    new = convert({"models": {"m": {"cmd": f"server --port ${{PORT}} {words} --eos-token plain"}}})
+    assert ("hush" in new, "${STOKER_" in new, "plain" in new) == (False, True, True)
