@@ -174,10 +174,11 @@ def test_it_tells_its_version():
 
 def test_a_client_holds_none_of_stokers_secrets(openai_api, install, tmp_path, monkeypatch):
     variables = {"ODD": "hush-odd", "OPENAI_API_KEY": "hush-usual", "MASTER": "hush" * 6, "GH_TOKEN": "the-projects"}
-    for name, value in variables.items():
+    for name, value in (variables | {"PASS": "hush-header"}).items():
         monkeypatch.setenv(name, value)
     keys = [{"name": "boss", "key": "${MASTER}", "admin": True}]
-    gateway = Gateway(tmp_path, {"backends": {"big": paid(openai_api, api_key="${ODD}")}, "keys": keys})
+    big = paid(openai_api, api_key="${ODD}", headers={"x-pass": "Bearer ${PASS}"})
+    gateway = Gateway(tmp_path, {"backends": {"big": big}, "keys": keys})
     install(f"{ASK}\nask(**own); print(os.environ)", interpreter=sys.executable)
 
     done = subprocess.run(

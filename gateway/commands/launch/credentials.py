@@ -15,7 +15,7 @@ def secret_variables(config: Config, text: str, environment: Environment) -> lis
     """`text` is the config's file. One sign alone is too weak: a config may name HOME, or have the key `none`."""
     settings = re.sub(r"(?m)^\s*#.*", "", text)
     used = {*re.findall(r"\$\{(\w+)", settings), *_default_key_variables(config)}
-    secrets = set(_secrets(config))
+    secrets = _secrets(config)
 
     def is_secret(name: str, value: str) -> bool:
         has_telling_name = names_a_secret(name) and not name.upper().endswith("_PROXY")
@@ -29,7 +29,8 @@ def _default_key_variables(config: Config) -> Iterator[str]:
         yield from account.api.key_variables if account.api else (f"{account.provider.upper()}_API_KEY",)
 
 
-def _secrets(config: Config) -> Iterator[str]:
-    hidden = [config.database, *(key.key for key in config.keys), *(each.api_key for each in config.backends.values())]
-    yield from (each.get_secret_value() for each in hidden if each)
-    yield from (value.removeprefix("Bearer ") for each in config.backends.values() for value in each.headers.values())
+def _secrets(config: Config) -> set[str]:
+    hidden = [config.database, *(key.key for key in config.keys)]
+    for backend in config.backends.values():
+        hidden += [backend.api_key, *backend.headers.values()]
+    return {each.get_secret_value().removeprefix("Bearer ") for each in hidden if each}
