@@ -22,9 +22,9 @@ from backends.llama.choice import find_llama_server
 from backends.llama.devices import MIB
 from backends.models.header import read_header
 from backends.models.resolve import resolve_gguf
-from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
 from backends.placement.hardware import detect
+from backends.placement.pace import engine_pacer
 from backends.placement.planner import plan
 
 DENSE = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"

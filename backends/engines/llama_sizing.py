@@ -18,10 +18,10 @@ from backends.interface import MemoryUse, Tier
 from backends.llama.binary import spelled_for
 from backends.llama.devices import MIB, Device
 from backends.models.header import Header
-from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
 from backends.placement.hardware import Hardware, detect
 from backends.placement.options import CONTEXT, number, read_options
+from backends.placement.pace import engine_pacer
 from backends.placement.planner import Plan, plan
 from backends.sharing.pools import ALL_GPUS, RAM, Amounts, gpu_pool
 

@@ -33,7 +33,7 @@ class Bandwidths:
 
 
 def measured_bandwidths(free_ram_bytes: int) -> Bandwidths:
-    """A GPU cannot be measured without loading a model on it, so it keeps the default."""
+    """A GPU keeps the default here: only the engine can time it."""
     cores, usual = engine_threads(), Bandwidths()
 
     def measure() -> Sample:

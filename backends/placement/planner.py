@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from backends.models.header import Header
-from backends.placement.cpu_pace import Pacer
 from backends.placement.estimator import Estimator
 from backends.placement.footprint import compute_bytes
 from backends.placement.hardware import Hardware
 from backends.placement.layout import HOST, hand_set_layout
 from backends.placement.options import read_options
+from backends.placement.pace import Pacer
 from backends.placement.refusal import remedies, shortfall
 from backends.placement.search import Search, gpu_bytes
 from backends.placement.shape import shape_of
+from backends.placement.speed import as_timed, paces_of, token_seconds
 from backends.placement.tiers import Tier, tiers_of
 
 _UNIFIED_GPU_SHARE = 0.9
@@ -43,6 +44,7 @@ class Plan:
     is_engine_estimate: bool
     is_cpu_timed: bool
     """Whether the CPU's part of the speed is from timing the engine, and not from RAM's bandwidth."""
+    is_gpu_timed: bool
 
 
 def plan(
@@ -132,14 +134,9 @@ def _plan(
     refusal = shortfall(tiers, int(cap_bytes), options.can_page)
     # Repacking copies weights out of the file, and then they can no longer be paged.
     arguments = ("--fit", "off", *layout.arguments(listed), *(["--no-repack"] if disk.total_bytes else []))
-    seconds_per_token = sum(tier.seconds_per_token for tier in tiers if tier is not ram)
-    if pace := pacer() if pacer and ram.read_bytes_per_token and refusal is None else None:
-        host_layers = {part.layer for part in shape.weights if layout.home(part) == HOST} - {None, shape.layers}
-        # The timed model may have fitted in a large processor cache, so RAM's peak still bounds the rate.
-        seconds_per_token += ram.read_bytes_per_token / min(pace.bytes_per_s, ram.bytes_per_s)
-        seconds_per_token += len(host_layers) * pace.layer_s
-    else:
-        seconds_per_token += ram.seconds_per_token
+    paces = paces_of(tiers, devices, pacer) if pacer and refusal is None else {}
+    tiers = tuple(as_timed(tier, paces) for tier in tiers)
+    seconds_per_token = sum(token_seconds(tier, shape, layout, paces.get(tier.name)) for tier in tiers)
     return Plan(
         fits=refusal is None,
         context=context,
@@ -156,5 +153,6 @@ def _plan(
         layers=shape.layers,
         gpu_layers=sum(home != HOST for home in layout.homes[:-1]),
         is_engine_estimate=search.estimator is not None,
-        is_cpu_timed=pace is not None,
+        is_cpu_timed=ram.name in paces,
+        is_gpu_timed=any(name != ram.name for name in paces),
     )

@@ -16,10 +16,10 @@ from backends.llama.devices import Device
 from backends.models.errors import ModelError
 from backends.models.resolve import header_for, local_gguf
 from backends.placement.bandwidth import Bandwidths
-from backends.placement.cpu_pace import engine_pacer
 from backends.placement.estimator import engine_estimator
 from backends.placement.hardware import Hardware, detect
 from backends.placement.options import CONTEXT, number, read_options
+from backends.placement.pace import Pace, Pacer, engine_pacer
 from backends.placement.planner import Plan, plan
 from backends.units import Size
 from gateway.commands.plan_picture import print_plan
@@ -67,10 +67,20 @@ def _plan(model: str, context: int | None, description: Description, args: Seque
         return plan(header, context, _adjusted(_described(description), description, args), args=args)
     binary, env, path = find_llama_server(), inherited_environment(), local_gguf(model)
     estimator = engine_estimator(binary, path, args, env) if path else None
-    pacer = None if description.ram_bandwidth else engine_pacer(binary, header, args, env)
+    pacer = _unless_given(engine_pacer(binary, header, args, env), description)
     hardware = _adjusted(detect(binary, env, read_options(args).devices), description, args)
     made = plan(header, context, hardware, args=args, estimator=estimator, pacer=pacer)
     return replace(made, arguments=tuple(spelled_for(supported_flags(binary), made.arguments)))
+
+
+def _unless_given(pacer: Pacer | None, description: Description) -> Pacer:
+    """What the user has given a bandwidth for is not timed."""
+
+    def pace(gpu: Device | None) -> Pace | None:
+        given = description.gpu_bandwidth if gpu else description.ram_bandwidth
+        return pacer(gpu) if pacer and not given else None
+
+    return pace
 
 
 def _described(description: Description) -> Hardware:

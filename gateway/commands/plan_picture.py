@@ -37,7 +37,8 @@ def print_plan(model: str, plan: Plan, args: Sequence[str]) -> None:
         return
     speed = f"About {plan.decode_tokens_per_second:,.{int(plan.decode_tokens_per_second < 10)}f} tokens/s."
     console.print(Text.assemble(("Fits. ", "bold green"), (speed, "bold"), f" {_placement(plan)}"))
-    timed = ", and the CPU's speed from llama-bench" if plan.is_cpu_timed else ""
+    whose = " and ".join(["the GPU's"] * plan.is_gpu_timed + ["the CPU's"] * plan.is_cpu_timed)
+    timed = f", and {whose} speed from llama-bench" if whose else ""
     console.print(f"Sizes are from {'llama-fit-params' if plan.is_engine_estimate else 'the header'}{timed}.")
     console.print(f"llama-server --ctx-size {plan.context} {shlex.join([*plan.arguments, *args])}", soft_wrap=True)
 
@@ -51,9 +52,13 @@ def _tiers(plan: Plan) -> Table:
     for tier in plan.tiers:
         if tier.kind != "disk" or tier.total_bytes:
             room = "" if tier.room_bytes is None else size(tier.room_bytes)
-            figures = (size(tier.total_bytes), room, size(tier.read_bytes_per_token), f"{tier.bytes_per_s / 1e9:.3g}")
+            figures = (size(tier.total_bytes), room, size(tier.read_bytes_per_token), _rate(tier))
             table.add_row(tier.name, _bar(tier), *figures)
     return table
+
+
+def _rate(tier: Tier) -> str:
+    return f"{tier.bytes_per_s / 1e9:,.0f}" if tier.bytes_per_s >= 100e9 else f"{tier.bytes_per_s / 1e9:.3g}"
 
 
 def _bar(tier: Tier) -> Text:
