@@ -28,7 +28,7 @@ from backends.sharing.pools import ALL_GPUS, RAM, Amounts, gpu_pool
 log = logging.getLogger(__name__)
 
 DEFAULT_PROMPT_CACHE_MIB = 8192
-_BUFFER = re.compile(r"(\S+) +(model|KV|RS|output|compute) buffer size = +([\d.]+) MiB")
+_BUFFER = re.compile(r"(\S+) +(model|KV|RS|output|compute|MoE) (?:buffer|cache) size = +([\d.]+) MiB")
 _DRY_RUN = re.compile(r"_fit_params|_params_fit")
 
 
@@ -52,11 +52,12 @@ class LlamaSizing:
 
     def survey(self) -> Amounts:
         self._hardware = hardware = detect(self._binary, self._env, read_options(self._args).devices)
-        return {RAM: hardware.ram_bytes} | {self._pool(device): device.free_bytes for device in hardware.devices}
+        gpus = {self._pool(device): device.free_bytes + device.driver_bytes for device in hardware.devices}
+        return {RAM: hardware.ram_bytes} | gpus
 
     def fit(self, room: Amounts, step_down: int) -> Footprint:
         header, seen, file = self._header, self._hardware, option(self._args, "--model")
-        devices = tuple(replace(device, free_bytes=room[self._pool(device)]) for device in seen.devices)
+        devices = tuple(replace(gpu, free_bytes=room[self._pool(gpu)] - gpu.driver_bytes) for gpu in seen.devices)
         cap_bytes = min((cap for cap in (self._config.vram, room.get(ALL_GPUS)) if cap is not None), default=None)
         made = plan(
             header,
@@ -89,7 +90,8 @@ class LlamaSizing:
         held = {tier.name: tier.total_bytes for tier in made.tiers}
         for device in self._hardware.devices:
             if size := held.get(device.name):
-                needs[self._pool(device)] = size + device.reserve_bytes
+                needs[self._pool(device)] = size + device.driver_bytes + device.reserve_bytes
+                needs[ALL_GPUS] += device.overhead_bytes
                 needs[RAM] += size if device.is_unified else 0
         return needs
 

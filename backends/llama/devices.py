@@ -8,8 +8,9 @@ from pathlib import Path
 from backends.llama.binary import output_of
 
 MIB = 2**20
-_SMALLEST_RESERVE_BYTES = 256 * MIB
+_SMALLEST_RESERVE_BYTES, _LARGEST_RESERVE_BYTES = 256 * MIB, 1024 * MIB
 _RESERVE_SHARE = 0.03
+_LARGEST_CUDA_CONTEXT_BYTES = 530 * MIB  # an H100's; it grows with the size of the chip
 _LISTED = re.compile(r"^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)$", re.MULTILINE)
 # The listing does not say which devices take their memory from RAM, so they are known by name.
 _UNIFIED = re.compile(
@@ -43,6 +44,13 @@ class Device:
     reserve_bytes: int = 0
     """Left free for what the driver allocates beside the engine's buffers."""
     description: str = ""
+    driver_bytes: int = 0
+    """What each process pays for using it at all. `free_bytes` is what was left after one had paid. Zero if unknown."""
+
+    @property
+    def overhead_bytes(self) -> int:
+        """What an engine takes beside its buffers, and a cap must cover."""
+        return self.driver_bytes and self.driver_bytes + _SMALLEST_RESERVE_BYTES
 
     @property
     def backend(self) -> str:
@@ -68,8 +76,9 @@ def list_devices(binary: Path, env: Mapping[str, str]) -> tuple[Device, ...]:
             int(free_mib) * MIB,
             int(total_mib) * MIB,
             is_unified=_is_unified(name, description, listing.stderr),
-            reserve_bytes=max(_SMALLEST_RESERVE_BYTES, round(int(total_mib) * MIB * _RESERVE_SHARE)),
+            reserve_bytes=_reserve_bytes(int(total_mib) * MIB),
             description=description,
+            driver_bytes=_driver_bytes(name, (int(total_mib) - int(free_mib)) * MIB),
         )
         for name, description, total_mib, free_mib in _LISTED.findall(listing.stdout)
         if int(total_mib)  # BLAS is listed too, with no memory
@@ -80,6 +89,15 @@ def worth_using(listed: Sequence[Device]) -> tuple[Device, ...]:
     """Each card once, through its best back end. An integrated GPU is left out when there is a discrete one."""
     devices = [device for device in listed if not any(_repeats(device, other) for other in listed)]
     return tuple([device for device in devices if not device.is_unified] or devices)
+
+
+def _reserve_bytes(total_bytes: int) -> int:
+    return min(max(_SMALLEST_RESERVE_BYTES, round(total_bytes * _RESERVE_SHARE)), _LARGEST_RESERVE_BYTES)
+
+
+def _driver_bytes(name: str, used_bytes: int) -> int:
+    """On an idle card, all that is in use is the CUDA context of the process that lists it."""
+    return min(used_bytes, _LARGEST_CUDA_CONTEXT_BYTES) if name.startswith("CUDA") else 0
 
 
 def _repeats(device: Device, other: Device) -> bool:

@@ -50,13 +50,10 @@ Pacer: TypeAlias = Callable[[Device | None], Pace | None]
 class _Timing(NamedTuple):
     weight_bytes: int
     layers: int
+    token_s: float
+    """The quickest single token, which other programs disturb least."""
     runs_s: list[list[float]]
     """The time of each token, for each thread count."""
-
-    @property
-    def token_s(self) -> float:
-        """The quickest single token, which other programs disturb least."""
-        return min(map(min, self.runs_s))
 
     @property
     def is_steady(self) -> bool:
@@ -73,9 +70,8 @@ class _Bench(NamedTuple):
             weight_bytes = write_blank_model(Path(model.name), self.tensor_type, *size)
             one_token = ["-p", "0", "-n", "1", "--repetitions", str(_TOKENS), "--output", "json"]
             ran = output_of(self.program, ["--model", model.name, *placement, *one_token], self.env, _TIMEOUT_S)
-        return _Timing(
-            weight_bytes, size[0], [[ns / 1e9 for ns in run["samples_ns"]] for run in json.loads(ran.stdout)]
-        )
+        runs_s = [[ns / 1e9 for ns in run["samples_ns"]] for run in json.loads(ran.stdout)]
+        return _Timing(weight_bytes, size[0], min(map(min, runs_s)), runs_s)
 
 
 def engine_pacer(binary: Path, header: Header, args: Sequence[str], env: Mapping[str, str]) -> Pacer | None:

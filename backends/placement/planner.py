@@ -11,6 +11,7 @@ from backends.placement.hardware import Hardware
 from backends.placement.layout import HOST, hand_set_layout
 from backends.placement.options import read_options
 from backends.placement.pace import Pacer
+from backends.placement.prefill import batch_arguments, pinning_arguments
 from backends.placement.refusal import remedies, shortfall
 from backends.placement.search import Search, gpu_bytes
 from backends.placement.shape import shape_of
@@ -59,15 +60,25 @@ def plan(
     step_down: int = 0,
 ) -> Plan:
     """Blocks. `step_down` counts retries after running out of memory: the third leaves nothing on the GPUs."""
-    made = _loadable_plan(header, context, hardware, vram_bytes, args, estimator, pacer, step_down)
+
+    def first_plan_with(more: Sequence[str]) -> Plan:
+        return _plan(header, context, hardware, vram_bytes, [*args, *more], None, pacer, 0)
+
+    batch = batch_arguments(hardware, args, first_plan_with)
+    estimator = estimator and _also_given(estimator, batch)
+    made = _loadable_plan(header, context, hardware, vram_bytes, [*args, *batch], estimator, pacer, step_down)
     if made.fits:
-        return made
+        return replace(made, arguments=(*made.arguments, *batch, *pinning_arguments(made, hardware, args)))
 
     def fits(header: Header, context: int) -> bool:
         other = _loadable_plan(header, context, hardware, vram_bytes, args, None, None, step_down)
         return other.fits and not other.disk_bytes
 
     return replace(made, refusal=f"{made.refusal} {remedies(header, context, fits)}")
+
+
+def _also_given(estimator: Estimator, arguments: Sequence[str]) -> Estimator:
+    return lambda context, placement: estimator(context, [*arguments, *placement])
 
 
 def _loadable_plan(
@@ -118,7 +129,8 @@ def _plan(
     by_name = {device.name: device for device in hardware.devices}
     devices = [by_name[name] for name in options.devices or by_name if name in by_name]
     room_bytes = {device.name: max(0, device.free_bytes - device.reserve_bytes) for device in devices}
-    cap_bytes = min(sum(room_bytes.values()), math.inf if vram_bytes is None else vram_bytes)
+    overhead_bytes = sum(device.overhead_bytes for device in devices)
+    cap_bytes = min(sum(room_bytes.values()), math.inf if vram_bytes is None else max(0, vram_bytes - overhead_bytes))
     if any(device.is_unified for device in devices):
         host_buffer_bytes = compute_bytes(shape, context, options, holds_output=False)
         cap_bytes = min(cap_bytes, max(0, hardware.ram_bytes * _UNIFIED_GPU_SHARE - host_buffer_bytes))

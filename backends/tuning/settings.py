@@ -20,7 +20,7 @@ _FLAGS: Mapping[Setting, tuple[str, ...]] = {
     "speculation": llama_speculation.FLAGS,
     "threads": options.THREADS,
     "prompt threads": ("-tb", "--threads-batch", *options.THREADS),  # which it follows, unless it is set
-    "batch size": (*options.BATCH, *options.MICRO_BATCH, "--batch", "--ubatch"),  # as LLAMA_ARG_UBATCH spells it
+    "batch size": (*options.BATCH, *options.MICRO_BATCH),
     "flash attention": options.FLASH_ATTENTION,
     "repacking": ("--repack", "-nr", "--no-repack"),
     "expert cache": options.EXPERT_CACHE,

@@ -43,7 +43,7 @@ def _all(launcher: Launcher, memory: MemoryUse) -> Iterator[Variant]:
     has_experts_in_ram = bool(gpu_bytes and memory.cpu_expert_layers)
     uses_cpu = has_experts_in_ram or ram_bytes > gpu_bytes / 4
     # The planner makes room for a larger batch, or for an expert cache, by moving more experts to RAM.
-    for size in (2048, 4096, 1024, 256) if gpu_bytes else (1024, 256):
+    for size in (2048, 4096, 1024, 512, 256) if gpu_bytes else (1024, 256):
         if size <= launcher.model.context:
             arguments = ("--ubatch-size", str(size), "--batch-size", str(max(size, 2048)))
             yield Variant("batch size", str(size), arguments)

@@ -26,9 +26,10 @@ class FakeEngine:
 
 
 class FakeLlama(FakeEngine):
-    def __init__(self, folder, *gpus_mib, flags=()):
+    def __init__(self, folder, *gpus_mib, flags=(), used_mib=0):
         super().__init__(folder)
-        listing = "".join(f"  CUDA{index}: Card ({mib} MiB, {mib} MiB free)\n" for index, mib in enumerate(gpus_mib))
+        sizes = [f"{mib} MiB, {mib - used_mib} MiB free" for mib in gpus_mib]
+        listing = "".join(f"  CUDA{index}: Card ({size})\n" for index, size in enumerate(sizes))
         self.binary = folder / "llama-server"
         known = "\n".join(["--fit on", "--cache-ram N", *flags])
         self.binary.write_text(

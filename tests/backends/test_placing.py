@@ -54,6 +54,26 @@ async def test_either_cap_moves_experts_to_ram_and_keeps_the_context(fleet, llam
     assert int(*llama.passed("--cache-ram")) * MIB + use.planned_bytes["ram"] <= 1024 * MIB
 
 
+@pytest.mark.parametrize(("used_mib", "context_mib"), [(300, 300), (4000, 530)], ids=["idle", "shared"])
+async def test_a_cap_covers_what_cuda_takes_beside_the_buffers(fleet, tmp_path, model, used_mib, context_mib):
+    llama = FakeLlama(tmp_path, 8192, used_mib=used_mib)
+    backend = await apply(fleet, memory={"vram": "1400MiB"}, a=llama.config(model, "-ub", 512))
+    await backend.ready()
+
+    assert 1370 < backend.status().memory.planned_bytes["gpu"] / MIB + context_mib + 256 <= 1400
+
+
+@pytest.mark.parametrize(("card_mib", "second"), [(3000, "unloaded"), (3500, "ready")])
+async def test_each_engine_on_a_card_pays_for_its_own_cuda_context(fleet, tmp_path, model, card_mib, second):
+    config = FakeLlama(tmp_path, card_mib, used_mib=500).config(model)
+    await apply(fleet, a=config, b=config)
+    fleet.preload()
+    await until(
+        lambda: all((now := each.status()).memory and now.state != "loading" for each in fleet.backends.values())
+    )
+    assert sorted(backend.status().state for backend in fleet.backends.values()) == ["ready", second]
+
+
 async def test_a_hopeless_model_is_refused_with_its_shortfall_and_never_started(fleet, llama, model):
     backend = await apply(fleet, memory={"ram": "300MiB", "vram": 0}, a=llama.config(model))
     with pytest.raises(NotSent, match=r"a does not fit\. It is \d+ MiB short"):
@@ -163,11 +183,12 @@ def test_allocations_are_read_from_the_real_load_and_nothing_counts_twice():
         load_tensors: CUDA0 model buffer size = 200.00 MiB
         llama_kv_cache: CUDA0 KV buffer size = 20.00 MiB
         llama_kv_cache: CUDA0 KV buffer size = 10.00 MiB
+        llama_moe_cache:      CUDA0 MoE cache size =    50.00 MiB for 90.00 MiB of host experts
         sched_reserve: CUDA0 compute buffer size = 3.00 MiB
         sched_reserve: CUDA0 compute buffer size = 4.00 MiB
         sched_reserve: CUDA_Host compute buffer size = 1.00 MiB
     """
-    assert allocated_bytes(log, 290 * MIB) == {"gpu": 234 * MIB, "ram": 91 * MIB}
+    assert allocated_bytes(log, 290 * MIB) == {"gpu": 284 * MIB, "ram": 91 * MIB}
     assert allocated_bytes("a quiet build", MIB) == {}
 
 

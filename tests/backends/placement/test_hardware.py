@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import platformdirs
 import pytest
@@ -105,7 +106,7 @@ def test_a_card_that_is_listed_twice_is_planned_once_and_named_to_the_engine(tmp
     made = plan(read_header(moe_35b(tmp_path)), 8192, replace(found, ram_bytes=2**35))
 
     assert 10000 * MIB < made.gpu_bytes < 11200 * MIB
-    assert made.arguments[-2:] == ("--device", device)
+    assert ("--device", device) in pairwise(made.arguments)
 
 
 def test_a_software_device_is_not_taken_for_a_fast_one(tmp_path):

@@ -18,7 +18,7 @@ EXPERT_LAYER_BYTES = 27 * MIB
 
 
 def machine(*vram, ram=16 * GIB, unified=False, **rates):
-    devices = tuple(Device(f"CUDA{index}", size, size, unified) for index, size in enumerate(vram))
+    devices = tuple(Device(f"Vulkan{index}", size, size, unified) for index, size in enumerate(vram))
     return Hardware(devices, ram, ram, Bandwidths(**rates))
 
 
@@ -191,7 +191,7 @@ def scripted_estimator(folder, script, args=()):
 
 
 def test_the_engines_estimate_overrules_the_header_in_a_few_runs(small, tmp_path):
-    script = 'for last; do :; done; echo "CUDA0 $((900 - 27 * last)) 96 100 "; echo "Host $((27 * last)) 0 9 "'
+    script = 'for last; do :; done; echo "Vulkan0 $((900 - 27 * last)) 96 100 "; echo "Host $((27 * last)) 0 9 "'
     estimator = scripted_estimator(tmp_path, script, ["-ctk", "q8_0", "--metrics"])
 
     made = plan(small, 4096, machine(700 * MIB), estimator=estimator)
