@@ -28,6 +28,8 @@ REST_SECONDS = 30.0
 """How long requests are refused once the restarts are used up."""
 STABLE_SECONDS = 30.0
 """An engine that ran this long has its earlier failures forgotten."""
+DYING_SECONDS = 10.0
+"""How long a crashed engine may outlive its port, while the driver frees its memory."""
 
 
 class Supervisor(Upstream):
@@ -58,6 +60,7 @@ class Supervisor(Upstream):
         self._failures = 0
         self._launch_error: str | None = None
         self._retry_at = 0.0
+        self._dying_until = 0.0
 
     @property
     def is_running(self) -> bool:
@@ -96,6 +99,9 @@ class Supervisor(Upstream):
             await asyncio.sleep(0.05)
 
     async def hold(self) -> None:
+        if self._dying_until and self._living:
+            await asyncio.wait([self._living], timeout=max(0.0, self._dying_until - time.monotonic()))
+            self._dying_until = 0.0
         if self._server and self.state == "ready":
             self._holders += 1
             return
@@ -127,7 +133,11 @@ class Supervisor(Upstream):
             raise NotSent(f"{self.name} stopped while this request was waiting for it")
         self._life.process.has_seen_prompts = True
         on_close = self._lease.use.track(request.context_tokens, self.learned.context, on_close)
-        return await self._server.post(request, self.config, on_close)
+        try:
+            return await self._server.post(request, self.config, on_close)
+        except NotSent:  # its port is closed, so those who come next should wait for the restart
+            self._dying_until = time.monotonic() + DYING_SECONDS
+            raise
 
     def retire(self) -> None:
         self._is_retired = True
@@ -211,7 +221,7 @@ class Supervisor(Upstream):
             self._life = life = Life(self.config, self._relay, self._files, self._placing)
             self._living = living = asyncio.create_task(self._live(life))
             await asyncio.wait([living])
-            had_loaded, self._server = self._server is not None, None
+            had_loaded, self._server, self._dying_until = self._server is not None, None, 0.0
             failure = None if living.cancelled() else living.exception()
             if failure:
                 self.state = "down"

@@ -37,6 +37,10 @@ class Handler(BaseHTTPRequestHandler):
         if body.get("crash"):
             print("CUDA error: out of memory", flush=True)
             os._exit(9)
+        if "die_when" in body:
+            self.server.shutdown()
+            self.server.socket.close()
+            self.server.die_when = Path(body["die_when"])
         if body.get("exhaust"):
             print("error: Insufficient Memory (00000008:kIOGPUCommandBufferCallbackErrorOutOfMemory)", flush=True)
             self.server.is_broken = True
@@ -86,4 +90,7 @@ if options.n_cpu_moe < options.needs_cpu_moe:
 print("load_tensors: CUDA0 model buffer size = 500.00 MiB", flush=True)
 while options.load_when and not options.load_when.exists():
     time.sleep(0.01)
-ThreadingHTTPServer(("127.0.0.1", options.port), Handler).serve_forever()
+server = ThreadingHTTPServer(("127.0.0.1", options.port), Handler)
+server.serve_forever()
+while not (hasattr(server, "die_when") and server.die_when.exists()):
+    time.sleep(0.01)

@@ -1,5 +1,6 @@
 """Launching by the plan, on a scripted llama-server and scripted GPUs."""
 
+import asyncio
 from contextlib import closing
 from dataclasses import replace
 
@@ -101,6 +102,18 @@ async def test_after_running_out_of_memory_more_is_offloaded_and_the_request_is_
         await ask(backend, {"crash": True})
     await until(lambda: len(llama.starts) == 3)
     assert int(llama.passed("--n-cpu-moe")[2]) > int(second)
+
+
+async def test_requests_wait_for_the_restart_of_an_engine_that_outlives_its_port(fleet, llama, model, tmp_path):
+    backend = await apply(fleet, a=llama.config(model))
+    await ask(backend, {"die_when": str(tmp_path / "freed")})
+    with pytest.raises(NotSent):
+        await ask(backend)
+
+    waiting = asyncio.create_task(ask(backend))
+    await until(lambda: backend.status().waiting or waiting.done())
+    (tmp_path / "freed").touch()
+    assert await waiting == llama.starts[1]["pid"]
 
 
 async def test_an_engine_that_stays_up_without_memory_is_restarted_with_more_offloaded(fleet, llama, model):
