@@ -13,6 +13,7 @@ from backends.fleet import Fleet
 from cache.monitor import Monitor
 from gateway.access import Headers, confined_to
 from gateway.config.model import Config, KeyConfig
+from gateway.deferral.selector import Selector
 from gateway.dialects.table import CHAT
 from gateway.ledger.budgets import BudgetKeeper
 from gateway.ledger.database import Database, DatabaseError
@@ -32,6 +33,7 @@ from gateway.pipeline.keep_warm import KeepWarm
 from gateway.pipeline.learning import Learning
 from gateway.pipeline.ranker import Ranker
 from gateway.pipeline.request import Caller
+from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.serve import Pipeline
 from gateway.pipeline.snapshots import Snapshots
 from gateway.pipeline.voting import Voting
@@ -69,7 +71,8 @@ class Stoker:
 
         router, monitor, escalation = Router(), Monitor(config.cache.memory), StickyEscalation()
         self._targets = router.targets
-        self._analyzer = analyzer = Analyzer(current_policy, monitor, escalation)
+        selector = Selector()
+        self._analyzer = analyzer = Analyzer(current_policy, monitor, escalation, selector)
         self._ranker = ranker = Ranker(router, fleet, Snapshots(fleet, budget_keeper, monitor))
         self.accounts = accounts = Accounts(router, budget_keeper, journal, metrics, traces)
         self.caching = Caching(monitor, router.estimates)
@@ -78,8 +81,9 @@ class Stoker:
         self.learning = Learning(router, escalation, database, journal, metrics)
         self.keep_warm = KeepWarm(self.internal.refresh_cache)
         self.checker = Checker(self.internal, self.learning)
+        rounds = Rounds(analyzer, selector, executor)
         self.pipeline = Pipeline(
-            analyzer, executor, Voting(ranker, executor), self.checker, self.keep_warm, accounts, self.limiter
+            analyzer, rounds, Voting(ranker, rounds), self.checker, self.keep_warm, accounts, self.limiter
         )
 
     async def apply(self, policy: Policy) -> None:

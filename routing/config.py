@@ -85,6 +85,8 @@ class RouteConfig(PolicySection):
     max_attempts: Annotated[int, Field(ge=1)] = 4
     hold_streams: bool = False
     """Check the whole of a streamed answer before any of it goes out, so that it can be escalated."""
+    defer_tools: bool = False
+    """Of a long list of tools, show the model the few that fit, and let it search for the rest."""
 
     @field_validator("min_acceptance", "min_match", mode="before")
     @classmethod

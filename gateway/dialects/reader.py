@@ -43,6 +43,8 @@ class Reader(ABC):
         """The answer is whole, though its usage may still follow."""
         self.ended = False
         """The stream's closing event has come."""
+        self.sequence_number = 0
+        """Of the next event, in a dialect that numbers them."""
         self.failure: Failure | None = None
         self.tool_names: dict[bytes, bytes] = {}
         """For each tool that was sent under another name, the client's."""

@@ -25,6 +25,10 @@ class Transcript:
     finish_reason: str | None = None
     has_other_content: bool = False
     """A refusal, audio, a hosted tool's work: something that is neither text nor a function call."""
+    has_other_calls: bool = False
+    """Some of that is for the client to carry out."""
+    searches: list[Called] = field(default_factory=list)
+    """Calls to the search tool for deferred tools, once they have been taken out of `calls`."""
 
     def call(self, index: int) -> Called:
         return self.calls.get(index) or self.calls.setdefault(index, Called())

@@ -66,6 +66,29 @@ class DraftsRecord(Struct, frozen=True, gc=False):
     accepted_tokens: int
 
 
+class RoundRecord(Struct, frozen=True, gc=False):
+    """An attempt's part in a request whose tools were deferred."""
+
+    round: int
+    """From 1."""
+    tools: int
+    shown_tools: int
+    saved_tokens: int
+    """An estimate of the definitions that it did not send."""
+    is_search: bool
+    """The model only searched, so another round followed."""
+
+
+class DeferralRecord(Struct, frozen=True, gc=False):
+    """What deferring its tools did for a request."""
+
+    rounds: int
+    tools: int
+    shown_tools: int
+    saved_tokens: int
+    """The definitions that were not sent, less all that the searches took. It can be negative."""
+
+
 class FeaturesRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     """What the router knew of the request, for `replay`."""
 
@@ -201,6 +224,13 @@ class AttemptRecord(Struct, eq=False):
     left_out: tuple[str, ...] = ()
     cache: CacheRecord | None = None
     judgement: Judgement | None = None
+    deferral: RoundRecord | None = None
+
+    @property
+    def search_tokens(self) -> int:
+        """All that it read and wrote, if it only searched for tools."""
+        is_search = self.deferral and self.deferral.is_search
+        return (self.usage.prompt_tokens or 0) + (self.usage.completion_tokens or 0) if is_search else 0
 
     @property
     def model_calls(self) -> list[AttemptRecord]:
@@ -309,6 +339,7 @@ class Record(Struct):
     capabilities: dict[str, CapabilitiesRecord] = field(default_factory=dict, name="abilities")
     decision: DecisionRecord | None = None
     agreement: AgreementRecord | None = None
+    deferral: DeferralRecord | None = None
 
     @property
     def is_refresh(self) -> bool:
@@ -383,6 +414,11 @@ class Record(Struct):
         self.answered_by = self.attempts.index(attempt)
         self.backend, self.answer_id = attempt.backend, attempt.answer_id
         self.usage, self.cache, self.left_out = attempt.usage, attempt.cache or CacheRecord(), attempt.left_out
+        if last := attempt.deferral:
+            answers = [each.deferral for each in self.attempts if each.deferral and each.usage.prompt_tokens]
+            saved = sum(each.saved_tokens for each in answers if not each.is_search)
+            spent = sum(each.search_tokens for each in self.attempts)
+            self.deferral = DeferralRecord(last.round, last.tools, last.shown_tools, saved - spent)
 
     def _sum_up(self) -> None:
         paid_for = [each for attempt in self.attempts for each in (attempt, *attempt.model_calls)]

@@ -25,6 +25,7 @@ class Limiter:
         """Give up the request's place, if it has one, and count its tokens in place of the estimate."""
         if ask := self._running.pop(record.id, None):
             tokens = (record.usage.prompt_tokens or 0) + (record.usage.completion_tokens or 0)
+            tokens += sum(each.search_tokens for each in record.attempts if each is not record.answer)
             self._windows[ask.key].end(ask.prompt_tokens, tokens, time.time())
         return ask
 

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from backends.threads import LARGE_BODY_BYTES
 from cache.monitor import Monitor
 from gateway.access import confined_to
+from gateway.deferral.deferred import Deferral
+from gateway.deferral.selector import Selector
 from gateway.dialects.base import Dialect, ParsedRequest
 from gateway.dialects.body import reading
 from gateway.dialects.segments import SegmentMemo
@@ -21,11 +27,15 @@ from routing.escalation import StickyEscalation
 from routing.inputs import RequestFeatures
 from routing.shape import Shapes
 
+T = TypeVar("T")
+
 
 class Analyzer:
     """`analyze` only looks, so `explain` and internal requests leave no trace. A client's request is then committed."""
 
-    def __init__(self, current_policy: CurrentPolicy, monitor: Monitor, escalation: StickyEscalation) -> None:
+    def __init__(
+        self, current_policy: CurrentPolicy, monitor: Monitor, escalation: StickyEscalation, selector: Selector
+    ) -> None:
         self._current_policy = current_policy
         self._memo = SegmentMemo(current_policy().config.cache.memory)
         self._memo_of_large_bodies = SegmentMemo(current_policy().config.cache.memory)
@@ -34,14 +44,15 @@ class Analyzer:
         """So that each is committed before the next is matched: requests that come together often share a prefix."""
         self._shapes = Shapes()
         self._escalation = escalation
+        self._selector = selector
 
     async def analyze(self, dialect: Dialect, body: bytes, caller: Caller, request_id: str) -> RequestContext:
         policy = self._current_policy()
         async with self._one_large_body if len(body) >= LARGE_BODY_BYTES else nullcontext():
-            parsed, fingerprint, effort = await off_the_loop_if_large(
-                len(body), self._read, dialect, body, policy, caller, request_id
-            )
-        destination = caller.destination(policy, parsed)
+            parsed = await self._read(len(body), dialect.parse, body)
+            destination = caller.destination(policy, parsed)
+            deferral = await self._selector.defer(parsed, caller.key_name) if destination.route.defer_tools else None
+            parsed, fingerprint, effort = await self._fingerprint(parsed, deferral, policy, caller, request_id)
         prompt, turn = parsed.prompt, fingerprint.match.turn
         repeat_key = None if (variant := parsed.variant) is None else (turn.chain[-1], variant, destination.name)
         escalation = self._escalation.assess(
@@ -74,7 +85,9 @@ class Analyzer:
             pinned=caller.pinned,
             example=caller.example,
         )
-        return RequestContext(request_id, policy, caller, parsed, fingerprint, destination, features, escalation)
+        return RequestContext(
+            request_id, policy, caller, parsed, fingerprint, destination, features, escalation, deferral
+        )
 
     def commit(self, request: RequestContext, record: Record) -> None:
         """The request is going ahead. `finish` must follow."""
@@ -94,18 +107,39 @@ class Analyzer:
             if answer.outcome == "rejected":
                 self._escalation.rejected(record.conversation_key, record.id, answer.backend)
 
-    def _read(
-        self, dialect: Dialect, body: bytes, policy: Policy, caller: Caller, request_id: str
+    async def next_round(self, request: RequestContext, deferral: Deferral) -> RequestContext:
+        """The same turn, with the tools that were found and the searches that found them. It is committed at once."""
+        parsed, fingerprint, _ = await self._fingerprint(
+            request.original, deferral, request.policy, request.caller, request.id
+        )
+        parsed = await self._read(parsed.size_bytes, deferral.with_exchanges, parsed)
+        turn, first_round = fingerprint.match.turn, request.match.turn
+        turn.conversation, turn.number = first_round.conversation, first_round.number
+        Fingerprinter(self._monitor, self._memo).commit(fingerprint)
+        features = replace(request.features, prompt_tokens=parsed.prompt.tokens)
+        return replace(request, parsed=parsed, fingerprint=fingerprint, features=features, deferral=deferral)
+
+    async def _fingerprint(
+        self, parsed: ParsedRequest, deferral: Deferral | None, policy: Policy, caller: Caller, request_id: str
     ) -> tuple[ParsedRequest, Fingerprint, str | None]:
-        """The repaired request, its fingerprint and its effort. It may run in a thread, so it changes only a memo."""
-        memo = self._memo if len(body) < LARGE_BODY_BYTES else self._memo_of_large_bodies
-        parsed = dialect.parse(body, memo)
+        """The request as it should go out, its fingerprint and its effort."""
+        if deferral:
+            parsed = await self._read(parsed.size_bytes, deferral.request)
         session = caller.session or label(parsed.session, "prompt_cache_key")
-        with reading("request body"):  # a repair reads parts that parsing passed over
-            parsed, fingerprint = Fingerprinter(self._monitor, memo).analyze(
-                parsed, policy.config.cache, caller.key_name, session, request_id
-            )
-            return parsed, fingerprint, parsed.effort
+
+        def repair(memo: SegmentMemo) -> tuple[ParsedRequest, Fingerprint, str | None]:
+            with reading("request body"):  # a repair reads parts that parsing passed over
+                repaired, fingerprint = Fingerprinter(self._monitor, memo).analyze(
+                    parsed, policy.config.cache, caller.key_name, session, request_id, may_reorder_tools=not deferral
+                )
+                return repaired, fingerprint, repaired.effort
+
+        return await self._read(parsed.size_bytes, repair)
+
+    def _read(self, size_bytes: int, function: Callable[..., T], *arguments: object) -> Awaitable[T]:
+        """The function may run in a thread, so it must change only the memo that it gets as its last argument."""
+        memo = self._memo if size_bytes < LARGE_BODY_BYTES else self._memo_of_large_bodies
+        return off_the_loop_if_large(size_bytes, function, *arguments, memo)
 
 
 def describe(request: RequestContext, record: Record) -> None:

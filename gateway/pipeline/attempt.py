@@ -15,6 +15,7 @@ from gateway.dialects.base import Target
 from gateway.dialects.body import reading
 from gateway.dialects.chat.to_responses import through_responses_if_needed
 from gateway.dialects.hints import Hints
+from gateway.dialects.transcript import Transcript
 from gateway.failures import Declined, Failure, MalformedToolCall, Overflow
 from gateway.ledger.record import AttemptRecord, Judgement
 from gateway.pipeline.accounts import Accounts
@@ -39,6 +40,8 @@ class Attempt:
         self._record = AttemptRecord(
             profile.name, profile.model, profile.local, plan.replica, reason, plan.follows_rejection
         )
+        if deferral := plan.request.deferral:
+            self._record.deferral = deferral.record(plan.request.parsed.prompt, Transcript())
         self._plan, self._origin = plan, origin
         self._accounts, self._caching, self._cuts = accounts, caching, cuts
         self._has_begun = asyncio.Event()
@@ -60,6 +63,9 @@ class Attempt:
             transfer = await self._send(limit, sink)
         finally:  # before the checks, or one that asks a model would wait for this very reservation
             self._accounts.charge(plan, self._record, self._transfer, limit)
+        if deferral := plan.request.deferral:
+            deferral.set_searches_apart(transfer.reader.transcript)
+            self._record.deferral = deferral.record(plan.request.parsed.prompt, transfer.reader.transcript)
         if origin.review and _can_be_judged(plan, transfer, limit):
             self._review = origin.review(plan, transfer.reader)
             await self._review.run(may_wait=not transfer.is_released)
@@ -137,7 +143,9 @@ def _lacks_a_forced_call(plan: AttemptPlan, transfer: Transfer) -> bool:
 
 
 def _can_be_judged(plan: AttemptPlan, transfer: Transfer, limit: OutputLimit) -> bool:
-    """Not an embedding, nor an answer that was cut off through no fault of the model's."""
+    """Not an embedding, a search for tools, or an answer that was cut off through no fault of the model's."""
+    if (deferral := plan.request.deferral) and deferral.wants_another_round(transfer.reader.transcript):
+        return False
     finish_reason = transfer.reader.transcript.finish_reason
     was_cut_off = finish_reason == "content_filter" or (finish_reason == "length" and limit.is_set_by_client_or_budget)
     return plan.request.features.service == "chat" and not was_cut_off

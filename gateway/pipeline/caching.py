@@ -52,7 +52,8 @@ class Caching:
             return Hints()
         if rules.keeps == "breakpoints":
             has_waited = await self._await_other_writers(plan, has_begun)
-            return Hints(marks_at(prompt, prediction.marks) if prediction.places_marks else (), has_waited=has_waited)
+            sent = parsed.prompt if plan.request.has_searched else prompt
+            return Hints(marks_at(sent, prediction.marks) if prediction.places_marks else (), has_waited=has_waited)
         if not rules.takes_key or prediction.prompt_tokens < rules.minimum_tokens or parsed.has_cache_options:
             return Hints()
         is_likely_reused = will_go_on(match) or match.shared > 0
@@ -81,8 +82,11 @@ class Caching:
             return None
         usage, said = reader.usage, reader.transcript
         answer_start = "".join(said.text[:64]) or next((call.name for call in said.calls.values()), "")
-        counts = ReportedCounts(usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens or 0, answer_start)
+        prompt_tokens = None if request.has_searched else usage.prompt_tokens  # it counts more than was matched
+        counts = ReportedCounts(prompt_tokens, usage.cached_tokens, usage.completion_tokens or 0, answer_start)
         miss = self._monitor.settle(request.match, plan.prediction, counts, transfer.sent_at)
+        if request.deferral and request.deferral.has_grown and miss and (request.has_searched or miss.at == 0):
+            miss = None  # the price of adding a tool, and nothing that the client could mend
 
         record = self._priced(miss, plan, attempt) if miss else CacheRecord()
         record.predicted_tokens = plan.prediction.cached_tokens

@@ -30,7 +30,7 @@ TOKENS_BEFORE_STOPPING = 4096
 def record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer, limit: OutputLimit) -> None:
     """What a provider may bill, but did not report, is estimated."""
     reader, profile = transfer.reader, plan.profile
-    attempt.answer_id = (reader.answer_id or "")[:MAX_ANSWER_ID_CHARS].replace("\0", "") or None
+    attempt.answer_id = recordable_id(reader.answer_id)
     attempt.seconds, attempt.engine_seconds = transfer.seconds, transfer.engine_seconds
     attempt.first_token_seconds = transfer.first_token_seconds
     if not transfer.may_be_billed:
@@ -57,6 +57,10 @@ def record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer, 
     else:
         attempt.cost_usd = profile.price.cost_usd(usage, transfer.engine_seconds)
     attempt.cost_basis = "reported" if is_exact else "estimated"
+
+
+def recordable_id(answer_id: str | None) -> str | None:
+    return (answer_id or "")[:MAX_ANSWER_ID_CHARS].replace("\0", "") or None
 
 
 def bill_for(profile: Profile, attempt: AttemptRecord, at: float) -> Bill:

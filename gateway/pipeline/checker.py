@@ -42,7 +42,7 @@ class Checker:
         context = CheckContext(
             request_id=request.id,
             task=request.features.task,
-            parsed=request.parsed,
+            parsed=request.original,
             reader=reader,
             backend=plan.profile,
             profiles=request.policy.profiles,
@@ -50,7 +50,7 @@ class Checker:
             ask_model=partial(self._internal.ask_model, request, model_calls),
             post=self._post,
             run_in_worker=partial(self._workers.run, request.caller.key_name),
-            read_request=partial(off_the_loop_if_large, request.parsed.size_bytes),
+            read_request=partial(off_the_loop_if_large, request.original.size_bytes),
         )
         checks = route.built_checks
         if request.features.example:  # its label will say what a spot check is paid to guess

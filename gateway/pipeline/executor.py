@@ -29,12 +29,15 @@ class Executor:
         self._caching = caching
         self._cuts = CutPrompts()
 
-    async def execute(self, request: RequestContext, sink: Sink | None, origin: Origin) -> Result:
+    async def execute(
+        self, request: RequestContext, sink: Sink | None, origin: Origin, retry: RetryState | None = None
+    ) -> Result:
         """An answer that passed its checks, or else the best of those that did not. Raises `Failure` if there is none.
 
-        A stream goes to `sink` as it comes. Without a sink, the answer is read whole.
+        A stream goes to `sink` as it comes. Without a sink, the answer is read whole. `retry` carries on
+        from an earlier round.
         """
-        retry, rejected = RetryState(request, only_backend=origin.backend), list[Result]()
+        retry, rejected = retry or RetryState(request, only_backend=origin.backend), list[Result]()
         try:
             while True:
                 result = await self._try_next(request, sink, origin, retry)

@@ -19,7 +19,13 @@ class Fingerprinter:
         self._memo = memo
 
     def analyze(
-        self, parsed: ParsedRequest, config: CacheConfig, key_name: str | None, session: str | None, request_id: str
+        self,
+        parsed: ParsedRequest,
+        config: CacheConfig,
+        key_name: str | None,
+        session: str | None,
+        request_id: str,
+        may_reorder_tools: bool = True,
     ) -> tuple[ParsedRequest, Fingerprint]:
         """The request as it should go out, and its fingerprint. Changes nothing.
 
@@ -39,7 +45,7 @@ class Fingerprinter:
             return monitor.history.match(prompt, parsed.settings, owner, session, request_id)
 
         match = match_of(parsed)
-        if not (config.repair and parsed.prompt.has_tools):
+        if not (config.repair and may_reorder_tools and parsed.prompt.has_tools):
             return parsed, Fingerprint(match, repairs)
         earlier = match.earlier_turn
         if earlier and match.shared:  # the tools come first, so they are the same as they were

@@ -110,8 +110,9 @@ def _counted_before(plan: AttemptPlan) -> tuple[int, Sequence[Segment]] | None:
     match, earlier = plan.request.match, plan.request.match.earlier_turn
     if not (earlier and earlier.tokens and earlier.cache_id == plan.prediction.cache_id):
         return None
-    is_extended = match.continues and match.shared == len(earlier.prompt.segments)
-    return (earlier.tokens + earlier.answer_tokens, match.turn.prompt.segments[match.shared :]) if is_extended else None
+    if not (match.continues and match.shared == len(earlier.prompt.segments)):
+        return None
+    return earlier.tokens + earlier.answer_tokens, plan.request.parsed.prompt.segments[match.shared :]
 
 
 def _room_tokens(plan: AttemptPlan) -> int | None:

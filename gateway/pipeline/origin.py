@@ -7,6 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from gateway.checks.review import Review
+from gateway.deferral.deferred import Deferral
 from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.reader import Reader
 from gateway.ledger.record import AttemptRecord, Record
@@ -45,6 +46,8 @@ class Result(Struct, frozen=True):
     transfer: Transfer
     review: Review | None
     """If the answer went out as a stream, this may have checks still to run."""
+    deferral: Deferral | None = None
+    """As its rounds left it."""
 
     @property
     def stands(self) -> bool:

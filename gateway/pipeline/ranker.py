@@ -80,7 +80,9 @@ class Ranker:
         decision = ranking.decision
         if not decision.candidates or retry.progress.attempts >= request.destination.route.max_attempts:
             raise retry.refusal(request.destination.name, decision, ranking.snapshots)
-        candidate = decision.candidates[0]
+        candidate = next(
+            (each for each in decision.candidates if each.backend == retry.searcher), decision.candidates[0]
+        )
         name = candidate.backend
         backend, profile = self._fleet.backends[name], request.policy.profiles[name]
         workarounds = self._workarounds(request, profile, retry)
@@ -94,7 +96,7 @@ class Ranker:
             profile=profile,
             candidate=candidate,
             prediction=ranking.predictions[name],
-            reason=_reason(decision, retry),
+            reason="it searched for tools" if name == retry.searcher else _reason(decision, retry),
             workarounds=workarounds,
             exact_room_tokens=retry.exact_room_tokens.get(name),
             follows_rejection=retry.progress.was_rejected,

@@ -12,6 +12,7 @@ from cache.history import PrefixMatch
 from cache.tool_order import RestoredTools
 from gateway.access import Headers
 from gateway.config.model import KeyConfig
+from gateway.deferral.deferred import Deferral
 from gateway.dialects.base import ParsedRequest
 from gateway.failures import Failure
 from gateway.ledger.record import Record
@@ -87,6 +88,18 @@ class RequestContext(Struct, frozen=True):
     destination: Destination
     features: RequestFeatures
     escalation: Escalation
+    deferral: Deferral | None = None
+    """If there is one, all the above is about the request with only the tools that are shown."""
+
+    @property
+    def original(self) -> ParsedRequest:
+        """With all the tools that an answer may call."""
+        return self.deferral.original if self.deferral else self.parsed
+
+    @property
+    def has_searched(self) -> bool:
+        """Its prompt ends in searches, which its fingerprint leaves out since the next turn will not have them."""
+        return self.deferral is not None and self.deferral.round > 1
 
     @property
     def match(self) -> PrefixMatch:

@@ -40,11 +40,18 @@ class RetryState:
         self._failures: list[Failure] = []
         self._refusals: dict[str, Failure] = {}
         self.loads_awaited: set[str] = set()
+        self.searcher: str | None = None
+        """The backend that searched for tools in the last round. It goes on with them, if it can."""
 
     def exclusion_of(self, backend: str) -> ExclusionReason | None:
         if self._only_backend not in (None, backend):
             return ExclusionReason("rule", f"this request is only for {self._only_backend}")
         return self._ruled_out.get(backend)
+
+    def note_search(self, backend: str) -> None:
+        """The prompt is about to grow, so what was counted of it no longer holds."""
+        self.searcher = backend
+        self.exact_room_tokens, self.counted_tokens = {}, {}
 
     def note_rejection(self, backend: str, has_answer: bool = True) -> None:
         self._ruled_out[backend] = ExclusionReason("tried", "its answer was rejected")

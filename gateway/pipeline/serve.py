@@ -18,10 +18,10 @@ from gateway.limits.window import Ask
 from gateway.pipeline.accounts import Accounts
 from gateway.pipeline.analyzer import Analyzer
 from gateway.pipeline.checker import Checker
-from gateway.pipeline.executor import Executor
 from gateway.pipeline.keep_warm import KeepWarm
 from gateway.pipeline.origin import Origin
 from gateway.pipeline.request import Caller
+from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.sink import Client
 from gateway.pipeline.voting import Voting
 
@@ -35,7 +35,7 @@ class Pipeline:
     def __init__(
         self,
         analyzer: Analyzer,
-        executor: Executor,
+        rounds: Rounds,
         voting: Voting,
         checker: Checker,
         keep_warm: KeepWarm,
@@ -43,7 +43,7 @@ class Pipeline:
         limiter: Limiter,
     ) -> None:
         self._analyzer = analyzer
-        self._executor = executor
+        self._rounds = rounds
         self._voting = voting
         self._checker = checker
         self._keep_warm = keep_warm
@@ -83,12 +83,13 @@ class Pipeline:
             self._keep_warm.resumed(request)
             client.watch(record, request.parsed.stream)
             origin = Origin(record, is_client=True, review=self._checker.review)
-            executor = self._voting if request.destination.route.strategy == "agree" else self._executor
+            executor = self._voting if request.destination.route.strategy == "agree" else self._rounds
             try:
                 result = await executor.execute(request, client, origin)
             finally:
                 if key and key.limits:
                     await self._limiter.release_everywhere(record)
+            self._rounds.commit(result, record)
             await client.finish(record, result.transfer.unsent)
             record.status = "ok"
         except Failure as failure:

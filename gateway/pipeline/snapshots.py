@@ -44,7 +44,8 @@ class Snapshots:
         prediction = self._on_best_replica(profile, request, capabilities, status, _usable(profile.name, status, retry))
         replica = status.replicas[prediction.cache_id.replica]
         budgets = request.policy.budgets_for(request.caller.key) if profile.is_billed else ()
-        prompt_tokens = _prompt_tokens(prediction.prompt_tokens, profile, request, capabilities)
+        search_tokens = parsed.prompt.tokens - request.match.turn.prompt.tokens if request.has_searched else 0
+        prompt_tokens = _prompt_tokens(prediction.prompt_tokens + search_tokens, profile, request, capabilities)
         cached_tokens = min(prediction.cached_tokens, prompt_tokens)
         snapshot = BackendSnapshot(
             profile=profile,

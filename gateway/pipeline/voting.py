@@ -17,12 +17,12 @@ from gateway.ledger.record import AttemptRecord
 from gateway.pipeline.accounts import record_answer, record_ranking
 from gateway.pipeline.ballots import CUT_OFF, Choices, agreement_record, vote_of
 from gateway.pipeline.charges import reference_usd
-from gateway.pipeline.executor import Executor
 from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.origin import Origin, Result
 from gateway.pipeline.ranker import Ranker, Ranking
 from gateway.pipeline.request import RequestContext
 from gateway.pipeline.retry import no_backend_message
+from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.sink import Sink
 from routing.agreement_poll import Abstention, Ask, Ballot, Conclusion, Plan, next_step
 from routing.inputs import Profile
@@ -32,7 +32,7 @@ _UNFINISHED = Conclusion(None, "unconfirmed", "the request ended before it had a
 
 
 class Voting:
-    def __init__(self, ranker: Ranker, executor: Executor) -> None:
+    def __init__(self, ranker: Ranker, executor: Rounds) -> None:
         self._ranker = ranker
         self._executor = executor
 
@@ -65,7 +65,7 @@ class Voting:
 class _Poll:
     """The calls of one request."""
 
-    def __init__(self, executor: Executor, request: RequestContext, sink: Sink, origin: Origin, plan: Plan) -> None:
+    def __init__(self, executor: Rounds, request: RequestContext, sink: Sink, origin: Origin, plan: Plan) -> None:
         self.ballots: list[Ballot] = []
         self._executor, self._request, self._sink, self._origin, self._plan = executor, request, sink, origin, plan
         self._results: dict[str, Result] = {}
@@ -117,7 +117,7 @@ class _Poll:
         )
 
     async def _vote(self, reader: Reader) -> Vote | None:
-        parsed = self._request.parsed
+        parsed = self._request.original
         with suppress(Failure, msgspec.DecodeError, RecursionError):  # a request that only a native API can take
             size_bytes = parsed.size_bytes + reader.output_bytes
             return await off_the_loop_if_large(size_bytes, vote_of, parsed, answer_of(reader.transcript))

@@ -34,17 +34,17 @@ def assembled(body: bytes, model: str, is_chat: bool) -> bytes:
         chunk = msgspec.json.decode(mender.event(data)[0])
         for choice in chunk.pop("choices"):
             for piece in (choice["delta"].pop("tool_calls", None) if is_chat else None) or ():
-                _add(calls.setdefault(choice["index"], {}).setdefault(piece.pop("index"), {}), piece)
-            _add(choices.setdefault(choice["index"], {}), choice)
+                add_piece(calls.setdefault(choice["index"], {}).setdefault(piece.pop("index"), {}), piece)
+            add_piece(choices.setdefault(choice["index"], {}), choice)
         answer |= {name: value for name, value in chunk.items() if value is not None}
     if mender.missing_endings() and not is_done:
         raise Failure("upstream_error", "its stream ended before the answer did")
     for index, called in calls.items():
         choices[index]["delta"]["tool_calls"] = list(called.values())
-    return msgspec.json.encode(answer | {"choices": [_joined(choices[index]) for index in sorted(choices)]})
+    return msgspec.json.encode(answer | {"choices": [joined(choices[index]) for index in sorted(choices)]})
 
 
-def _add(whole: Json, piece: Json) -> None:
+def add_piece(whole: Json, piece: Json) -> None:
     for name, value in piece.items():
         known = whole.get(name)
         if isinstance(value, str) and name in _GROWING:
@@ -52,16 +52,16 @@ def _add(whole: Json, piece: Json) -> None:
             known.append(value)
         elif isinstance(value, dict):
             whole[name] = known = known if isinstance(known, dict) else {}
-            _add(known, value)
+            add_piece(known, value)
         elif isinstance(value, list) and type(known) is list:
             known += value
         elif value is not None or name not in whole:
             whole[name] = value
 
 
-def _joined(value: Any) -> Any:
+def joined(value: Any) -> Any:
     if isinstance(value, _Fragments):
         return "".join(value)
     if isinstance(value, dict):
-        return {name: _joined(inner) for name, inner in value.items()}
-    return [_joined(inner) for inner in value] if isinstance(value, list) else value
+        return {name: joined(inner) for name, inner in value.items()}
+    return [joined(inner) for inner in value] if isinstance(value, list) else value

@@ -72,7 +72,7 @@ class Responses(OpenAIDialect):
         """Codex reads the error inside `response`. The SDK only yields that, but raises at one beside it."""
         error = error_body(failure)["error"]
         answer_id, number = f"resp{ID_MARK}", 0
-        if isinstance(reader, TranslatingReader | native.ResponsesReader):
+        if reader:
             answer_id, number = reader.answer_id or answer_id, reader.sequence_number
         inner = {"code": _LASTING_CODES.get(failure.kind, error["code"]), "message": error["message"]}
         response = {"id": answer_id, "object": "response", "status": "failed", "output": [], "error": inner}

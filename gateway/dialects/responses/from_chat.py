@@ -46,8 +46,6 @@ class TranslatingReader(ChatReader):
     ) -> None:
         super().__init__(wants_usage=True, prefill=prefill)
         self.answer_id = f"resp{ID_MARK}{tag}"
-        self.sequence_number = 0
-        """Of the next event."""
         self._tag, self._envelope, self._toolbox, self._stream = tag, envelope, toolbox, stream
         self._outputs: list[Output] = []
         self._prose: Output | None = None

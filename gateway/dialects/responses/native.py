@@ -114,8 +114,6 @@ _EVENT = msgspec.json.Decoder(_Event)
 class ResponsesReader(Reader):
     def __init__(self) -> None:
         super().__init__()
-        self.sequence_number = 0
-        """Of the next event."""
         self._done: list[_Item] = []
         self._mender = StreamMender()
 
@@ -181,3 +179,4 @@ class ResponsesReader(Reader):
             transcript.has_other_content |= any(part.type != "output_text" for part in item.content)
         elif item.type != "reasoning":
             transcript.has_other_content = True
+            transcript.has_other_calls |= bool(item.call_id) or item.type == "mcp_approval_request"
