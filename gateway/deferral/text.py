@@ -10,11 +10,9 @@ from dataclasses import dataclass
 import msgspec
 import regex
 
-MAX_PART_CHARS = 1_500
-"""Of a description, and of parameters. What a tool is for comes first, and the rest is a manual."""
 MAX_MESSAGE_CHARS = 4_000
 _MAX_SCHEMA_NODES = 400
-_MAX_CLAUSES = 16
+_MAX_CLAUSES = 24
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 _WORD = regex.compile(
@@ -22,15 +20,19 @@ _WORD = regex.compile(
     rf"|[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+",
     regex.V1,
 )
-_CLAUSE_END = regex.compile(
-    r"[.?!;](?=\s)|[\n。\uff1f\uff01\uff1b]|\b(?:and|also|then|finally|lastly|after that)\b|然后|并且|そして",
-    regex.IGNORECASE,
-)
+_SENTENCE_END = regex.compile(r"[.?!;](?=\s)|[\n。\uff1f\uff01\uff1b]")
+_CONJUNCTION = regex.compile(r"\b(?:and|also|then|und|et|y)\b|然后|并且|そして", regex.IGNORECASE)
 _BOILERPLATE_TAG = regex.compile(
     r"<(system[-_]reminder|environment_(?:context|details)|user_instructions|INSTRUCTIONS|ide_\w{1,30}"
     r"|local-command-\w{1,30}|(?:environment|workspace|user)_info|reminderInstructions)>"
 )
 """What Claude Code, Codex, opencode, Cline, Cursor and Copilot put around the user's words."""
+_STOP_WORDS = """a about also am an and any are as at be been but by can could d did do does for from had has have he
+hello her hi his how i if in into is it its just like ll m me my need of on or our please re s she should so some t tell
+thank thanks that the their them then there these they this those to us ve want was we were what when where which who
+will with would you your"""
+STOP_WORDS = frozenset(_STOP_WORDS.split())
+"""People use these and definitions seldom do, so BM25 would take them for rare and telling."""
 _PROSE_KEYWORDS = ("description", "title", "enum", "const")
 
 
@@ -41,7 +43,7 @@ class ToolText:
     parameters: str
 
 
-def tool_text(definition: bytes) -> ToolText:
+def tool_text(definition: bytes, part_chars: int) -> ToolText:
     """It reads any dialect's form. A definition that is malformed is the backend's to refuse, and has no text."""
     tool = msgspec.json.decode(definition)
     if not isinstance(tool, dict):
@@ -49,7 +51,7 @@ def tool_text(definition: bytes) -> ToolText:
     tool = next((tool[key] for key in ("function", "custom") if isinstance(tool.get(key), dict)), tool)
     schemas = [tool.get(key) for key in ("parameters", "input_schema", "tools")]
     parts = tool.get("name") or tool.get("type"), tool.get("description"), " ".join(_schema_texts(schemas))
-    return ToolText(*(part[:MAX_PART_CHARS] if isinstance(part, str) else "" for part in parts))
+    return ToolText(*(part[:part_chars] if isinstance(part, str) else "" for part in parts))
 
 
 def _schema_texts(schemas: list[object]) -> Iterator[str]:
@@ -72,7 +74,7 @@ def _schema_texts(schemas: list[object]) -> Iterator[str]:
 def words(text: str) -> list[str]:
     """Names are split at underscores and capitals. A script without spaces gives each pair of characters."""
     found: list[str] = []
-    for word in _WORD.finditer(unicodedata.normalize("NFKC", text)):
+    for word in _WORD.finditer(unicodedata.normalize("NFKC", text)[: 2 * len(text)]):  # one sign may become 18
         if run := word["unspaced"]:
             found += (run[start : start + 2] for start in range(max(1, len(run) - 1)))
         else:
@@ -100,6 +102,7 @@ def _outside_boilerplate(message: str) -> Iterator[str]:
 
 def clauses(request: str) -> list[str]:
     """The parts that may each want a tool of their own. Of very many, those at the two ends are kept."""
-    parts = [part for part in _CLAUSE_END.split(request) if part.strip()]
+    nested = ((sentence, *_CONJUNCTION.split(sentence)) for sentence in _SENTENCE_END.split(request))
+    parts = list(dict.fromkeys(part for each in nested for part in each if part.strip()))
     half = _MAX_CLAUSES // 2
     return parts if len(parts) <= _MAX_CLAUSES else parts[:half] + parts[-half:]
