@@ -85,15 +85,11 @@ class Catalog:
         positions = {position for position, tool in enumerate(self._deferrable) if tool.name in shown}
         return [self._deferrable[position].name for position in self._index.search(query, positions)]
 
-    def named_by(self, choice: object) -> Iterator[str]:
+    def named_by(self, choice: object) -> list[str]:
         """The tools that a `tool_choice` forces or allows."""
-        if isinstance(choice, list):
-            for each in choice:
-                yield from self.named_by(each)
-        elif isinstance(choice, dict):
-            if name := choice.get("name"):
-                yield from (tool.name for tool in self.tools.values() if name in (tool.own_name, tool.namespace))
-            yield from self.named_by([choice.get(key) for key in ("function", "allowed_tools", "tools")])
+        if not (names := set(_names_in(choice))):
+            return []
+        return [tool.name for tool in self.tools.values() if tool.own_name in names or tool.namespace in names]
 
     def listing(self, names: Iterable[str], search_tool: Json) -> list[Raw]:
         """Those tools, in that order. A namespace stands where its first is, and a cache breakpoint at the end."""
@@ -116,7 +112,7 @@ class Catalog:
         return ToolIndex([_with_namespace(tool) for tool in self._deferrable])
 
     def _read(self, listed: list[Raw], namespace: str | None = None) -> Iterator[Tool]:
-        for position, raw in enumerate(listed):
+        for raw in listed:
             given, json = _DEFINITION.decode(raw), bytes(raw)
             named, kind = given.function or given.custom or given, given.type or ""
             is_clients_search = kind.startswith("tool_search") or named.name == "ToolSearch"
@@ -129,8 +125,18 @@ class Catalog:
             else:
                 # Anthropic's `custom` is a function with a schema. OpenAI's takes free text.
                 is_function = kind in ("", "function") or (kind == "custom" and b'"input_schema"' in json)
-                name = function_name(namespace, named.name or f"{kind} {position}")
+                name = function_name(namespace, named.name or f"{kind} {hash(json)}")
                 yield Tool(name, named.name, json, is_function and bool(named.name), namespace)
+
+
+def _names_in(choice: object) -> Iterator[str]:
+    if isinstance(choice, list):
+        for each in choice:
+            yield from _names_in(each)
+    elif isinstance(choice, dict):
+        if isinstance(name := choice.get("name"), str):
+            yield name
+        yield from _names_in([choice[key] for key in ("function", "allowed_tools", "tools") if key in choice])
 
 
 def _with_namespace(tool: Tool) -> bytes:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cache.prompt import BYTES_PER_TOKEN, Prompt
 from gateway.deferral.catalog import Catalog
@@ -78,6 +80,16 @@ class Deferral(Struct, frozen=True):
         """A call to one of the client's tools ends the turn, whatever else is searched for beside it."""
         is_over = said.calls or said.has_other_calls or said.finish_reason != "stop"
         return bool(said.searches) and self.round < MAX_ROUNDS and not is_over
+
+    def guessed_at(self, said: Transcript) -> tuple[str, ...]:
+        """The client's tools that were called though they were not shown."""
+        called = dict.fromkeys(call.name for call in said.calls.values())
+        return tuple(name for name in called if name in self.catalog.tools and name not in self.shown)
+
+    def next_round(self, exchange: Sequence[Json] = (), added: Sequence[str] = ()) -> Deferral:
+        number, search_name = self.round + 1, self.catalog.search_name
+        shown = tuple(name for name in (*self.shown, *added) if name != search_name or number < MAX_ROUNDS)
+        return replace(self, shown=shown, has_grown=True, round=number, exchanges=(*self.exchanges, *exchange))
 
     def record(self, sent: Prompt, said: Transcript) -> RoundRecord:
         saved_tokens = (self.original.prompt.tools_size - sent.tools_size) // BYTES_PER_TOKEN

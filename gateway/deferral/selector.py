@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from gateway.deferral.catalog import Catalog, has_many_tools
 from gateway.deferral.deferred import MAX_ROUNDS, SPLICERS, Deferral, query_of
 from gateway.deferral.splicer import Search
 from gateway.dialects.base import ParsedRequest
-from gateway.dialects.body import Json
+from gateway.dialects.responses.items import TOOL_LISTS
 from gateway.dialects.tool_names import fitting_name
 from gateway.dialects.transcript import Called
 
@@ -29,6 +30,7 @@ MAX_CATALOGS, MAX_CATALOG_BYTES = 64, 32 * 2**20
 MAX_TURNS = 8192
 MAX_SEARCHES_AT_ONCE = 4
 _STORED_HISTORY = ("previous_response_id", "conversation")
+_TOOLS_IN_HISTORY = re.compile(rb'"type"\s*:\s*"(?:%b)"' % "|".join(TOOL_LISTS).encode())
 
 # One thread, so that an index needs no lock.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="tool-search")
@@ -94,13 +96,9 @@ def may_defer(parsed: ParsedRequest) -> bool:
     fields = parsed.fields
     if not ("tools" in fields and parsed.dialect.endpoint in SPLICERS and has_many_tools(parsed.prompt)):
         return False
+    if _TOOLS_IN_HISTORY.search(fields.get("input", b"")):  # the client loads them by itself
+        return False
     return parsed.choices == 1 and all(bytes(fields.get(name, b"null")) == b"null" for name in _STORED_HISTORY)
-
-
-def next_round(deferral: Deferral, exchange: Sequence[Json]) -> Deferral:
-    number, search_name = deferral.round + 1, deferral.catalog.search_name
-    shown = tuple(name for name in deferral.shown if name != search_name or number < MAX_ROUNDS)
-    return replace(deferral, shown=shown, has_grown=True, round=number, exchanges=(*deferral.exchanges, *exchange))
 
 
 def _result(found: list[str], may_repeat: bool) -> str:

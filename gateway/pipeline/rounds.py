@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from gateway.deferral.deferred import Deferral
-from gateway.deferral.selector import Selector, next_round
+from gateway.deferral.deferred import MAX_ROUNDS, Deferral
+from gateway.deferral.selector import Selector
 from gateway.deferral.splicer import Splicer
 from gateway.dialects.reader import Reader
 from gateway.ledger.record import AttemptRecord, Record
@@ -36,12 +36,16 @@ class Rounds:
             result = await self._executor.execute(request, answer, origin, retry)
             said = result.transfer.reader.transcript
             deferral, searches = await self._selector.search(deferral, said.searches)
-            if not deferral.wants_another_round(said):
+            if deferral.wants_another_round(said):
+                splicer = await answer.end_round(result)
+                deferral = deferral.next_round(exchange=splicer.exchange(searches))
+                retry.note_search(result.plan.profile.name)
+            elif (guessed := deferral.guessed_at(said)) and not result.stands and deferral.round < MAX_ROUNDS:
+                # No backend did better, and this one has not seen what it called.
+                deferral, retry = deferral.next_round(added=guessed), RetryState(request, origin.backend)
+            else:
                 break
-            splicer = await answer.end_round(result)
-            deferral = next_round(deferral, splicer.exchange(searches))
             request = await self._analyzer.next_round(request, deferral)
-            retry.note_search(result.plan.profile.name)
         await answer.end(result)
         return replace(result, deferral=deferral)
 

@@ -40,6 +40,8 @@ class Explanation(Struct, omit_defaults=True):
     excluded: list[ExclusionRecord]
     agreement: VotePlan | None = None
     min_acceptance: float | None = None
+    shown_tools: tuple[str, ...] | None = None
+    """If its tools would be deferred, those that the model would get at first."""
 
     @classmethod
     def of(cls, request: RequestContext, decision: Decision, vote: Plan | None) -> Explanation:
@@ -59,4 +61,5 @@ class Explanation(Struct, omit_defaults=True):
             excluded=shown.excluded,
             agreement=VotePlan.of(vote) if vote else None,
             min_acceptance=shown.min_acceptance,
+            shown_tools=request.deferral.shown if request.deferral else None,
         )

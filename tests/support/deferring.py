@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import dataclass
+from functools import lru_cache
 
 import openai
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.lib.streaming.responses import ResponseStreamState
 
+from tests.support.gateways import Gateway
 from tests.support.upstreams import Turn
 
 SEARCH = "search_tools"
@@ -37,6 +39,9 @@ def mails(text=None, **more):
 def shown(request):
     """The names of the tools in an upstream's request."""
     return [tool.get("function", tool).get("name") for tool in request.json["tools"]]
+
+
+_openai, _anthropic = lru_cache(1)(Gateway.openai), lru_cache(1)(Gateway.anthropic)  # a client is slow to make
 
 
 @dataclass
@@ -73,7 +78,7 @@ class ChatAgent(Agent):
         return {"type": "function", "function": {"name": name}}
 
     def send(self, fields):
-        api, fields = self.gateway.openai().chat.completions, fields | {"messages": self.history}
+        api, fields = _openai(self.gateway).chat.completions, fields | {"messages": self.history}
         if self.stream:
             state = ChatCompletionStreamState()
             stream = api.create(**fields, stream=True, stream_options={"include_usage": True})
@@ -124,7 +129,7 @@ class MessagesAgent(Agent):
         return {"type": "tool", "name": name}
 
     def send(self, fields):
-        api, fields = self.gateway.anthropic().messages, fields | {"messages": self.history, "max_tokens": 4000}
+        api, fields = _anthropic(self.gateway).messages, fields | {"messages": self.history, "max_tokens": 4000}
         if self.stream:
             with api.stream(**fields) as stream:
                 self.events = list(stream)
@@ -163,7 +168,7 @@ class ResponsesAgent(Agent):
         return {"type": "function", "name": name}
 
     def send(self, fields):
-        api, fields = self.gateway.openai().responses, fields | {"input": self.history, "store": False}
+        api, fields = _openai(self.gateway).responses, fields | {"input": self.history, "store": False}
         if self.stream:
             stream = api.create(**fields, stream=True)
             self.events, headers = list(stream), stream.response.headers
