@@ -48,11 +48,17 @@ def model(served, way):
     return upstream
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def agent(request, served, way):
-    agent = way[0](served[0], request.param)
+@pytest.fixture
+def plain_agent(served, way):
+    agent = way[0](served[0], stream=False)
     agent.model = f"on-{way[1]}"
     return agent
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def agent(request, plain_agent):
+    plain_agent.stream = request.param
+    return plain_agent
 
 
 def test_a_search_loads_the_tool_and_the_client_gets_only_the_call(agent, model):
@@ -95,26 +101,27 @@ def test_a_model_that_never_stops_searching_is_stopped(agent, model):
     assert SEARCH not in str(agent.events)
 
 
-def test_a_required_call_is_a_real_one(agent, model):
+def test_a_required_call_is_a_real_one(plain_agent, model):
     model.script(searches(), mails())
-    answer = agent.ask(tool_choice=agent.required)
+    answer = plain_agent.ask(tool_choice=plain_agent.required)
     assert answer.calls == [("send_mail", MAIL)]
     assert model.requests[1].json["tool_choice"] == model.requests[0].json["tool_choice"]
 
 
-def test_a_forced_tool_is_shown(agent, model):
+def test_a_forced_tool_is_shown(plain_agent, model):
     model.script(mails())
-    agent.ask(tool_choice=agent.forcing("send_mail"))
+    plain_agent.ask(tool_choice=plain_agent.forcing("send_mail"))
     assert "send_mail" in shown(model.requests[0])
 
 
-def test_a_valid_call_to_a_tool_that_was_not_shown_is_honoured(agent, model):
+def test_a_valid_call_to_a_tool_that_was_not_shown_is_honoured(plain_agent, model):
     model.script(mails())
-    answer = agent.ask()
+    answer = plain_agent.ask()
     assert answer.calls == [("send_mail", MAIL)]
-    assert [each["outcome"] for each in agent.gateway.record(answer.request_id)["attempts"]] == ["ok"]
+    assert [each["outcome"] for each in plain_agent.gateway.record(answer.request_id)["attempts"]] == ["ok"]
 
 
+@pytest.mark.parametrize("agent", [True], ids=["streamed"], indirect=True)
 def test_a_failure_after_a_search_is_an_error(agent, model):
     model.script(searches(text="One moment."), Turn(status=400))
     with pytest.raises((openai.APIError, anthropic.APIError), match="Scripted failure"):

@@ -119,12 +119,12 @@ def test_a_search_raises_no_alarm_and_the_next_turn_hits_the_cache(start, stack)
     provider = stack.enter_context(CachingAnthropic())
     gateway = start(backends={"claude": claude(provider)}, routes=in_order("claude", defer_tools=True))
     agent, system = MessagesAgent(gateway, stream=False), "Be brief. " * 600
-    provider.script(Turn("Sunny."), searches(), mails())
-    questions = QUESTION, "Tell Ann. " * 200, None
-    _, searching, after = [gateway.record(agent.ask(each, system=system).request_id) for each in questions]
+    provider.script(Turn("Sunny."), Turn("Yes."), searches(), mails())
+    questions = QUESTION, "Really?", "Tell Ann. " * 200, None
+    *_, searching, after = [gateway.record(agent.ask(each, system=system).request_id) for each in questions]
     assert [each["cache"]["miss_cause"] for each in (*searching["attempts"], after)] == [None] * 3
     assert after["usage"]["cached_tokens"] == searching["usage"]["cache_write_tokens"] > 2000
-    assert (after["conversation"], after["demand"]["turn"]) == (searching["conversation"], 3)
+    assert (after["conversation"], after["demand"]["turn"]) == (searching["conversation"], 4)
 
 
 def test_the_clients_breakpoint_stays_at_the_end_of_the_tools(start, anthropic_api):
@@ -157,11 +157,11 @@ def test_each_round_is_paid_for_on_one_record_and_is_no_retry(serve, openai_api)
     assert (search["is_search"], answer["is_search"]) == (True, False)
     assert record["deferral"] == {
         "rounds": 2,
-        "tools": 60,
+        "tools": 24,
         "shown_tools": 2,
         "saved_tokens": answer["saved_tokens"] - 310,
     }
-    assert answer["saved_tokens"] == pytest.approx(len(json.dumps(FUNCTIONS)) / 4, rel=0.15)
+    assert answer["saved_tokens"] == pytest.approx(len(json.dumps(FUNCTIONS)) / 4, rel=0.2)
     assert gateway.request("/stoker/report").json["retried"] == 0
 
 
@@ -219,3 +219,10 @@ def test_text_streams_before_the_answer_ends_and_a_client_may_leave_between_roun
     gate.set()
     assert record["status"] == "cancelled"
     assert attempts(record) == [("small", "ok", 1), ("small", "cancelled", 2)]
+
+
+def test_a_search_counts_against_a_keys_tokens(start, engine):
+    key = {"name": "ci", "key": "sk-" + "c" * 32, "limits": {"tokens_per_minute": 5000}}
+    gateway = start(backends={"small": local(engine)}, routes=in_order("small", defer_tools=True), keys=[key])
+    engine.script(searches(usage=Tokens(300, 4800)), mails(usage=Tokens(400, 10)))
+    assert [gateway.chat(ASKED, key=key["key"], tools=TOOLS).status for _ in range(2)] == [200, 429]

@@ -22,7 +22,7 @@ def function(name, description, argument="id"):
 
 
 FUNCTIONS = [
-    *(function(f"ledger_{n}", f"Reads entry {n} of a bookkeeping journal. " * 4) for n in range(58)),
+    *(function(f"ledger_{n}", f"Reads entry {n} of a bookkeeping journal. " * 10) for n in range(22)),
     function("get_weather", "The weather in a city.", "city"),
     function("send_mail", "Sends an email.", "to"),
 ]

@@ -82,7 +82,7 @@ function cells(record) {
 function whoAnswered({ backend, attempts, answered_by, agreement, error }) {
   if (backend === null) return h("span.quiet", error ? `none: ${words(error)}` : "none");
   const others = attempts.filter((_, index) => index !== answered_by);
-  const told = new Set(others.map((each) => each.backend + ENDINGS[each.outcome]));
+  const told = new Set(others.map((each) => (each.deferral?.is_search ? "a tool search" : each.backend + ENDINGS[each.outcome])));
   const joint = agreement?.outcome === "agreed" || answered_by < others.length ? "with" : "after";
   return [
     h("span.answerer", backend),

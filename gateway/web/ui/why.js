@@ -107,8 +107,14 @@ function attempt(made, record) {
     made !== record.attempts[record.answered_by] &&
       made.cache?.lost_tokens &&
       h("p.quiet", `It missed ${count(made.cache.lost_tokens)} cached tokens: ${words(made.cache.miss_cause)}.`),
-    made.judgement && h("p", checks(made.judgement)),
+    made.deferral && h("p.quiet", round(made.deferral)),
+    made.judgement && !made.deferral?.is_search && h("p", checks(made.judgement)),
   );
+}
+
+function round({ tools, shown_tools, saved_tokens, is_search }) {
+  const shown = `It was shown ${shown_tools} of ${tools} tools, which is ${count(saved_tokens)} fewer tokens.`;
+  return is_search ? `${shown} It searched for more.` : shown;
 }
 
 function checks({ rejected_by, why: objection, checks_passed, audited, audits = [] }) {
