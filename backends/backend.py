@@ -83,6 +83,7 @@ class QueuedBackend:
             obstacle.wait_seconds,
             obstacle.loss_seconds,
             upstream.memory_use(),
+            upstream.kept_prefixes(),
         )
 
     async def ready(self, flow: Flow = NO_KEY) -> None:

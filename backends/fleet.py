@@ -52,6 +52,8 @@ class Fleet:
         """
         async with self._applying:
             self._relay = relay = self._relay or Relay()
+            if persist_bytes is not None:
+                await self._state_files.read()
             fresh = await self._start_remote(configs, relay)
             # Nothing waits until the swap is over, so a request sees the old fleet or the new one, never a mixture.
             saving = [

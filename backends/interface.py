@@ -132,6 +132,34 @@ class Status(Struct, frozen=True):
     eviction_seconds: float = 0.0
     """The engine time that those models are expected to lose, in loading again and rebuilding their caches."""
     memory: MemoryUse | None = None
+    holds: Callable[[int], bool] | None = None
+    """Where Stoker keeps the cache itself, across epochs: whether it has the prefix with this hash."""
+
+
+class Prefixes(Struct, frozen=True):
+    """A prompt, known only by hashes, for a backend whose cache Stoker keeps."""
+
+    sizes: dict[int, int]
+    """Each prefix's bytes, by its hash. The whole prompt is the last."""
+    may_go_on: bool = False
+    """A later turn may follow it."""
+    replaces: int | None = None
+    """The turn before, where this one has edited it."""
+    near_miss: tuple[int, int] | None = None
+    """Another prompt's prefix that this one leaves within a message, and the bytes that they share."""
+
+    @property
+    def size_bytes(self) -> int:
+        return next(reversed(self.sizes.values()), 0)
+
+    def shared_bytes(self, held: Prefixes) -> int:
+        if self.near_miss and self.near_miss[0] in held.sizes:
+            return self.near_miss[1]
+        return max([self.sizes[prefix] for prefix in self.sizes.keys() & held.sizes.keys()], default=0)
+
+    def supersedes(self, earlier: Prefixes) -> bool:
+        whole = next(reversed(earlier.sizes), None)
+        return whole is not None and (whole in self.sizes or whole == self.replaces)
 
 
 class Outgoing(Struct, frozen=True):
@@ -148,6 +176,9 @@ class Outgoing(Struct, frozen=True):
     may_be_too_long: bool = False
     """For a server that cuts long prompts. If it has another API that refuses them, that one is used."""
     flow: Flow = NO_KEY
+    prefixes: Prefixes | None = None
+    """For a backend whose status has `holds`."""
+    choices: int = 1
 
 
 class Response(Protocol):

@@ -28,8 +28,9 @@ class Server:
         self._relay = relay
         self._told = Capabilities()
 
-    async def get(self, path: str, question: object = None) -> object | None:
-        return await self._relay.get_json(self._url_of(path), self._probe_headers, PROBE_TIMEOUT_SECONDS, question)
+    async def get(self, path: str, question: object = None, seconds: float | None = None) -> object | None:
+        timeout_seconds = seconds or PROBE_TIMEOUT_SECONDS
+        return await self._relay.get_json(self._url_of(path), self._probe_headers, timeout_seconds, question)
 
     def _url_of(self, path: str) -> str:
         return self._api.at(path.removeprefix("/v1")) if path.startswith("/v1/") else self._api.root().at(path)

@@ -81,6 +81,9 @@ class Upstream(ABC):
     def epoch(self, replica: int) -> int:
         return 0
 
+    def kept_prefixes(self) -> Callable[[int], bool] | None:
+        return None
+
     def _learn(self, capabilities: Capabilities) -> None:
         self.learned = capabilities
         for note in capabilities.notes:

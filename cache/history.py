@@ -140,6 +140,9 @@ class PromptHistory:
             turn.lookup_keys += (lookup_key,)
             self._by_lookup_key[lookup_key] = turn
 
+    def turns(self) -> list[Turn]:
+        return list(self._turns)
+
     def _turn_before(self, turn: Turn) -> Turn | None:
         lengths = range(len(turn.chain) - 1, max(len(turn.chain) - 1 - LOOKBACK_SEGMENTS, 0), -1)
         exact = next(filter(None, (self._by_lookup_key.get(turn.chain[length]) for length in lengths)), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import Struct
 
@@ -22,6 +22,11 @@ class CacheId(Struct, frozen=True, gc=False):
     epoch: int
     """Rises whenever the cache is known to have been emptied."""
     rules: Rules
+    holds: Callable[[int], bool] | None = None
+    """Where Stoker keeps the cache itself, across epochs: whether it has a prefix."""
+
+    def is_same_cache(self, other: CacheId | None) -> bool:
+        return other == self or (other is not None and self.holds is not None and other.holds == self.holds)
 
 
 class CacheEntry(Struct, frozen=True, gc=False):
@@ -45,30 +50,32 @@ class PrefixIndex:
     """One replica's part of the index."""
 
     def __init__(self) -> None:
-        self._entries: Recent[int, CacheEntry] = Recent(PREFIXES_PER_REPLICA)
-        self._wholes: Recent[int, int] = Recent(PREFIXES_PER_REPLICA // 4)
-        self.get = self._entries.get
+        self.entries: Recent[int, CacheEntry] = Recent(PREFIXES_PER_REPLICA)
+        self.wholes: Recent[int, int] = Recent(PREFIXES_PER_REPLICA // 4)
+        self.get = self.entries.get
 
     def put(self, prefixes: Iterable[int], entry: CacheEntry) -> None:
-        self._entries.put_all(prefixes, entry)
+        self.entries.put_all(prefixes, entry)
 
     def extend(self, chain: Sequence[int], held: int, entry: CacheEntry) -> None:
         """Put every prefix, passing over the first `held` if nothing about those needs renewing."""
         known = self.get(chain[held])
         is_settled = known and known.epoch == entry.epoch and known.settings == entry.settings
-        can_skip = is_settled and entry.lifetime_seconds is None and self._entries.is_fresh(chain[held])
+        can_skip = is_settled and entry.lifetime_seconds is None and self.entries.is_fresh(chain[held])
         self.put(chain[held:] if can_skip else chain, entry)
 
     def holds(self, prefix: int, cache_id: CacheId, now: float) -> bool:
         entry = self.get(prefix)
+        if cache_id.holds:
+            return entry is not None and cache_id.holds(prefix)
         return entry is not None and entry.epoch == cache_id.epoch and not entry.has_expired(now)
 
     def put_parts(self, parts: Iterable[int], whole: int) -> None:
         """Prefixes that end inside a segment. They last as long as the whole one does."""
-        self._wholes.put_all(parts, whole)
+        self.wholes.put_all(parts, whole)
 
     def holds_part(self, part: int, cache_id: CacheId, now: float) -> bool:
-        whole = self._wholes.get(part)
+        whole = self.wholes.get(part)
         return whole is not None and self.holds(whole, cache_id, now)
 
     def longest(self, chain: Sequence[int], cache_id: CacheId, now: float) -> int:

@@ -32,7 +32,9 @@ class Monitor:
         self.history = PromptHistory(memory_bytes)
         self.tool_order = ToolOrder()
         self.volatile_lines = VolatileLines()
-        self._predictors: defaultdict[tuple[str, str], CachePredictor] = defaultdict(CachePredictor)
+        self.predictors: defaultdict[tuple[str, str], CachePredictor] = defaultdict(CachePredictor)
+        self.lessons = 0
+        """How many requests it has learned from."""
         self._pages: defaultdict[tuple[str, str], int] = defaultdict(lambda: LARGEST_PAGE_TOKENS)
 
     def remember(self, match: PrefixMatch) -> None:
@@ -47,13 +49,13 @@ class Monitor:
     def predict(
         self, match: PrefixMatch, cache_id: CacheId, now: float, own_marks: dict[int, float], repair: bool
     ) -> CachePrediction:
-        return self._predictors[cache_id.backend].predict(match, cache_id, now, own_marks, repair)
+        return self.predictors[cache_id.backend].predict(match, cache_id, now, own_marks, repair)
 
     def settle(
         self, match: PrefixMatch, prediction: CachePrediction, report: ReportedCounts, sent_at: float
     ) -> Miss | None:
         """None for a hit, and when the backend did not say."""
-        predictor, miss = self._predictors[prediction.cache_id.backend], None
+        predictor, miss = self.predictors[prediction.cache_id.backend], None
         if report.cached_tokens is not None:
             tokens = report.prompt_tokens or prediction.prompt_tokens
             # Engines keep whole pages, of a size that divides every count that they report.
@@ -62,6 +64,7 @@ class Monitor:
             )
             miss = diagnose(match, prediction, predictor, tokens, report.cached_tokens, page, sent_at)
         predictor.learn(match, prediction, report.prompt_tokens, report.cached_tokens, sent_at)
+        self.lessons += 1
         turn = match.turn
         turn.cache_id, turn.tokens, turn.answer_tokens = prediction.cache_id, report.prompt_tokens, report.answer_tokens
         self.history.note_answer(turn, report.answer)

@@ -7,15 +7,18 @@ from collections import defaultdict
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cache.answer import Answer
 from cache.breakpoints import will_go_on, worth_marking
 from cache.forks import Fork, Forks
 from cache.history import PrefixMatch, Turn
 from cache.index import CacheEntry, CacheId, PrefixIndex
+from cache.recent import Recent
 from cache.rules import LOOKBACK_SEGMENTS, Rules
 from cache.tokens import LEAST_INFORMATIVE_TOKENS, TokenCounter, is_plausible
 
 TRUSTED = 0.9
 RELIABILITY_WINDOW = 20
+SAVED_ANSWERS = 2048
 
 
 class CachePrediction(Struct, gc=False):
@@ -53,8 +56,10 @@ class Reliability:
 
 class CachePredictor:
     def __init__(self) -> None:
-        self._counters: defaultdict[int, TokenCounter] = defaultdict(TokenCounter)
+        self.counters: defaultdict[int, TokenCounter] = defaultdict(TokenCounter)
         self.indexes: defaultdict[int, PrefixIndex] = defaultdict(PrefixIndex)
+        self.saved_answers: Recent[int, Answer] = Recent(SAVED_ANSWERS)
+        """From before a restart, by the hash of their prompts."""
         self._forks = Forks()
         self._reliability = Reliability()
         self._ignores_reordering: dict[tuple[str, str], bool] = {}
@@ -62,7 +67,7 @@ class CachePredictor:
 
     def counter(self, turn: Turn) -> TokenCounter:
         """Each API key has its own, since a token's size depends on the kind of text as much as on the model."""
-        return self._counters[turn.chain[0]]
+        return self.counters[turn.chain[0]]
 
     def predict(
         self, match: PrefixMatch, cache_id: CacheId, now: float, own_marks: dict[int, float], repair: bool
@@ -144,13 +149,16 @@ class CachePredictor:
     def _tokens_past_last_segment(self, match: PrefixMatch, cache_id: CacheId, now: float, held: int) -> float:
         """A hit goes past the last whole segment: into a changed one, or through the answer that was generated."""
         earlier_turn, prompt, index = match.earlier_turn, match.turn.prompt, self.indexes[cache_id.replica]
-        if earlier_turn is None or held != match.shared or held == len(prompt.segments):
+        if held == len(prompt.segments):
             return 0
+        if earlier_turn is None or held != match.shared:
+            answer = self.saved_answers.get(match.turn.chain[held]) if cache_id.rules.keeps_answer else None
+            return answer.tokens if answer and answer.is_echoed_in(prompt.segments[held].text) else 0
         if match.difference is None:
             is_echoed = earlier_turn.answer_start and earlier_turn.answer_start in prompt.segments[held].text
             return (
                 earlier_turn.answer_tokens
-                if is_echoed and cache_id.rules.keeps_answer and earlier_turn.cache_id == cache_id
+                if is_echoed and cache_id.rules.keeps_answer and cache_id.is_same_cache(earlier_turn.cache_id)
                 else 0
             )
         entry = index.get(earlier_turn.chain[held + 1])

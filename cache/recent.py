@@ -35,6 +35,10 @@ class Recent(Generic[K, V]):
         self._new[key] = value
         return value
 
+    def items(self) -> list[tuple[K, V]]:
+        """A copy, with the older generation first."""
+        return list((self._old | self._new).items())
+
     def is_fresh(self, key: K) -> bool:
         """It is in the generation that the next write goes to."""
         return key in self._new and len(self._new) < self._limit

@@ -14,14 +14,23 @@ _DRIFT = 1e-4
 _NOISE = 0.03
 
 
+Calibration = tuple[list[float], list[list[float]]]
+"""The weights, and their covariance."""
+
+
 class TokenCounter:
     """A Kalman filter over four weights. Tools have their own, as templates spell them out very differently."""
 
     __slots__ = ("_covariance", "_weights")
 
-    def __init__(self) -> None:
-        self._weights = [0.0, 1 / BYTES_PER_TOKEN, 1 / BYTES_PER_TOKEN, 0.0]
-        self._covariance = [[spread**2 * (row == at) for at, spread in enumerate(_SPREADS)] for row in range(4)]
+    def __init__(self, calibration: Calibration | None = None) -> None:
+        self._weights, self._covariance = calibration or (
+            [0.0, 1 / BYTES_PER_TOKEN, 1 / BYTES_PER_TOKEN, 0.0],
+            [[spread**2 * (row == at) for at, spread in enumerate(_SPREADS)] for row in range(4)],
+        )
+
+    def calibration(self) -> Calibration:
+        return list(self._weights), [list(row) for row in self._covariance]
 
     def count(self, text_bytes: int, tools_bytes: int, segments: int) -> float:
         fixed, per_text, per_tools, per_segment = self._weights

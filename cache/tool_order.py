@@ -22,7 +22,7 @@ class RestoredTools(Struct, frozen=True):
 
 class ToolOrder:
     def __init__(self) -> None:
-        self._first_seen: Recent[tuple[int, int], dict[int, int]] = Recent(512)
+        self.first_seen: Recent[tuple[int, int], dict[int, int]] = Recent(512)
 
     def restore(self, owner: int, tools: list[bytes], last_turns: list[bytes] | None) -> RestoredTools:
         """Changes nothing. Tools are JSON. `last_turns` are the same conversation's tools as they last went out.
@@ -34,7 +34,7 @@ class ToolOrder:
         if len(set(identities)) < len(identities):
             return RestoredTools(tools)
         tool_set = owner, hash(tuple(sorted(identities)))
-        places = self._first_seen.get(tool_set) or {identity: at for at, identity in enumerate(identities)}
+        places = self.first_seen.get(tool_set) or {identity: at for at, identity in enumerate(identities)}
         order = sorted(range(len(tools)), key=lambda at: places[identities[at]])
         earlier = {_identity(tool): tool for tool in last_turns or ()}
         repairs: list[Literal["tool_order", "key_order"]] = []
@@ -46,7 +46,7 @@ class ToolOrder:
 
     def remember(self, restored: RestoredTools) -> None:
         if restored.tool_set:
-            self._first_seen.put(restored.tool_set, restored.places)
+            self.first_seen.put(restored.tool_set, restored.places)
 
 
 def _identity(tool: bytes) -> int:

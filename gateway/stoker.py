@@ -15,6 +15,7 @@ from gateway.access import Headers, confined_to
 from gateway.config.model import Config, KeyConfig
 from gateway.deferral.selector import Selector
 from gateway.dialects.table import CHAT
+from gateway.index_file import IndexFile
 from gateway.ledger.budgets import BudgetKeeper
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
@@ -73,6 +74,7 @@ class Stoker:
         self._targets = router.targets
         selector = Selector()
         self._analyzer = analyzer = Analyzer(current_policy, monitor, escalation, selector)
+        self.index_file = IndexFile(config.state_dir, monitor, fleet, current_policy)
         self._ranker = ranker = Ranker(router, fleet, Snapshots(fleet, budget_keeper, monitor))
         self.accounts = accounts = Accounts(router, budget_keeper, journal, metrics, traces)
         self.caching = Caching(monitor, router.estimates)
@@ -93,6 +95,7 @@ class Stoker:
             self.policy = policy
 
         await self.fleet.apply(config.backends, cache.persist_limit if cache.persist else None, config.memory, swap)
+        self.index_file.delete_if_unwanted()
         for notice in policy.notices(date.today()):
             log.info("%s", notice)
 
@@ -153,11 +156,12 @@ async def running(config: Config, traces: Traces | None = None) -> AsyncIterator
     """A started gateway. Engines load when they are asked for, or on `fleet.preload()`."""
     database = Database(config)
     stoker = Stoker(config, database, traces)
-    parts = (stoker.journal, stoker.budget_keeper, stoker.learning, stoker.limiter)
+    parts = (stoker.journal, stoker.budget_keeper, stoker.learning, stoker.limiter, stoker.index_file)
     background = [asyncio.create_task(part.run()) for part in parts]
     try:
         await stoker.budget_keeper.refresh()
         await stoker.learning.catch_up()
+        stoker.index_file.load()
         await stoker.apply(stoker.policy)
         yield stoker
     finally:
@@ -167,5 +171,6 @@ async def running(config: Config, traces: Traces | None = None) -> AsyncIterator
             task.cancel()
         await stoker.limiter.close()
         await stoker.journal.close()
+        await stoker.index_file.save()
         await stoker.fleet.close()
         database.close()

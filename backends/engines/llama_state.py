@@ -19,8 +19,8 @@ _HARMLESS = (
     "-t", "--threads", "-tb", "--threads-batch", "--threads-http", "--port", "--api-key", "-np", "--parallel",
     "-cram", "--cache-ram", "--temp", "--top-k", "--top-p", "--min-p", "--seed", "-ncmoe", "--n-cpu-moe",
 )  # fmt: skip
-# Otherwise every slot but the latest is moved to a cache in RAM, which cannot be saved.
-_KEEP_IDLE_SLOTS = "--no-cache-idle-slots"
+# Otherwise idle conversations are moved to a cache in RAM, which cannot be saved.
+_KEEP_IDLE_SLOTS = (("--no-cache-idle-slots",), ("--cache-ram", "0"))
 
 
 def savable(
@@ -30,18 +30,33 @@ def savable(
         return None
     if option(config.args, "--slot-save-path", "--no-slots", "-mm", "--mmproj") is not None:
         return None
-    given = [*tuned, *config.args]
-    args = [
-        argument
-        for previous, argument in zip(("", *given), given, strict=False)
-        if previous not in _HARMLESS and argument.partition("=")[0] not in _HARMLESS
-    ]
+    args = _affecting_the_cache([*tuned, *config.args])
     inherited = {name: value for name, value in inherited_environment().items() if name.startswith("LLAMA_ARG_")}
     paths = [str(binary), str(model.path), *args]
     files = [_version(path) for path in paths if os.path.isfile(path)]  # noqa: PTH113 - never raises
     identity = repr((files, model.context, args, sorted({**inherited, **config.env}.items())))
-    keep_idle = [_KEEP_IDLE_SLOTS] if _KEEP_IDLE_SLOTS in flags else []
+    keep_idle = [word for words in _KEEP_IDLE_SLOTS if words[0] in flags for word in words]
     return Savable(xxhash.xxh3_128_hexdigest(identity.encode()), [*keep_idle, "--slot-save-path"])
+
+
+def settings_digest(config: BackendConfig) -> str:
+    """What can be told of a launch's identity without finding its engine and its model."""
+    settings = (
+        config.model,
+        config.binary,
+        config.context,
+        _affecting_the_cache(config.args),
+        sorted(config.env.items()),
+    )
+    return xxhash.xxh3_128_hexdigest(repr(settings).encode())
+
+
+def _affecting_the_cache(args: Sequence[str]) -> list[str]:
+    return [
+        argument
+        for previous, argument in zip(("", *args), args, strict=False)
+        if previous not in _HARMLESS and argument.partition("=")[0] not in _HARMLESS
+    ]
 
 
 def _version(path: str) -> tuple[str, int, int]:

@@ -49,10 +49,11 @@ class Life:
         self.launch: Launch | None = None
         """The latest that was tried."""
         self.is_superseded = False
+        self.slots: SavedSlots | None = None
+        """While it runs with `cache.persist`."""
         self._relay = relay
         self._files = files
         self._placing = placing
-        self._slots: SavedSlots | None = None
         self._memory_warning = asyncio.Event()
         self._is_out_of_memory = False
         self._key = (
@@ -135,9 +136,9 @@ class Life:
             refuse_if_exposed(self.process.listening_hosts(int(port)), [*command, *env.values()])
         self.capabilities = replace(told, serves=told.serves or launch.serves, context=told.context or launch.context)
         if savable:
-            slots = SavedSlots(self._files, savable.identity, server.get)
-            await slots.restore(name, self.capabilities.slots or 1)
-            self._slots = slots
+            slots = SavedSlots(self._files, savable.identity, server, self.config, self.capabilities)
+            await slots.adopt(name)
+            self.slots = slots
         return server
 
     async def watch(self, server: Server, on_superseded: Callable[[], None]) -> LaunchError:
@@ -182,13 +183,15 @@ class Life:
         return self.process.describe_log() if self.process else ""
 
     async def _save_and_stop(self, process: EngineProcess, name: str) -> None:
+        slots = self.slots
         try:
-            if self._slots and not process.exited.done() and not self._is_out_of_memory:
-                await self._slots.save(name)
+            if slots and not process.exited.done() and not self._is_out_of_memory:
+                await slots.save_all(name)
         finally:
+            self.slots = None
             await process.stop()
-        if self._slots:
-            self._slots.discard_draft(name)
+        if slots:
+            slots.discard_draft()
 
     def _savable(self, launch: Launch, name: str) -> Savable | None:
         if not (launch.savable and self._files.keeps(name)):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from backends.config import BackendConfig
 from backends.engines.engine import LaunchError
+from backends.engines.llama_state import settings_digest
 from backends.interface import Capabilities, MemoryUse, NotSent, Outgoing, Response
 from backends.launched.installer import Upgrades
 from backends.launched.launch import Life, launch_alike
@@ -45,6 +46,7 @@ class Supervisor(Upstream):
         self._is_retired = False
         self._relay = relay
         self._files = files
+        self._settings_digest = settings_digest(config)
         self._upgrades = upgrades
         self._may_speculate = True
         self._runner: asyncio.Task[None] | None = None
@@ -78,7 +80,7 @@ class Supervisor(Upstream):
             self.learned, self.last_error = Capabilities(), None
             self._placing = Placing(self._lease)
             self.state = "loading" if self._is_wanted else "unloaded"
-        self.config, self._is_retired = config, False
+        self.config, self._is_retired, self._settings_digest = config, False, settings_digest(config)
         self._open()
 
     def must_restart_for(self, request: Outgoing) -> bool:
@@ -134,6 +136,8 @@ class Supervisor(Upstream):
         self._life.process.has_seen_prompts = True
         on_close = self._lease.use.track(request.context_tokens, self.learned.context, on_close)
         try:
+            if slots := self._life.slots:
+                return await slots.post(self.name, request, self.config, on_close)
             return await self._server.post(request, self.config, on_close)
         except NotSent:  # its port is closed, so those who come next should wait for the restart
             self._dying_until = time.monotonic() + DYING_SECONDS
@@ -165,6 +169,16 @@ class Supervisor(Upstream):
     def epoch(self, replica: int) -> int:
         """It rises when a process ends. A request routed while the next one loads already belongs to that one."""
         return self.loads - (self._server is not None and not self._lease.must_leave)
+
+    def kept_prefixes(self) -> Callable[[int], bool] | None:
+        """None also while an engine runs that cannot save its state, or was started before `persist` was set."""
+        return self._holds if self._life.slots or (not self._server and self._files.keeps(self.name)) else None
+
+    def _holds(self, prefix: int) -> bool:
+        slots, settings = self._life.slots, self._settings_digest
+        if slots and slots.settings == settings and slots.holds(prefix):
+            return True
+        return any(state.settings == settings and prefix in state.prompt.sizes for state in self._files.of(self.name))
 
     def _want(self) -> None:
         self._is_wanted, self.is_untried = True, False

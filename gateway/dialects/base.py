@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_intdigest as digest
 
 from backends.config import Service
 from backends.interface import Capabilities, Endpoint
@@ -46,7 +47,7 @@ class ParsedRequest(Struct, frozen=True):
     def settings(self) -> int:
         """A hash of what, beside the prompt, a cache may tell requests apart by."""
         given = [bytes(self.fields[name]) for name in self.dialect.cache_setting_fields if name in self.fields]
-        return hash((*given, self.prompt.has_media))
+        return digest(b"\0".join(given), self.prompt.has_media)  # unlike `hash`, the same in every process
 
     @property
     def has_cache_options(self) -> bool:

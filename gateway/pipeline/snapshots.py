@@ -82,7 +82,7 @@ class Snapshots:
         predictions = {
             index: self._monitor.predict(
                 request.match,
-                CacheId(profile.identity, index, status.replicas[index].epoch, rules),
+                CacheId(profile.identity, index, status.replicas[index].epoch, rules, status.holds),
                 time.monotonic(),
                 marks,
                 config.cache.repair,

@@ -12,6 +12,7 @@ from backends.interface import (
     CannotBeSent,
     NotSent,
     Outgoing,
+    Prefixes,
     QueueFull,
     RateLimited,
     Response,
@@ -84,6 +85,8 @@ class Transfer:
             needs_new_connection="new_connection" in plan.workarounds,
             may_be_too_long=may_be_too_long,
             flow=flow_of(plan.request),
+            prefixes=_prefixes(plan, sent) if plan.prediction.cache_id.holds else None,
+            choices=plan.request.parsed.choices,
         )
         try:
             response = await plan.backend.send(outgoing)
@@ -182,6 +185,19 @@ def _may_release(hold: StreamHold, reader: Reader) -> bool:
         opening, is_thinking = first_pieces.lstrip(), reader.output_bytes > len(first_pieces)
         return not said.calls and (not opening.startswith(_CALL_OPENINGS) if opening else is_thinking)
     return False
+
+
+def _prefixes(plan: AttemptPlan, sent: UpstreamRequest) -> Prefixes:
+    match = plan.request.match
+    turn, earlier, difference = match.turn, match.earlier_turn, match.difference
+    may_go_on = sent.endpoint == "chat/completions" and not plan.request.caller.is_batch
+    sizes = dict(zip(turn.chain[1:], turn.prompt.ends[1:], strict=True))
+    if not (earlier and difference and difference.at >= plan.prediction.held):
+        return Prefixes(sizes, may_go_on)
+    # Two conversations can differ only in their instructions. An edited one has also grown.
+    is_edited = match.continues and len(earlier.chain) < len(turn.chain)
+    near_miss = earlier.chain[difference.at + 1], turn.prompt.ends[difference.at] + difference.shared_bytes
+    return Prefixes(sizes, may_go_on, earlier.chain[-1] if is_edited else None, near_miss)
 
 
 def _context_tokens(plan: AttemptPlan) -> int:
