@@ -119,7 +119,7 @@ class StateFiles:
                 if state.name == label.stem and label.with_suffix(".kv").stat().st_size == state.size_bytes:
                     states.append(state)
         names = {state.name for state in states}
-        self._delete([path for path in self.folder.glob("*") if path.stem not in names])
+        self._delete([path for path in self.folder.glob("*") if path.stem not in names and path.is_file()])
         return states
 
     def _delete(self, paths: Iterable[Path]) -> None:
