@@ -73,5 +73,5 @@ routes:
 cache:
   repair: true                   # put shuffled tools back in order; place Anthropic's breakpoints
   move_volatile: false           # move a clock or an id from the system prompt to the end
-  keep_warm: false               # pay to refresh a cloud cache while that is cheaper than a rewrite
+  keep_warm: false               # pay for Claude's one-hour entries, or refreshes, where that is cheaper
   persist: false                 # keep llama.cpp's cache, and so your prompts, on disk across restarts

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict
 
 DEFAULT_MEMORY_BYTES = 8 * 2**20
 """For recent prompts: hundreds of ordinary conversations."""
+DEFAULT_WARM_BYTES = 512 * 2**20
+"""For requests that may be refreshed: about 400 of 100,000 tokens."""
 
 
 class PolicySection(BaseModel):
@@ -20,6 +22,6 @@ class CacheConfig(PolicySection):
     move_volatile: bool = False
     """Move a line of the instructions that changes each time, such as a clock, to the end of the prompt."""
     keep_warm: bool = False
-    """Pay to refresh a provider's cache before it expires, while that is expected to be cheaper than a rewrite."""
+    """Pay for Anthropic's one-hour entries, or for refreshes, where that is expected to be cheaper than a rewrite."""
     persist: bool = False
     """Keep llama.cpp's cache on disk across unloads and restarts. It holds the prompts."""

@@ -13,7 +13,7 @@ from cache.forks import Fork, Forks
 from cache.history import PrefixMatch, Turn
 from cache.index import CacheEntry, CacheId, PrefixIndex
 from cache.recent import Recent
-from cache.rules import LOOKBACK_SEGMENTS, Rules
+from cache.rules import HOUR_SECONDS, LOOKBACK_SEGMENTS, Rules
 from cache.tokens import LEAST_INFORMATIVE_TOKENS, TokenCounter, is_plausible
 
 TRUSTED = 0.9
@@ -39,6 +39,11 @@ class CachePrediction(Struct, gc=False):
     """They are Stoker's breakpoints rather than the client's."""
     forks: list[Fork]
     """Where it leaves what the cache holds, if that is within its tools and instructions."""
+    lengthens_marks: bool = False
+    """Stoker asks for an hour at every breakpoint."""
+
+    def for_an_hour(self) -> CachePrediction:
+        return replace(self, marks=dict.fromkeys(self.marks, HOUR_SECONDS), lengthens_marks=True)
 
 
 class Reliability:

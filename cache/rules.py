@@ -34,6 +34,8 @@ DEEPSEEK = Rules("whole_prompts", 64, 3600, step_tokens=64, keeps_answer=True)
 GEMINI = Rules(minimum_tokens=2048, lifetime_seconds=300)  # it promises neither a hit nor a lifetime
 OTHER_CLOUD = Rules(minimum_tokens=1024, lifetime_seconds=300)
 
+HOUR_SECONDS = 3600.0
+"""The longer lifetime that an entry at Anthropic can be bought for."""
 LOOKBACK_SEGMENTS = 20
 """How far behind a breakpoint Anthropic looks for an earlier one's entry."""
 

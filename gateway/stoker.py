@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from backends.fleet import Fleet
 from cache.monitor import Monitor
+from cache.warmth import Warmth
 from gateway.access import Headers, confined_to
 from gateway.config.model import Config, KeyConfig
 from gateway.deferral.selector import Selector
@@ -32,6 +33,7 @@ from gateway.pipeline.executor import Executor
 from gateway.pipeline.internal import InternalRequests
 from gateway.pipeline.keep_warm import KeepWarm
 from gateway.pipeline.learning import Learning
+from gateway.pipeline.origin import Result
 from gateway.pipeline.ranker import Ranker
 from gateway.pipeline.request import Caller
 from gateway.pipeline.rounds import Rounds
@@ -75,13 +77,14 @@ class Stoker:
         selector = Selector()
         self._analyzer = analyzer = Analyzer(current_policy, monitor, escalation, selector)
         self.index_file = IndexFile(config.state_dir, monitor, fleet, current_policy)
-        self._ranker = ranker = Ranker(router, fleet, Snapshots(fleet, budget_keeper, monitor))
+        warmth = Warmth[Result](config.cache.keep_warm_memory)
+        self._ranker = ranker = Ranker(router, fleet, Snapshots(fleet, budget_keeper, monitor, warmth))
         self.accounts = accounts = Accounts(router, budget_keeper, journal, metrics, traces)
         self.caching = Caching(monitor, router.estimates)
         executor = Executor(current_policy, ranker, accounts, self.caching)
         self.internal = InternalRequests(current_policy, fleet, analyzer, ranker, executor, accounts)
         self.learning = Learning(router, escalation, database, journal, metrics)
-        self.keep_warm = KeepWarm(self.internal.refresh_cache)
+        self.keep_warm = KeepWarm(warmth, self.internal.refresh_cache)
         self.checker = Checker(self.internal, self.learning)
         rounds = Rounds(analyzer, selector, executor)
         self.pipeline = Pipeline(

@@ -13,7 +13,7 @@ from pydantic import Field, SecretStr, ValidationInfo, field_validator
 from backends.config import CLOUD, BackendConfig, Dollars, MemoryConfig, Section
 from backends.engines import ENGINES
 from backends.units import Duration, Folder, Size, beside_config
-from cache.config import DEFAULT_MEMORY_BYTES, CacheConfig
+from cache.config import DEFAULT_MEMORY_BYTES, DEFAULT_WARM_BYTES, CacheConfig
 from gateway.checks.base import Check
 from gateway.checks.settings import CheckConfig, CheckName, build_check, check_set_of
 from gateway.config.origins import WebOrigin
@@ -130,6 +130,8 @@ class Cache(CacheConfig):
 
     memory: Size = Size(DEFAULT_MEMORY_BYTES)
     """For recent prompts, by which conversations are followed and misses explained. Read at the start."""
+    keep_warm_memory: Size = Size(DEFAULT_WARM_BYTES)
+    """For the requests that `keep_warm` may send again. Read at the start."""
     persist_limit: Size = Size(8 * 2**30)
     """The most disk that `persist` may use."""
 

@@ -13,6 +13,8 @@ from gateway.dialects.body import Json
 
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _TOOLS_RUN = -1
+_HOLD_BREAKPOINTS = ("tools", "function", "system", "messages", "content", "source", "tool_calls", "tool_references")
+"""A `cache_control` anywhere else, as in a schema or a call's input, is the user's data."""
 
 
 class Mark(Struct, frozen=True):
@@ -26,6 +28,8 @@ class Mark(Struct, frozen=True):
 
 class Hints(Struct, frozen=True):
     marks: tuple[Mark, ...] = ()
+    for_an_hour: bool = False
+    """For these marks and the client's own."""
     key: str | None = None
     skips_write: bool = False
     """For a provider that would write, and charge for it, unasked."""
@@ -37,6 +41,7 @@ class Hints(Struct, frozen=True):
         made = {
             "waited_for_write": self.has_waited,
             "breakpoints": self.marks,
+            "one_hour": self.for_an_hour,
             "prompt_cache_key": self.key,
             "no_cache_write": self.skips_write,
         }
@@ -49,6 +54,7 @@ class _Role(Struct):
 
 _ROLES = msgspec.json.Decoder(list[_Role])
 _LIST = msgspec.json.Decoder(list[Raw])
+_OBJECT = msgspec.json.Decoder(dict[str, Raw])
 
 
 def marks_at(prompt: Prompt, lengths: Iterable[int]) -> tuple[Mark, ...]:
@@ -60,10 +66,12 @@ def marks_at(prompt: Prompt, lengths: Iterable[int]) -> tuple[Mark, ...]:
     )
 
 
-def own_marks(prompt: Prompt, has_top_level_mark: bool) -> dict[int, float]:
+def own_marks(prompt: Prompt, top_level_mark: bytes) -> dict[int, float]:
     """The client's breakpoints, as prefix lengths with their lifetimes."""
     marks = {at + 1: float(each.mark_seconds) for at, each in enumerate(prompt.segments) if each.mark_seconds}
-    return {len(prompt.segments): 300.0} | marks if has_top_level_mark else marks
+    if not top_level_mark:
+        return marks
+    return {len(prompt.segments): 3600.0 if b'"1h"' in top_level_mark else 300.0} | marks
 
 
 def add_hints(body: Json, hints: Hints, *, in_blocks: bool = False) -> None:
@@ -72,12 +80,17 @@ def add_hints(body: Json, hints: Hints, *, in_blocks: bool = False) -> None:
         body["prompt_cache_key"] = hints.key
     if hints.skips_write:
         body["prompt_cache_options"] = {"mode": "explicit"}
-    if not hints.marks:
-        return
+    if hints.marks:
+        _add_marks(body, hints.marks, in_blocks)
+    if hints.for_an_hour:
+        body.update(_lengthened(body))
+
+
+def _add_marks(body: Json, marks: Iterable[Mark], in_blocks: bool) -> None:
     encoded = msgspec.json.encode(body["messages"])
     body["messages"] = messages = list[Any](_LIST.decode(encoded))
     runs = _runs([each.role for each in _ROLES.decode(encoded)])
-    for mark in hints.marks:
+    for mark in marks:
         if places := [at for at, run in enumerate(runs) if run == mark.run]:
             at = places[-1 if mark.offset is None else min(mark.offset, len(places) - 1)]
             messages[at] = _marked(_plain(messages[at]), in_blocks)
@@ -86,6 +99,24 @@ def add_hints(body: Json, hints: Hints, *, in_blocks: bool = False) -> None:
         elif mark.run == _TOOLS_RUN and "tools" in body:
             *others, last = _LIST.decode(msgspec.json.encode(body["tools"]))
             body["tools"] = [*others, _plain(last) | _BREAKPOINT]
+
+
+def _lengthened(fields: Json) -> Json:
+    """With an hour at each five-minute breakpoint. None may be passed over, as a long one cannot follow a short one."""
+    changed = {name: _lengthened_within(fields[name]) for name in _HOLD_BREAKPOINTS if name in fields}
+    mark = _plain(fields.get("cache_control"))
+    if isinstance(mark, dict) and mark.get("ttl") in (None, "5m"):
+        changed["cache_control"] = mark | {"ttl": "1h"}
+    return fields | changed
+
+
+def _lengthened_within(value: object) -> object:
+    document = msgspec.json.encode(value)
+    if b'"cache_control"' not in document:
+        return value
+    if document.startswith(b"["):
+        return [_lengthened_within(item) for item in _LIST.decode(document)]
+    return _lengthened(_OBJECT.decode(document)) if document.startswith(b"{") else value
 
 
 def _runs(roles: Sequence[str]) -> list[int]:

@@ -10,12 +10,14 @@ from gateway.dialects.messages.native_answer import MessagesReader
 _NEED_OUTPUT = {"thinking", "output_config", "output_format", "tool_choice"}
 
 
-def refresh_of(sent: UpstreamRequest) -> UpstreamRequest | None:
-    """None where a thinking budget forbids so short an answer: taking the budget off would itself lose the cache."""
+def can_refresh(sent: UpstreamRequest) -> bool:
+    """Not where a thinking budget forbids so short an answer: taking the budget off would itself lose the cache."""
     fields = bodies.split(sent.body, "messages")
-    is_native = sent.endpoint == "messages"
-    if b"budget_tokens" in bytes(fields.get("thinking", b"")) or "reasoning_effort" in fields:
-        return None
+    return b"budget_tokens" not in bytes(fields.get("thinking", b"")) and "reasoning_effort" not in fields
+
+
+def refresh_of(sent: UpstreamRequest) -> UpstreamRequest:
+    fields, is_native = bodies.split(sent.body, "messages"), sent.endpoint == "messages"
     limit = 0 if is_native and not fields.keys() & _NEED_OUTPUT else 1
     body = bodies.edited(sent.body, stream=None, stream_options=None, max_completion_tokens=None, max_tokens=limit)
     return UpstreamRequest(

@@ -49,11 +49,12 @@ class Caching:
         prediction, match, parsed = plan.prediction, plan.request.match, plan.request.parsed
         rules, prompt = prediction.cache_id.rules, match.turn.prompt
         if not (plan.request.policy.config.cache.repair and parsed.dialect.takes_cache_hints):
-            return Hints()
+            return Hints(for_an_hour=prediction.lengthens_marks)
         if rules.keeps == "breakpoints":
             has_waited = await self._await_other_writers(plan, has_begun)
             sent = parsed.prompt if plan.request.has_searched else prompt
-            return Hints(marks_at(sent, prediction.marks) if prediction.places_marks else (), has_waited=has_waited)
+            marks = marks_at(sent, prediction.marks) if prediction.places_marks else ()
+            return Hints(marks, prediction.lengthens_marks, has_waited=has_waited)
         if not rules.takes_key or prediction.prompt_tokens < rules.minimum_tokens or parsed.has_cache_options:
             return Hints()
         is_likely_reused = will_go_on(match) or match.shared > 0
@@ -117,7 +118,8 @@ class Caching:
         if price.tiers:
             rates = price.rates(usage.prompt_tokens or 0)
             rewritten = min(usage.cache_write_tokens or 0, miss.lost_tokens)
-            paid = rewritten * rates.cache_write + (miss.lost_tokens - rewritten) * rates.input
+            write_rate = rates.cache_write_1h if usage.cache_write_1h_tokens else rates.cache_write
+            paid = rewritten * write_rate + (miss.lost_tokens - rewritten) * rates.input
             lost_usd = max(paid - miss.lost_tokens * rates.cache_read, 0) / 1e6
         else:
             lost_usd = price.cost_usd(Usage(), seconds)

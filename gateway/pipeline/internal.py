@@ -60,13 +60,14 @@ class InternalRequests:
         """Send an answered prompt again, asking for next to nothing. Says whether the cache still held it."""
         policy, backend = self._current_policy(), answered.plan.profile.name
         sent = answered.transfer.upstream_request
-        if not (refresh_of(sent) and policy.config.cache.keep_warm):
+        if not policy.config.cache.keep_warm:
             return False
         record = new_record(REFRESH, answered.plan.request.caller.key)
         origin = Origin(
-            record, backend=backend, reason="its cache was about to expire", build=lambda *_: refresh_of(sent) or sent
+            record, backend=backend, reason="its cache was about to expire", build=lambda *_: refresh_of(sent)
         )
         try:
+            policy.access.admit("POST", answered.plan.request.caller.headers)  # a key can expire without a reload
             request = _repeated(answered.plan.request, record.id).under(policy)
             describe(request, record)
             candidates = self._ranker.rank(request).decision.candidates
@@ -78,7 +79,7 @@ class InternalRequests:
         finally:
             if record.attempts:
                 self._accounts.close_request(record)
-        return bool(record.usage.cached_tokens)
+        return (record.usage.cached_tokens or 0) > (record.usage.cache_write_tokens or 0)
 
     async def count_tokens(self, body: bytes, caller: Caller, record: Record) -> int:
         """Exact where the request would go to Anthropic, and else routing's estimate. No model is loaded."""

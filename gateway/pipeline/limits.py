@@ -93,6 +93,8 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
 def _prompt_to_pay_for(plan: AttemptPlan) -> tuple[Exposure, TextTokens]:
     extra = {name: Raw(msgspec.json.encode(value)) for name, value in plan.backend.config.extra_body.items()}
     exposure, prompt = exposure_of({**plan.request.parsed.fields, **extra}), plan.request.parsed.prompt
+    if plan.prediction.lengthens_marks:
+        exposure = replace(exposure, cache_hours=max(exposure.cache_hours, 1))
     if plan.counted_tokens:
         tokens = round(plan.counted_tokens * COUNT_MARGIN)
         return replace(exposure, images=0, has_files=False, has_stored_prompt=False), TextTokens(tokens, tokens)

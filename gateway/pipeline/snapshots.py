@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
+from typing import Any
 
 from backends.fleet import Fleet
 from backends.interface import Capabilities, Flow, Status
+from cache.breakpoints import will_go_on
 from cache.index import CacheId
+from cache.lifetimes import Entry
 from cache.monitor import Monitor
 from cache.prediction import CachePrediction
+from cache.rules import HOUR_SECONDS
+from cache.warmth import Warmth
 from gateway.dialects import privacy
 from gateway.dialects.hints import own_marks
 from gateway.ledger.budgets import BudgetKeeper
@@ -24,11 +29,12 @@ _HOPELESS_CONTEXTS = 8
 
 
 class Snapshots:
-    def __init__(self, fleet: Fleet, budget_keeper: BudgetKeeper, monitor: Monitor) -> None:
+    def __init__(self, fleet: Fleet, budget_keeper: BudgetKeeper, monitor: Monitor, warmth: Warmth[Any]) -> None:
         self._shares: defaultdict[str, ReplicaShares] = defaultdict(ReplicaShares)
         self._fleet = fleet
         self._budget_keeper = budget_keeper
         self._monitor = monitor
+        self._warmth = warmth
 
     def take(
         self, profile: Profile, request: RequestContext, retry: RetryState
@@ -42,6 +48,8 @@ class Snapshots:
         if obstacle := privacy.obstacle(parsed.fields, parsed.dialect.endpoint, backend.config, capabilities):
             exclusion = ExclusionReason("privacy", obstacle)
         prediction = self._on_best_replica(profile, request, capabilities, status, _usable(profile.name, status, retry))
+        if request.policy.config.cache.keep_warm and self._wants_hour(profile, request, prediction):
+            prediction = prediction.for_an_hour()
         replica = status.replicas[prediction.cache_id.replica]
         budgets = request.policy.budgets_for(request.caller.key) if profile.is_billed else ()
         search_tokens = parsed.prompt.tokens - request.match.turn.prompt.tokens if request.has_searched else 0
@@ -72,13 +80,24 @@ class Snapshots:
     def note_placement(self, backend: str, replica: int) -> None:
         self._shares[backend].note(replica)
 
+    def _wants_hour(self, profile: Profile, request: RequestContext, prediction: CachePrediction) -> bool:
+        match, marks = request.match, prediction.marks
+        if not (prediction.cache_id.rules.keeps == "breakpoints" and marks and marks[max(marks)] < HOUR_SECONDS):
+            return False
+        if not (profile.price.tiers and will_go_on(match)) or request.caller.example:
+            return False
+        if "cache_control" in request.policy.config.backends[profile.name].extra_body:  # the lifetimes must agree
+            return False
+        entry = Entry.of(match, prediction, profile.price.rates(prediction.prompt_tokens))
+        return self._warmth.wants_hour(match.turn.conversation, entry, time.monotonic())
+
     def _on_best_replica(
         self, profile: Profile, request: RequestContext, capabilities: Capabilities, status: Status, usable: list[int]
     ) -> CachePrediction:
         parsed, config, turn = request.parsed, request.policy.config, request.match.turn
         rules, marks = request.policy.cache_rules[profile.name], {}
         if rules.keeps == "breakpoints" and parsed.dialect.endpoint in ("chat/completions", *capabilities.native):
-            marks = own_marks(turn.prompt, "cache_control" in parsed.fields)
+            marks = own_marks(turn.prompt, bytes(parsed.fields.get("cache_control", b"")))
         predictions = {
             index: self._monitor.predict(
                 request.match,

@@ -200,21 +200,6 @@ def test_move_volatile_takes_the_clock_to_the_end(start, anthropic_cache, dialec
     assert record["cache"]["repairs"] == ["move_volatile", "breakpoints"]
 
 
-@pytest.mark.parametrize("dialect", ["chat/completions", "messages"])
-def test_keep_warm_refreshes_while_that_pays_and_is_in_the_books(start, stack, dialect):
-    upstream = stack.enter_context(CachingAnthropic(lifetime_seconds=60))
-    backends = {"sonnet": claude(upstream, cache_lifetime="1s")}
-    gateway = start(backends=backends, cache={"keep_warm": True}, budget={"usd": 5, "per": "day"})
-    spent = sum(send(gateway, dialect, conversation(turns))["cost_usd"] for turns in (1, 2))
-    until(lambda: gateway.metric("stoker_attempts_total") == 3)
-
-    refresh = upstream.usages[2]
-    assert (refresh.cached, upstream.requests[2].json["max_tokens"] <= 1) == (upstream.usages[1].prompt, True)
-    total = gateway.request("/stoker/report").json["total"]
-    assert (total["requests"], total["cost_usd"] > spent) == (2, True)
-    assert gateway.status()["budgets"][0]["spent_usd"] == pytest.approx(total["cost_usd"])
-
-
 def test_expiry_and_a_providers_minimum_are_named(start, openai_api):
     openai_api.script(MISS, MISS, *[Turn(usage=Tokens(200, 2, cached=0))] * 2)
     gateway = start(backends={"big": paid(openai_api, cache_lifetime="1ms")})

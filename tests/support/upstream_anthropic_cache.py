@@ -35,8 +35,21 @@ class CachingAnthropic(AnthropicUpstream):
         self.lifetime_seconds = lifetime_seconds
         self.minimum_tokens = minimum_tokens
         self.usages = []
+        self.billed = []  # each answer's `usage`, as it was sent
         self._entries = {}  # digest -> (ttl, expiry)
         self._lookups = {}  # request number -> (its start, its prefixes, the one it found)
+
+    def bill_usd(self):
+        """At Sonnet's published prices."""
+        millionths = sum(
+            3 * usage["input_tokens"]
+            + 0.3 * usage["cache_read_input_tokens"]
+            + 3.75 * usage["cache_creation"]["ephemeral_5m_input_tokens"]
+            + 6 * usage["cache_creation"]["ephemeral_1h_input_tokens"]
+            + 15 * usage["output_tokens"]
+            for usage in self.billed
+        )
+        return millionths / 1e6
 
     def endpoints(self):
         answer = super().endpoints()["/v1/messages"]
@@ -86,6 +99,7 @@ class CachingAnthropic(AnthropicUpstream):
             },
             "output_tokens": tokens.completion,
         }
+        self.billed.append(usage)
         return replace(turn, usage=NO_USAGE, extra={"usage": usage, **turn.extra})
 
     def _keep(self, digest, ttl, started):
