@@ -10,6 +10,7 @@ from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.database import location
 from gateway.ledger.totals import start_of
 from gateway.views.agreement import AgreementFigures
+from gateway.views.deferral import DeferralFigures
 from gateway.views.report import Figures, Report, Results, report
 from gateway.views.targets import stored_standings
 from routing.target import Standing
@@ -34,6 +35,8 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
         _print_summary(found)
         for route, figures in found.agreement.items():
             _print_agreement(route, figures)
+        for route, deferral in found.deferral.items():
+            _print_deferral(route, deferral)
         _print_targets(found.targets)
         _print_details(found)
     else:
@@ -97,6 +100,24 @@ def _print_agreement(route: str, figures: AgreementFigures) -> None:
         f"  They cost {dollars(figures.cost_usd)}, against {dollars(figures.reference_usd)} on the reference alone:"
         f" {dollars(abs(figures.saving_usd))} {'saved' if figures.saving_usd >= 0 else 'more'}.\n"
     )
+
+
+def _print_deferral(route: str, figures: DeferralFigures) -> None:
+    if figures.requests:
+        print(
+            f"Route {route}: deferring the tools of {figures.requests:,} requests"
+            f" {_effect(figures.saved_tokens, figures.saved_usd)}, with {figures.searches:,} searches counted.\n"
+        )
+    if figures.deferrable_requests and figures.would_save_usd >= 0:
+        print(
+            f"Route {route}: {figures.deferrable_requests:,} requests sent many tools. By estimate,"
+            f" `defer_tools: true` would have {_effect(figures.would_save_tokens, figures.would_save_usd)}.\n"
+        )
+
+
+def _effect(tokens: int, usd: float) -> str:
+    on_tokens = f"{'saved' if tokens >= 0 else 'added'} {abs(tokens):,} tokens"
+    return f"{on_tokens} and {'saved' if usd > 0 else 'cost'} {dollars(abs(usd))}" if usd else on_tokens
 
 
 def _print_targets(standings: list[Standing]) -> None:

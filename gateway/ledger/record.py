@@ -77,6 +77,8 @@ class RoundRecord(Struct, frozen=True, gc=False):
     """An estimate of the definitions that it did not send."""
     is_search: bool
     """The model only searched, so another round followed."""
+    saved_usd: float = 0.0
+    """Against sending every tool, on a backend that is priced by the token. A search's is its cost, negated."""
 
 
 class DeferralRecord(Struct, frozen=True, gc=False):
@@ -87,6 +89,14 @@ class DeferralRecord(Struct, frozen=True, gc=False):
     shown_tools: int
     saved_tokens: int
     """The definitions that were not sent, less all that the searches took. It can be negative."""
+    saved_usd: float = 0.0
+
+
+class DeferrableRecord(Struct, frozen=True, gc=False):
+    """What `defer_tools` would have saved a request, by estimate."""
+
+    tokens: int
+    usd: float
 
 
 class FeaturesRecord(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -340,6 +350,7 @@ class Record(Struct):
     decision: DecisionRecord | None = None
     agreement: AgreementRecord | None = None
     deferral: DeferralRecord | None = None
+    deferrable: DeferrableRecord | None = None
 
     @property
     def is_refresh(self) -> bool:
@@ -418,7 +429,8 @@ class Record(Struct):
             answers = [each.deferral for each in self.attempts if each.deferral and each.usage.prompt_tokens]
             saved = sum(each.saved_tokens for each in answers if not each.is_search)
             spent = sum(each.search_tokens for each in self.attempts)
-            self.deferral = DeferralRecord(last.round, last.tools, last.shown_tools, saved - spent)
+            usd = sum(each.saved_usd for each in answers)
+            self.deferral = DeferralRecord(last.round, last.tools, last.shown_tools, saved - spent, usd)
 
     def _sum_up(self) -> None:
         paid_for = [each for attempt in self.attempts for each in (attempt, *attempt.model_calls)]

@@ -51,7 +51,7 @@ class Tally(NamedTuple):
     lost_usd: float = 0
     lost_seconds: float = 0
     agreement_requests: float = 0
-    """Answered on a route with `strategy: agree`. All that follow are of these."""
+    """Answered on a route with `strategy: agree`. All down to the audits' weights are of these."""
     agreement_cost_usd: float = 0
     reference_usd: float = 0
     """What they would have cost on the reference alone."""
@@ -69,6 +69,15 @@ class Tally(NamedTuple):
     """An audit at chance p stands for (1 - p) / p answers that were served without one."""
     audit_weight_matched: float = 0
     audit_weight_squared: float = 0
+    deferred_requests: float = 0
+    """Requests whose tools were deferred. The next three are of these."""
+    tool_searches: float = 0
+    deferred_tokens: float = 0
+    deferred_usd: float = 0
+    deferrable_requests: float = 0
+    """Requests whose tools `defer_tools` would have deferred, and what that would have saved."""
+    deferrable_tokens: float = 0
+    deferrable_usd: float = 0
 
     @property
     def match(self) -> MatchRate | None:
@@ -132,8 +141,23 @@ def _of(record: Record, attempt: AttemptRecord) -> Tally:
         lost_usd=cache.lost_usd,
         lost_seconds=cache.lost_seconds or 0,
     )
+    if is_final and (record.deferral or record.deferrable):
+        tally = _with_deferral(tally, record)
     if is_final and record.agreement and record.status == "ok":
         return _with_agreement(tally, record, record.agreement)
+    return tally
+
+
+def _with_deferral(tally: Tally, record: Record) -> Tally:
+    if made := record.deferral:
+        tally = tally._replace(
+            deferred_requests=1,
+            tool_searches=made.rounds - 1,
+            deferred_tokens=made.saved_tokens,
+            deferred_usd=made.saved_usd,
+        )
+    if missed := record.deferrable:
+        tally = tally._replace(deferrable_requests=1, deferrable_tokens=missed.tokens, deferrable_usd=missed.usd)
     return tally
 
 

@@ -28,6 +28,7 @@ from gateway.pipeline.charges import baseline_usd, budget_usd, record_usage
 from gateway.pipeline.limits import OutputLimit, reserve
 from gateway.pipeline.origin import Origin
 from gateway.pipeline.ranker import AttemptPlan, Ranking
+from gateway.pipeline.tool_savings import deferrable, priced_round
 from gateway.pipeline.transfer import Transfer
 from routing.router import Router
 from routing.speed import EngineClock, Timing
@@ -96,6 +97,8 @@ class Accounts:
                 timing = _timing(attempt, transfer)
                 self._router.estimates.add(plan.profile, plan.request.features, timing, time.monotonic())
             self._log_first_remote_attempt(plan, record)
+        if attempt.deferral:
+            attempt.deferral = priced_round(plan, attempt, attempt.deferral)
         record.add(attempt)
         if origin.is_client and error is not None:  # the baseline for savings, unless a later attempt answers
             record.most_expensive_usd = baseline_usd(plan, attempt)
@@ -135,6 +138,8 @@ def record_answer(record: Record, plan: AttemptPlan, attempt: AttemptRecord) -> 
     record.answer_with(attempt)
     if record.decision and all(each.backend != attempt.backend for each in record.decision.candidates):
         record.decision.candidates.append(copy_as(CandidateRecord, plan.candidate))  # `replay` needs its figures
+    if plan.request.features.tools:
+        record.deferrable = deferrable(plan, attempt)
     record.most_expensive_usd = baseline_usd(plan, attempt)
 
 

@@ -16,6 +16,7 @@ from gateway.ledger.tables import requests, totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
 from gateway.views.agreement import AgreementFigures, agreement_by_route
+from gateway.views.deferral import DeferralFigures, deferral_by_route
 from gateway.views.weighting import Estimate, weighted_acceptance
 from routing.proof import wilson_interval
 from routing.target import Standing
@@ -85,6 +86,8 @@ class Report(Struct):
     """Most expensive first."""
     agreement: dict[str, AgreementFigures]
     """By route, for those with `strategy: agree`."""
+    deferral: dict[str, DeferralFigures]
+    """By route, for those that were sent many tools."""
     retried: int
     """Requests that failed over or were escalated, among the records that are still kept."""
     by_key: dict[str, Figures] | UnsetType = UNSET
@@ -107,6 +110,7 @@ def report(connection: Connection, since: float = 0.0, key: str | None = None) -
         {name: by(name) for name in DIMENSIONS},
         _misses(connection, since, key),
         agreement_by_route(connection, since, key),
+        deferral_by_route(connection, since, key),
         count_retried(connection, since, key),
         by("key") if key is None else UNSET,
     )

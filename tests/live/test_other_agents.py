@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.agents import launch_agent, npm_package, python_package, run_agent
+from tests.support.agents import launch_opencode, npm_package, python_package, run_agent
 from tests.support.gateways import local
 from tests.support.upstreams import Turn
 
@@ -70,12 +70,8 @@ def test_opencode(start, engine, openai_api, project):
     provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": openai_api.url}, "models": {"big": {}}}
     settings = {"provider": {"own": provider}, "enabled_providers": ["own"], "agent": {"build": {"model": "own/big"}}}
     settings |= {"model": "own/big", "small_model": "own/big"}
-    (project / "opencode.json").write_text(json.dumps(settings | {"autoupdate": False, "share": "disabled"}))
-    opencode = npm_package("opencode", "opencode-ai@1.19.5") / "node_modules" / ".bin" / "opencode"
-    quiet = {f"OPENCODE_DISABLE_{name}": "1" for name in ("MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")}
-    task = ["run", "What does note.txt say?"]
 
-    done = launch_agent(opencode, gateway, task, project, npm_config_offline="true", **quiet)
+    done = launch_opencode(gateway, "What does note.txt say?", project, settings)
 
     assert "The tool said" in done.stdout and "marmalade" in done.stdout, done.stderr
     assert "This run cost" in done.stderr

@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 from backends.interface import MemoryUse
 from gateway.config.starter import STARTER_MODEL
 from tests.support.browsers import chromium
+from tests.support.catalogues import catalogue
 from tests.support.gateways import HELLO, InThread, claude, in_order, local, paid, until
 from tests.support.upstreams import CachingAnthropic, OpenAIUpstream, Tokens, Turn
 
@@ -147,6 +148,16 @@ def test_a_vote_shows_who_agreed_and_never_what_they_said(start, stack, visit, t
     assert "canberra" not in page.content().lower()
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_a_request_with_deferred_tools_shows_its_rounds_and_what_it_saved(start, openai_api, visit):
+    openai_api.script(Turn(None, [("search_tools", {"query": "invoice"})]))
+    gateway = start(backends={"big": paid(openai_api)}, routes=in_order("big", defer_tools=True))
+    gateway.chat(tools=catalogue(200))
+    page = visit(gateway)
+    page.locator("summary").click()
+    expect(page.get_by_text("round 1: searched for tools")).to_be_visible()
+    expect(page.get_by_text(re.compile(r"10 of 200 shown · 2 rounds · \S+ tokens fewer · \$\S+ less"))).to_be_visible()
 
 
 def test_an_open_row_keeps_its_place_and_the_focus_while_newer_ones_push_it_off_the_list(gateway, visit):

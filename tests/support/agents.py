@@ -1,5 +1,6 @@
 """Real agent clients: installed under .tools at pinned versions, and run cut off from the user's own settings."""
 
+import json
 import os
 import subprocess
 import sys
@@ -42,6 +43,13 @@ def launch_agent(program, gateway, arguments, folder, options=(), **env):
     command = [STOKER, "launch", program.name, "--config", gateway.path, *options, "--", *arguments]
     source = {"PYTHONPATH": str(TOOLS.parent), "PATH": f"{program.parent}{os.pathsep}{os.environ['PATH']}"}
     return _run(command, folder, source | env)
+
+
+def launch_opencode(gateway, task, folder, settings):
+    (folder / "opencode.json").write_text(json.dumps(settings | {"autoupdate": False, "share": "disabled"}))
+    opencode = npm_package("opencode", "opencode-ai@1.19.5") / "node_modules" / ".bin" / "opencode"
+    quiet = {f"OPENCODE_DISABLE_{name}": "1" for name in ("MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")}
+    return launch_agent(opencode, gateway, ["run", task], folder, npm_config_offline="true", **quiet)
 
 
 def _run(command, folder, env):

@@ -42,6 +42,7 @@ export function why(record, excerpt) {
           record.attempts.map((each) => attempt(each, record)),
         ),
       ),
+    (record.deferral || record.deferrable) && section("Tools", tools(record)),
     record.attempts.length && section("Cache", finding(record, excerpt)),
     section("Record", h("p.quiet", about)),
   ];
@@ -93,6 +94,7 @@ function attempt(made, record) {
     duration(made.seconds),
     made.first_token_seconds && `first token in ${duration(made.first_token_seconds)}`,
     made.replica && `replica ${made.replica}`,
+    made.deferral && `round ${made.deferral.round}${made.deferral.is_search ? ": searched for tools" : ""}`,
   );
   return h(
     "li",
@@ -124,6 +126,20 @@ function checks({ rejected_by, why: objection, checks_passed, audited, audits = 
     rejected_by && `Rejected by ${rejected_by}: ${objection}`,
     ...audits.map((audit) => `Audited by ${audit.backend} for ${usd(audit.cost_usd)}: ${verdict}`),
   );
+}
+
+function tools({ deferral, deferrable }) {
+  const saving = (tokens, dollars) =>
+    dotted(
+      `${count(Math.abs(tokens))} tokens ${tokens < 0 ? "more" : "fewer"}`,
+      dollars && `${usd(Math.abs(dollars))} ${dollars < 0 ? "more" : "less"}`,
+    );
+  if (!deferral) {
+    const estimate = saving(deferrable.tokens, deferrable.usd);
+    return h("p", "All were sent. With ", h("code", "defer_tools"), ", by estimate: ", estimate);
+  }
+  const shown = `${count(deferral.shown_tools)} of ${count(deferral.tools)} shown`;
+  return h("p", dotted(shown, counted(deferral.rounds, "round"), saving(deferral.saved_tokens, deferral.saved_usd)));
 }
 
 function finding({ usage, cache, attempts, answered_by }, excerpt) {

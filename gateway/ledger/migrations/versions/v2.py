@@ -1,4 +1,4 @@
-"""Totals count cancelled requests and how agreement went, from zero; and records and examples can be looked up."""
+"""Totals count cancelled requests and how agreement and deferral went, from zero; and records can be looked up."""
 
 import msgspec
 from alembic import op
@@ -24,6 +24,15 @@ AGREEMENT = (
     "audit_weight_matched",
     "audit_weight_squared",
 )
+DEFERRAL = (
+    "deferred_requests",
+    "tool_searches",
+    "deferred_tokens",
+    "deferred_usd",
+    "deferrable_requests",
+    "deferrable_tokens",
+    "deferrable_usd",
+)
 LABELS = ("backend", "route", "task", "status", "miss_cause", "other_miss_cause")
 STEP_RECORDS = 2000
 
@@ -37,7 +46,7 @@ def upgrade() -> None:
         Column("counts", Text, nullable=False),
     )
     op.add_column("totals", Column("cancelled", Double, nullable=False, server_default="0"))
-    for name in AGREEMENT:
+    for name in (*AGREEMENT, *DEFERRAL):
         op.add_column("totals", Column(name, Double, nullable=False, server_default="0"))
     op.add_column("requests", Column("run", Text))
     has_run = text("run IS NOT NULL")
