@@ -1,14 +1,14 @@
 """What `defer_tools` saves, and whether the needed tools are found, through a running Stoker.
 
-The scripted model calls the needed tools once it is shown them all. Until then it searches, with the user's message as
-its query: it knows nothing of a tool that it has not seen.
+The scripted model calls the needed tools once it is shown them all. Until then it searches, knowing nothing of a tool
+that it has not seen: twice with the user's message, or first with a query that real Granite writes from that message.
 """
 
 import argparse
 import json
 import tempfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -26,6 +26,7 @@ from tests.support.gateways import Gateway, InProcess, in_order, local
 from tests.support.upstreams import OpenAIUpstream, Turn
 
 MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+ASK_FOR_QUERY = "{}\n\nDo not answer that. In one short sentence, say what a software function for it would do."
 CATALOGUE_TOOLS = 200
 MAX_SEARCHES = 2
 TURNS, CONVERSATIONS = 10, 20
@@ -36,6 +37,7 @@ class Case:
     question: str
     needed: frozenset[str]
     tools: list[dict]
+    first_query: str | None = None
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ def ask(gateway: Gateway, model: OpenAIUpstream, case: Case, history: list[dict]
     def answer(request):
         if case.needed <= set(offered(request)) or len(model.requests) > MAX_SEARCHES:
             return Turn("Done.")
-        return Turn(None, [(SEARCH_NAME, {"query": case.question})])
+        query = case.first_query if case.first_query and len(model.requests) == 1 else case.question
+        return Turn(None, [(SEARCH_NAME, {"query": query})])
 
     model.requests.clear()
     model.default = answer
@@ -108,6 +111,14 @@ def outcome(gateway: Gateway, model: OpenAIUpstream, case: Case) -> Outcome:
     rounds = [body["tools"] for body in ask(gateway, model, case, [{"role": "user", "content": case.question}])]
     searches = len(rounds) - 1 if case.needed <= set(map(name_of, rounds[-1])) else None
     return Outcome(searches, len(rounds[0]) - 1, sum(map(tool_tokens, rounds)), tool_tokens(case.tools))
+
+
+def with_granites_query(gateway: Gateway, case: Case) -> Case:
+    messages = [{"role": "user", "content": ASK_FOR_QUERY.format(case.question)}]
+    body = {"model": "writer", "messages": messages, "temperature": 0, "max_tokens": 32}
+    return replace(
+        case, first_query=post(gateway, "/v1/chat/completions", body).json["choices"][0]["message"]["content"]
+    )
 
 
 def extensions(gateway: Gateway, model: OpenAIUpstream, case: Case, later_questions: list[str]) -> list[bool]:
@@ -147,13 +158,24 @@ def main() -> None:
         "Held out, three in one message": cases(held_out, pool, 3, rng),
     }
     with tempfile.TemporaryDirectory() as folder, OpenAIUpstream() as model:
-        config = {"backends": {"model": local(model)}, "routes": in_order("model", defer_tools=True)}
+        backends = {
+            "model": local(model),
+            "granite": {"engine": "llama.cpp", "model": MODEL, "context": 4096, "args": ["-t", "1"]},
+        }
+        routes = in_order("model", defer_tools=True) | {"writer": {"backends": ["granite"], "checks": []}}
+        config = {"backends": backends, "routes": routes}
         with InProcess(folder, config) as gateway:
             print_head(
                 "Questions", "Cases", "Fewer tool tokens", "Shown", "In the first request", "Within two searches"
             )
             for label, each in sets.items():
-                print_outcomes(label, [outcome(gateway, model, case) for case in each])
+                outcomes = [outcome(gateway, model, case) for case in each]
+                print_outcomes(label, outcomes)
+                again = [
+                    made if made.searches == 0 else outcome(gateway, model, with_granites_query(gateway, case))
+                    for case, made in zip(each, outcomes, strict=True)
+                ]
+                print_outcomes(f"{label}, with Granite's query", again)
             questions = [case.question for case in sets["Tuned on"]]
             extended = [
                 is_extension

@@ -15,11 +15,26 @@ from benchmarks.deferral import Case, cases, is_held_out, load, name_of
 from benchmarks.routing_outcomes import print_head, print_row
 from tests.support.gateways import Gateway, InProcess, in_order
 
+TYPES = {"dict": "object", "float": "number", "tuple": "array"} | {
+    name: name for name in ("array", "boolean", "integer")
+}
+
+
+def in_json_schema(value: object) -> object:
+    """BFCL names types as Python and Java do, which llama.cpp refuses."""
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: TYPES.get(inner, "string") if key == "type" and isinstance(inner, str) else in_json_schema(inner)
+        for key, inner in value.items()
+    }
+
 
 def two_turns(gateway: Gateway, route: str, case: Case, tools: int) -> tuple[cache_live.Served, cache_live.Served]:
     others = [name_of(tool) for tool in case.tools if name_of(tool) not in case.needed]
     kept = {*case.needed, *others[: tools - len(case.needed)]}
-    body = {"model": route, "tools": [tool for tool in case.tools if name_of(tool) in kept]}
+    functions = [in_json_schema(tool["function"]) for tool in case.tools if name_of(tool) in kept]
+    body = {"model": route, "tools": [{"type": "function", "function": each} for each in functions]}
     first = [{"role": "user", "content": case.question}]
     second = [*first, {"role": "assistant", "content": "Done."}, {"role": "user", "content": "Do that again."}]
     return cache_live.ask(gateway, body | {"messages": first}), cache_live.ask(gateway, body | {"messages": second})
@@ -29,7 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds answers-bfcl.jsonl.gz")
     parser.add_argument("--model", default=cache_live.MODEL, help="one that speaks ChatML")
-    for name, default in {"tools": 40, "questions": 3, "context": 8192, "threads": 1}.items():
+    for name, default in {"tools": 30, "questions": 2, "context": 8192, "threads": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     rows, pool = load(options.data)

@@ -21,6 +21,9 @@ GRAM_WEIGHT = 0.12
 CLAUSE_WEIGHT = 0.9
 CLAUSE_DAMPING = 0.2
 """So that a clause with only a weak match, such as a greeting, does not make it a strong one."""
+LEADERS, LIKENESS_WEIGHT = 5, 0.15
+"""A search also finds tools that are like its best few, since the one that is wanted may share no word with it."""
+PURPOSE_CHARS = 200
 MAX_PART_CHARS, MAX_INDEXED_CHARS = 1_500, 3_000_000
 """Of one description or schema, and of all. What a tool is for comes first, and the rest is a manual."""
 _WRITER_HEAP_BYTES = 50_000_000
@@ -31,6 +34,7 @@ class ToolIndex:
     def __init__(self, tools: Sequence[bytes]) -> None:
         """Each tool is its JSON as the client sent it, in any dialect's form."""
         self._limit = most_shown(len(tools))
+        self._purposes: list[str] = []
         self._by_name: defaultdict[str, list[int]] = defaultdict(list)
         self._folder = TextAnalyzerBuilder(Tokenizer.whitespace()).filter(Filter.ascii_fold()).build()
         self._stemmer = TextAnalyzerBuilder(Tokenizer.whitespace()).filter(Filter.stemmer("english")).build()
@@ -45,6 +49,7 @@ class ToolIndex:
             for position, tool in enumerate(tools):
                 text = tool_text(tool, part_chars)
                 writer.add_document(self._document(position, text))
+                self._purposes.append(f"{text.name} {text.description}"[:PURPOSE_CHARS])
                 for name in {text.name, text.name.rpartition("__")[2]}:
                     if len(words(name)) > 1:  # one that is a plain word, such as `read`, may not be meant as a name
                         self._by_name[name.casefold()].append(position)
@@ -53,18 +58,26 @@ class ToolIndex:
 
     def relevant(self, text: str) -> list[int]:
         """The positions of the few tools to show for a user's message, best first."""
-        return self._best(request_in(text), (), self._limit, MIN_FIT)
+        request = request_in(text)
+        fits = {at: fit for at, fit in self._fits(request, self._limit).items() if fit >= MIN_FIT}
+        return self._ranked(request, fits)[: self._limit]
 
     def search(self, query: str, shown: Collection[int]) -> list[int]:
         """What the search tool answers: the next best that are not shown."""
-        return self._best(request_in(query), shown, MAX_FOUND, 0.0)
+        request, limit = request_in(query), MAX_FOUND + len(shown)
+        fits = self._fits(request, limit)
+        for leader in self._ranked(request, fits)[:LEADERS]:
+            alike = self._scores(self._purposes[leader], limit)
+            alike.pop(leader, None)
+            best = max(alike.values(), default=0.0)
+            for at, score in alike.items():
+                fits[at] = fits.get(at, 0.0) + LIKENESS_WEIGHT * score / best
+        return [at for at in self._ranked(request, fits) if at not in shown][:MAX_FOUND]
 
-    def _best(self, request: str, shown: Collection[int], limit: int, min_fit: float) -> list[int]:
+    def _ranked(self, request: str, fits: dict[int, float]) -> list[int]:
         """Tools that are named outright come first."""
         named = [at for name in _IDENTIFIER.findall(request.casefold()) for at in self._by_name.get(name, ())]
-        fits = self._fits(request, limit + len(shown))
-        ranked = sorted((at for at in fits if fits[at] >= min_fit), key=lambda at: (-fits[at], at))
-        return [at for at in dict.fromkeys(named + ranked) if at not in shown][:limit]
+        return list(dict.fromkeys(named + sorted(fits, key=lambda at: (-fits[at], at))))
 
     def _fits(self, request: str, limit: int) -> dict[int, float]:
         """From 0 to 1. Each clause has its own best, so that a long intent does not crowd out a short one."""

@@ -90,6 +90,11 @@ def test_each_search_finds_tools_that_are_not_yet_shown(index):
     assert second and not set(first) & set(second)
 
 
+def test_a_search_finds_a_tool_that_shares_no_word_with_it_but_is_like_one_that_does():
+    tools = [tool("dollar_rate", "The currency's rate."), tool("convert_currency"), tool("tide")]
+    assert index_of(tools).search("dollars", [0]) == [1]
+
+
 @pytest.mark.parametrize(
     "form",
     [
