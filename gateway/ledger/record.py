@@ -78,7 +78,7 @@ class RoundRecord(Struct, frozen=True, gc=False):
     is_search: bool
     """The model only searched, so another round followed."""
     saved_usd: float = 0.0
-    """Against sending every tool, on a backend that is priced by the token. A search's is its cost, negated."""
+    """Against sending every tool, where tokens have a price. A search or a wrong guess at a tool is all loss."""
 
 
 class DeferralRecord(Struct, frozen=True, gc=False):

@@ -97,8 +97,8 @@ class Accounts:
                 timing = _timing(attempt, transfer)
                 self._router.estimates.add(plan.profile, plan.request.features, timing, time.monotonic())
             self._log_first_remote_attempt(plan, record)
-        if attempt.deferral:
-            attempt.deferral = priced_round(plan, attempt, attempt.deferral)
+        if attempt.deferral and transfer:
+            attempt.deferral = priced_round(plan, attempt, attempt.deferral, transfer.reader.transcript)
         record.add(attempt)
         if origin.is_client and error is not None:  # the baseline for savings, unless a later attempt answers
             record.most_expensive_usd = baseline_usd(plan, attempt)

@@ -8,6 +8,7 @@ from cache.prompt import BYTES_PER_TOKEN
 from gateway.deferral.deferred import Deferral
 from gateway.deferral.selector import may_defer
 from gateway.deferral.sizes import most_shown
+from gateway.dialects.transcript import Transcript
 from gateway.ledger.record import AttemptRecord, DeferrableRecord, RoundRecord, copy_as
 from gateway.pipeline.ranker import AttemptPlan
 from routing.price import Price, Usage
@@ -15,12 +16,12 @@ from routing.price import Price, Usage
 _OWN_SEARCH = (b'"ToolSearch"', b'"tool_search', b'"defer_loading"')
 
 
-def priced_round(plan: AttemptPlan, attempt: AttemptRecord, made: RoundRecord) -> RoundRecord:
+def priced_round(plan: AttemptPlan, attempt: AttemptRecord, made: RoundRecord, said: Transcript) -> RoundRecord:
     """Where there is a cache, the whole list is taken to have been in it, which is cautious."""
     price, usage, deferral = plan.profile.price, copy_as(Usage, attempt.usage), plan.request.deferral
     if not (deferral and price.tiers and usage.prompt_tokens):
         return made
-    if made.is_search:
+    if made.is_search or (attempt.outcome == "rejected" and deferral.guessed_at(said)):
         return replace(made, saved_usd=-attempt.cost_usd)
     whole_tokens, cached = usage.prompt_tokens + made.saved_tokens, 0
     if usage.cached_tokens is not None:

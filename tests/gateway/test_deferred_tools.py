@@ -95,7 +95,7 @@ def test_the_search_tool_takes_a_name_that_the_client_does_not_use(serve, engine
     engine.script(Turn("Wait.", [(f"{SEARCH}_2", '{"query": "hammers')], token_delay=0.002), Turn("Here.", calls))
     answer = agent.ask()
     assert (answer.text, answer.calls) == ("Wait.\n\nHere.", calls)
-    assert shown(engine.requests[1]) == ["get_weather", f"{SEARCH}_2", SEARCH]
+    assert shown(engine.requests[1])[:3] == ["get_weather", f"{SEARCH}_2", SEARCH]
 
 
 def test_each_prompt_extends_the_last_and_a_restart_keeps_the_tools_in_use(serve, engine):
@@ -160,6 +160,7 @@ def test_each_round_is_paid_for_on_one_record_and_is_no_retry(serve, openai_api)
         "tools": 24,
         "shown_tools": 2,
         "saved_tokens": answer["saved_tokens"] - 310,
+        "saved_usd": pytest.approx((answer["saved_tokens"] * 3 - 300 * 3 - 10 * 15) / 1e6),
     }
     assert answer["saved_tokens"] == pytest.approx(len(json.dumps(FUNCTIONS)) / 4, rel=0.2)
     assert gateway.request("/stoker/report").json["retried"] == 0

@@ -156,7 +156,7 @@ def test_a_request_with_deferred_tools_shows_its_rounds_and_what_it_saved(start,
     gateway.chat(tools=catalogue(200))
     page = visit(gateway)
     page.locator("summary").click()
-    expect(page.get_by_text("round 1: searched for tools")).to_be_visible()
+    expect(page.get_by_text("It searched for more.")).to_be_visible()
     expect(page.get_by_text(re.compile(r"10 of 200 shown · 2 rounds · \S+ tokens fewer · \$\S+ less"))).to_be_visible()
 
 

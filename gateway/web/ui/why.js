@@ -94,7 +94,6 @@ function attempt(made, record) {
     duration(made.seconds),
     made.first_token_seconds && `first token in ${duration(made.first_token_seconds)}`,
     made.replica && `replica ${made.replica}`,
-    made.deferral && `round ${made.deferral.round}${made.deferral.is_search ? ": searched for tools" : ""}`,
   );
   return h(
     "li",
