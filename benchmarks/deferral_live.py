@@ -44,7 +44,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds answers-bfcl.jsonl.gz")
     parser.add_argument("--model", default=cache_live.MODEL, help="one that speaks ChatML")
-    for name, default in {"tools": 30, "questions": 2, "context": 8192, "threads": 1}.items():
+    for name, default in {"tools": 20, "questions": 3, "context": 8192, "threads": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     rows, pool = load(options.data)
