@@ -66,7 +66,7 @@ class Catalog:
         self.tools = {tool.name: tool for tool in tools}
         self.digest = hash(frozenset(self.tools))
         self.always_shown = [tool.name for tool in tools if not tool.is_deferrable]
-        self._deferrable = [tool for tool in tools if tool.is_deferrable]
+        self.deferrable = [tool for tool in tools if tool.is_deferrable]
         self._has_repeats = len(self.tools) < len(tools)
         taken = {*self.tools, *(tool.own_name for tool in tools)}
         names = (f"{SEARCH_NAME}_{number}" if number > 1 else SEARCH_NAME for number in count(1))
@@ -75,15 +75,15 @@ class Catalog:
     @property
     def can_be_deferred(self) -> bool:
         """Two tools of one name are the backend's to refuse."""
-        return len(self._deferrable) >= MIN_TOOLS and not (self._client_defers or self._has_repeats)
+        return len(self.deferrable) >= MIN_TOOLS and not (self._client_defers or self._has_repeats)
 
     def relevant(self, question: str) -> list[str]:
         """This and `search` are slow the first time."""
-        return [self._deferrable[position].name for position in self._index.relevant(question)]
+        return [self.deferrable[position].name for position in self._index.relevant(question)]
 
     def search(self, query: str, shown: Collection[str]) -> list[str]:
-        positions = {position for position, tool in enumerate(self._deferrable) if tool.name in shown}
-        return [self._deferrable[position].name for position in self._index.search(query, positions)]
+        positions = {position for position, tool in enumerate(self.deferrable) if tool.name in shown}
+        return [self.deferrable[position].name for position in self._index.search(query, positions)]
 
     def named_by(self, choice: object) -> list[str]:
         """The tools that a `tool_choice` forces or allows."""
@@ -109,7 +109,7 @@ class Catalog:
     def _index(self) -> ToolIndex:
         from gateway.deferral.search import ToolIndex
 
-        return ToolIndex([_with_namespace(tool) for tool in self._deferrable])
+        return ToolIndex([_with_namespace(tool) for tool in self.deferrable])
 
     def _read(self, listed: list[Raw], namespace: str | None = None) -> Iterator[Tool]:
         for raw in listed:

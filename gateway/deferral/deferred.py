@@ -53,6 +53,8 @@ class Deferral(Struct, frozen=True):
     round: int = 1
     exchanges: tuple[Json, ...] = ()
     """The earlier rounds' searches and their results, as items of the history."""
+    output_tokens: int = 0
+    """What those rounds wrote. It counts against the answer's limit."""
 
     @property
     def splicer(self) -> type[Splicer]:
@@ -86,10 +88,11 @@ class Deferral(Struct, frozen=True):
         called = dict.fromkeys(call.name for call in said.calls.values())
         return tuple(name for name in called if name in self.catalog.tools and name not in self.shown)
 
-    def next_round(self, exchange: Sequence[Json] = (), added: Sequence[str] = ()) -> Deferral:
+    def next_round(self, exchange: Sequence[Json] = (), added: Sequence[str] = (), output_tokens: int = 0) -> Deferral:
         number, search_name = self.round + 1, self.catalog.search_name
         shown = tuple(name for name in (*self.shown, *added) if name != search_name or number < MAX_ROUNDS)
-        return replace(self, shown=shown, has_grown=True, round=number, exchanges=(*self.exchanges, *exchange))
+        exchanges, written = (*self.exchanges, *exchange), self.output_tokens + output_tokens
+        return replace(self, shown=shown, has_grown=True, round=number, exchanges=exchanges, output_tokens=written)
 
     def record(self, sent: Prompt, said: Transcript) -> RoundRecord:
         saved_tokens = (self.original.prompt.tools_size - sent.tools_size) // BYTES_PER_TOKEN

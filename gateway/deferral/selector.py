@@ -14,10 +14,11 @@ import msgspec
 from msgspec.structs import replace
 from xxhash import xxh3_128_intdigest as digest
 
-from cache.prompt import Segment
+from cache.prompt import Prompt, Segment
 from cache.recent import Recent
 from gateway.deferral.catalog import Catalog, has_many_tools
 from gateway.deferral.deferred import MAX_ROUNDS, SPLICERS, Deferral, query_of
+from gateway.deferral.own_tools import own_tools
 from gateway.deferral.splicer import Search
 from gateway.dialects.base import ParsedRequest
 from gateway.dialects.responses.items import TOOL_LISTS
@@ -50,7 +51,7 @@ class Selector:
         history = parsed.prompt.segments[parsed.prompt.preamble :]
         keys = list(accumulate(history, _extended, initial=hash((key_name, catalog.digest))))
         known, earlier = self._last_turn(history, keys)
-        first = earlier or (*catalog.always_shown, *await _off_the_loop(catalog.relevant, _first_question(history)))
+        first = earlier or await _off_the_loop(_first_shown, catalog, parsed.prompt)
         used = [name for name in _called_in(history[known:]) if name in catalog.tools]
         forced = catalog.named_by(msgspec.json.decode(parsed.fields.get("tool_choice", b"null")))
         shown = tuple(dict.fromkeys((*first, catalog.search_name, *used, *forced)))
@@ -110,6 +111,13 @@ def _result(found: list[str], may_repeat: bool) -> str:
 
 def _extended(key: int, segment: Segment) -> int:
     return hash((key, segment.digest))
+
+
+def _first_shown(catalog: Catalog, prompt: Prompt) -> tuple[str, ...]:
+    """Those that every conversation of this agent has come first, so that a cache can share them."""
+    instructions = b"\n".join(each.text for each in prompt.segments[: prompt.preamble] if each.role == "system")
+    own = own_tools(catalog.deferrable, instructions.decode(errors="replace"))
+    return (*catalog.always_shown, *own, *catalog.relevant(_first_question(prompt.segments[prompt.preamble :])))
 
 
 def _first_question(history: Sequence[Segment]) -> str:

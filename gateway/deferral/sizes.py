@@ -3,6 +3,7 @@
 MIN_SHOWN, MAX_SHOWN = 5, 16
 TOOLS_PER_SHOWN = 12
 MAX_FOUND = 10
+MAX_OWN = 16
 
 
 def most_shown(tools: int) -> int:

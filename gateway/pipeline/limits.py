@@ -51,7 +51,7 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
     """Set the attempt's money aside, waiting for it if need be."""
     request, parsed = plan.request, plan.request.parsed
     room = _room_tokens(plan)
-    configured = None if parsed.max_tokens == 0 else plan.backend.config.max_tokens
+    configured = _limit_in_place_of_the_clients(plan)
     asked = configured or parsed.max_tokens
     is_clients_limit = asked is not None and not (room and room < asked)
     lowered = configured if is_clients_limit or not asked else room
@@ -88,6 +88,15 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
     if affordable < most:
         return OutputLimit(min(affordable, room or affordable), True, reservation, True, max_tool_uses)
     return OutputLimit(lowered, is_clients_limit, reservation, max_tool_uses=max_tool_uses)
+
+
+def _limit_in_place_of_the_clients(plan: AttemptPlan) -> int | None:
+    """The backend's own, if it has one. After a search for tools, it is what the earlier rounds have left."""
+    asked, deferral = plan.request.parsed.max_tokens, plan.request.deferral
+    configured = None if asked == 0 else plan.backend.config.max_tokens
+    if deferral and deferral.output_tokens and (limit := configured or asked):
+        return max(limit - deferral.output_tokens, 1)
+    return configured
 
 
 def _prompt_to_pay_for(plan: AttemptPlan) -> tuple[Exposure, TextTokens]:

@@ -38,7 +38,8 @@ class Rounds:
             deferral, searches = await self._selector.search(deferral, said.searches)
             if deferral.wants_another_round(said):
                 splicer = await answer.end_round(result)
-                deferral = deferral.next_round(exchange=splicer.exchange(searches))
+                written = result.attempt.usage.completion_tokens or 0
+                deferral = deferral.next_round(splicer.exchange(searches), output_tokens=written)
                 retry.note_search(result.plan.profile.name)
             elif (guessed := deferral.guessed_at(said)) and not result.stands and deferral.round < MAX_ROUNDS:
                 # No backend did better, and this one has not seen what it called.

@@ -143,7 +143,7 @@ class Transfer:
                 response.began()
                 self._has_begun.set()
                 self.first_token_seconds = time.monotonic() - self.sent_at
-            self.is_released = self.is_released or _may_release(hold, reader) or len(unsent) > MAX_HELD_BYTES
+            self.is_released = self.is_released or self._may_go_out(hold) or len(unsent) > MAX_HELD_BYTES
             if self.is_released and unsent and not reader.ended:
                 await sink.write(bytes(unsent), reader, backend)
                 unsent.clear()
@@ -153,6 +153,11 @@ class Transfer:
                     await response.read()
         ending_bytes = reader.output_bytes + _CALL_BYTES * len(reader.transcript.calls)  # some dialects repeat it all
         self.unsent = bytes(unsent) + await off_the_loop_if_large(ending_bytes, reader.finish)
+
+    def _may_go_out(self, hold: StreamHold) -> bool:
+        """A call to a deferred tool that was not shown is a guess, so it waits for the checks."""
+        deferral = self._plan.request.deferral
+        return _may_release(hold, self.reader) and not (deferral and deferral.guessed_at(self.reader.transcript))
 
 
 def failure_of(error: BackendError) -> Failure:

@@ -126,3 +126,18 @@ def test_a_failure_after_a_search_is_an_error(agent, model):
     model.script(searches(text="One moment."), Turn(status=400))
     with pytest.raises((openai.APIError, anthropic.APIError), match="Scripted failure"):
         agent.ask()
+
+
+def test_the_rounds_share_the_limit_on_output(plain_agent, model):
+    field = "max_output_tokens" if isinstance(plain_agent, ResponsesAgent) else "max_tokens"
+    model.script(searches(usage=Tokens(300, 700)), searches("journal", usage=Tokens(300, 300)), mails())
+    plain_agent.ask(**{field: 4000})
+    limits = [each.json.get("max_tokens") or each.json["max_output_tokens"] for each in model.requests]
+    assert limits == [4000, 3300, 3000]
+
+
+@pytest.mark.parametrize("agent", [True], ids=["streamed"], indirect=True)
+def test_a_wrong_guess_at_a_tool_is_not_streamed(agent, model):
+    model.script(Turn(None, [("send_mail", {"recipient": "Ann"})], token_delay=0.002), mails())
+    assert agent.ask().calls == [("send_mail", MAIL)]
+    assert "recipient" not in str(agent.events)

@@ -227,3 +227,34 @@ def test_a_search_counts_against_a_keys_tokens(start, engine):
     gateway = start(backends={"small": local(engine)}, routes=in_order("small", defer_tools=True), keys=[key])
     engine.script(searches(usage=Tokens(300, 4800)), mails(usage=Tokens(400, 10)))
     assert [gateway.chat(ASKED, key=key["key"], tools=TOOLS).status for _ in range(2)] == [200, 429]
+
+
+def test_an_agents_own_tools_are_shown_from_the_start(serve, engine):
+    gateway, marked = serve(), [each | {"name": f"mcp__office__{each['name']}"} for each in FUNCTIONS]
+
+    def first_shown(own, others=FUNCTIONS, system="Be brief."):
+        agent = ChatAgent(gateway, stream=False, functions=[*others, *(function(each, "Acts.") for each in own)])
+        agent.history = [{"role": "system", "content": system}]
+        agent.ask("Fix the test.")
+        return shown(engine.requests[-1])[:-1]
+
+    assert first_shown(["Bash", "read_file", "applyPatch", "read_mail"]) == ["Bash", "read_file", "applyPatch"]
+    system = "Plan with todo_write. Use the Task tool or `skill`. Answer the question."
+    assert first_shown(["todo_write", "task", "skill", "question"], system=system) == ["todo_write", "task", "skill"]
+    assert first_shown(["plan", "mcp__disk__read_file"], marked) == ["plan"]
+    assert first_shown([], system=", ".join(each["name"] for each in FUNCTIONS)) == []
+
+
+@pytest.mark.parametrize("kind", [ChatAgent, MessagesAgent])
+def test_a_refresh_after_a_search_hits_and_is_in_the_books_as_billed(start, stack, kind):
+    provider = stack.enter_context(CachingAnthropic(clock=lambda: 0.0))
+    backends, routes = {"claude": claude(provider, cache_lifetime="1s")}, in_order("claude", defer_tools=True)
+    agent = kind(gateway := start(backends=backends, routes=routes, cache={"keep_warm": True}), stream=True)
+    agent.history = [*ASKED, {"role": "assistant", "content": "Sunny. " * 2000}]
+    provider.script(searches(), mails())
+    assert agent.ask("Tell Ann.").calls == [("send_mail", MAIL)]
+    until(lambda: gateway.metric("stoker_attempts_total") >= 3)
+    assert provider.usages[2].cached > 2000
+    report = gateway.request("/stoker/report").json
+    assert report["total"]["cost_usd"] == pytest.approx(provider.bill_usd())
+    assert [(each["requests"], each["searches"]) for each in report["deferral"].values()] == [(1, 1)]

@@ -131,7 +131,9 @@ class ResponsesReader(Reader):
         elif event.item:
             # An empty message or thought is only an opening. A call, or a hosted tool at work, is more.
             self.began |= event.item.type not in ("message", "reasoning")
-            if event.type == "response.output_item.done":
+            if event.type == "response.output_item.added" and event.item.type == "function_call":
+                self._transcribe(event.item)  # its name decides whether the stream is held
+            elif event.type == "response.output_item.done":
                 self._done.append(event.item)
                 self.hosted_calls += [event.item.type] * is_charged_for(event.item.type, event.item.action)
         elif event.response:
@@ -160,6 +162,7 @@ class ResponsesReader(Reader):
         if response.status not in ("completed", "incomplete"):
             raise Failure("upstream_error", "its response did not come to an end")
         self.began = self.finished = True
+        self.transcript.calls.clear()  # those were only openings
         for item in response.output or self._done:
             self._transcribe(item)
         if response.status == "completed":
