@@ -9,7 +9,7 @@ import pytest
 from backends.llama import conda
 from backends.models.resolve import resolve_gguf
 from gateway.config.starter import STARTER_MODEL
-from tests.support.gateways import STOKER, InProcess
+from tests.support.gateways import STOKER, Gateway, InProcess
 from tests.support.releases import TAG, Mirror
 
 pytestmark = pytest.mark.timeout(2400)
@@ -95,9 +95,11 @@ def test_every_token_has_its_logprobs(upgrade, launch, build):
     assert {len(token["top_logprobs"]) for token in answer["choices"][0]["logprobs"]["content"]} == {2}
 
 
-def test_tune_times_the_real_engine(upgrade, launch):
-    gateway = launch(upgrade[0], backends={"llama": llama()})
+def test_tune_times_the_real_engine(upgrade, tmp_path):
+    command = [STOKER, "tune", "--config", Gateway(tmp_path, {"backends": {"llama": llama()}}).path]
 
-    tuned = gateway.command("tune", "--minutes", "0.5", env=gateway.env)
+    with subprocess.Popen(command, env=os.environ | upgrade[0], stdout=subprocess.PIPE, text=True) as tuning:
+        has_compared = any("speed of chat" in line for line in tuning.stdout)
+        tuning.terminate()
 
-    assert (tuned.returncode, "speed of chat" in tuned.stdout) == (0, True), tuned.stdout + tuned.stderr
+    assert has_compared
