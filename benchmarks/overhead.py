@@ -14,14 +14,30 @@ from collections import defaultdict
 
 import uvloop
 
-from benchmarks.overhead_gateways import PEERS, STOKER, THROUGH_LITELLM, UPSTREAM, Program, Running, running
-from benchmarks.overhead_load import VARIANTS, WORKLOADS, send
+from benchmarks.overhead_gateways import (
+    PEERS,
+    STOKER,
+    THROUGH_LITELLM,
+    TO_ANTHROPIC,
+    TO_PROVIDERS,
+    UPSTREAM,
+    Program,
+    Running,
+    running,
+)
+from benchmarks.overhead_load import TO_CLAUDE, VARIANTS, WORKLOADS, send
 
 CLIENTS = 8
 # Work that a gateway puts off, such as writing its ledger, is part of its cost.
 SETTLE_SECONDS = 0.6
-COMPARED = ("agent", "chat", "stream")
 CPU = "CPU per request, ms"
+PATHS = [
+    (STOKER, {name: name for name in VARIANTS}),
+    *((program, {f"agent, to {provider}": "agent"}) for provider, program in TO_PROVIDERS.items()),
+    (TO_ANTHROPIC, {TO_CLAUDE: TO_CLAUDE}),
+    (THROUGH_LITELLM, {f"{name}, through litellm": name for name in ("agent", "stream")}),
+]
+"""Each way to set Stoker up, with the workload behind each of its rows."""
 
 
 def percentile(values: list[float], share: float) -> float:
@@ -37,18 +53,20 @@ def cpu_ms(gateway: Running, workload: str, seconds: float, seed: str) -> float:
     return (gateway.cpu_seconds() - before) / count * 1000
 
 
-def other_paths(upstream: str, seconds: float, seed: str) -> dict[str, float]:
-    """Stoker's CPU where it does more than relay chat."""
-    with running(STOKER, upstream) as gateway:
-        figures = {name: cpu_ms(gateway, name, seconds, seed) for name in VARIANTS}
-    with running(THROUGH_LITELLM, upstream) as gateway:
-        return figures | {f"{name}, through litellm": cpu_ms(gateway, name, seconds, seed) for name in COMPARED}
-
-
-def take_turn(program: Program, upstream: str, workloads: list[str], seconds: float, seed: str) -> dict[str, float]:
+def other_paths(upstream: str, chosen: list[str], seconds: float, seed: str) -> dict[str, float]:
+    """Stoker's CPU where it does more than relay chat to an engine."""
     figures = {}
+    for program, rows in PATHS:
+        if workloads := {row: workload for row, workload in rows.items() if row in chosen}:
+            with running(program, upstream) as gateway:
+                figures |= {row: cpu_ms(gateway, workload, seconds, seed) for row, workload in workloads.items()}
+    return figures
+
+
+def take_turn(program: Program, upstream: str, options: argparse.Namespace, seed: str) -> dict[str, float]:
+    figures, seconds = {}, options.seconds
     with running(program, upstream) as gateway:
-        for workload in workloads:
+        for workload in options.workloads:
             figures[f"{workload}: {CPU}"] = cpu_ms(gateway, workload, seconds, seed)
             direct = uvloop.run(send(upstream, workload, f"{seed}/direct", 1, seconds / 2))
             relayed = uvloop.run(send(gateway.url, workload, f"{seed}/latency", 1, seconds))
@@ -57,6 +75,8 @@ def take_turn(program: Program, upstream: str, workloads: list[str], seconds: fl
                 figures[f"{workload}: added {name}, ms"] = added_seconds * 1000
         figures["Resident memory after load, MiB"] = gateway.resident_bytes() / 2**20
         figures["Start-up, s"] = gateway.startup_seconds
+        if program is PEERS["litellm"] and TO_CLAUDE in options.paths:
+            figures[TO_CLAUDE] = cpu_ms(gateway, TO_CLAUDE, seconds, seed)
     return figures
 
 
@@ -78,6 +98,10 @@ def paths_table(paths: list[dict[str, float]], rounds: dict[str, list[dict[str, 
         median, plain = statistics.median(each[path] for each in paths), f"{path.partition(',')[0]}: {CPU}"
         ratios = [median / statistics.median(turn[plain] for turn in turns) for turns in rounds.values()]
         rows.append([path, f"{median:.2f}", *(f"{ratio:.2f}" for ratio in ratios)])
+    if TO_CLAUDE in paths[0] and "litellm" in rounds:
+        ours, theirs = (statistics.median(each[TO_CLAUDE] for each in turns) for turns in (paths, rounds["litellm"]))
+        against = f"To Claude, the LiteLLM proxy takes {theirs:.2f} ms. Stoker takes {ours / theirs:.3f} of that."
+        return f"{markdown(rows)}\n\n{against}"
     return markdown(rows)
 
 
@@ -89,13 +113,19 @@ def markdown(rows: list[list[str]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS | VARIANTS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2, help="the length of each measurement")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    rows = [row for _, workloads in PATHS for row in workloads]
+    parser.add_argument("--paths", nargs="*", choices=rows, metavar="ROW", help="default: all rows of those workloads")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1, help="the length of each measurement")
     options = parser.parse_args()
     programs = [STOKER, *(PEERS[name] for name in options.peers)]
     if options.rounds < 1:
         parser.error("there is nothing to measure")
+    possible = [row for row in rows if row.partition(",")[0] in options.workloads]
+    options.paths = possible if options.paths is None else options.paths
+    if unmatched := set(options.paths) - set(possible):
+        parser.error(f"`{unmatched.pop()}` is set against a workload that --workloads leaves out")
 
     rounds, paths = defaultdict(list), []
     with running(UPSTREAM) as upstream:
@@ -103,9 +133,9 @@ def main() -> None:
             for program in programs:
                 print(f"Round {number} of {options.rounds}: {program.name}", file=sys.stderr)
                 seed = f"{number}/{program.name}"
-                rounds[program.name].append(take_turn(program, upstream.url, options.workloads, options.seconds, seed))
-            if set(WORKLOADS) == set(options.workloads):
-                paths.append(other_paths(upstream.url, options.seconds, str(number)))
+                rounds[program.name].append(take_turn(program, upstream.url, options, seed))
+            if options.paths:
+                paths.append(other_paths(upstream.url, options.paths, options.seconds, str(number)))
     print(table(rounds))
     if paths:
         print(f"\n{paths_table(paths, rounds)}")

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.overhead_load import THROW_AWAY_KEY
-from benchmarks.overhead_upstream import MODEL
+from benchmarks.overhead_upstream import CLAUDE, MODEL
 
 ROOT = Path(__file__).parent.parent
 _START_LIMIT_SECONDS = 180
@@ -52,15 +52,24 @@ def stoker(name: str, **backend: object) -> Program:
     def command(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list[str]:
         backends = {"engine": {"url": f"{upstream}/v1", **backend}}
         config = {"server": {"port": port}, "state_dir": str(scratch / "state"), "backends": backends}
-        return [str(bin_folder / "stoker"), "serve", "--config", write_config(scratch / "stoker.yaml", config)]
+        return [sys.executable, "-m", "gateway", "serve", "--config", write_config(scratch / "stoker.yaml", config)]
 
     return Program(name, command, "/ready")
 
 
+def _stoker_to(model: str) -> Program:
+    """The upstream stands in for the model's provider."""
+    return stoker(model, engine="cloud", model=model, api_key="dummy", tools=True, price={"input": 1, "output": 1})
+
+
 def _litellm(bin_folder: Path, scratch: Path, port: int, upstream: str) -> list[str]:
     model = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "dummy"}
+    claude = {"model": f"anthropic/{CLAUDE}", "api_base": upstream, "api_key": "dummy"}
     config = {
-        "model_list": [{"model_name": MODEL, "litellm_params": model}],
+        "model_list": [
+            {"model_name": MODEL, "litellm_params": model},
+            {"model_name": CLAUDE, "litellm_params": claude},
+        ],
         "general_settings": {"master_key": THROW_AWAY_KEY},
     }
     options = f"--host 127.0.0.1 --port {port} --telemetry False"
@@ -85,6 +94,13 @@ STOKER = stoker("stoker", engine="openai-compatible", model=MODEL, local=True)
 THROUGH_LITELLM = stoker(
     "through litellm", engine="cloud", model=f"llamafile/{MODEL}", tools=True, price={"input": 1, "output": 1}
 )
+TO_PROVIDERS = {
+    "OpenAI": _stoker_to("openai/gpt-5"),
+    "DeepSeek": _stoker_to("deepseek/deepseek-reasoner"),
+    "Mistral": _stoker_to("mistral/mistral-large-latest"),
+    "OpenRouter": _stoker_to("openrouter/qwen/qwen3-coder"),
+}
+TO_ANTHROPIC = _stoker_to(f"anthropic/{CLAUDE}")
 PEERS = {
     "smg": Program("smg", _smg, "/readiness", "smg==1.13.0"),
     "litellm": Program("litellm", _litellm, "/health/liveliness", "litellm[proxy]==1.108.22"),
@@ -115,6 +131,8 @@ def running(program: Program, upstream: str = "") -> Iterator[Running]:
     with tempfile.TemporaryDirectory() as scratch, (Path(scratch) / "log").open("w") as log:
         command = program.command(bin_folder, Path(scratch), port, upstream)
         environment = {"HOME": scratch, "PATH": os.defpath, **_QUIET_ENVIRONMENT}
+        if program.requirement is None:
+            environment["PYTHONPATH"] = str(ROOT)  # this tree's code, whichever copy is installed
         started = time.perf_counter()
         process = subprocess.Popen(command, cwd=scratch, env=environment, stdout=log, stderr=log, process_group=0)
         try:

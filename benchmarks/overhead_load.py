@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from benchmarks.overhead_upstream import LAST_WORD, MODEL, PACED_MARK
+from benchmarks.overhead_upstream import CLAUDE, LAST_WORD, MODEL, PACED_MARK
 
 # Every gateway is sent it, but only LiteLLM checks it: its proxy does not start without a key.
 THROW_AWAY_KEY = f"sk-{secrets.token_hex(32)}"
@@ -70,13 +70,13 @@ def _step(endpoint: str, rng: random.Random, output: str) -> bytes:
     return b"," + _json(items)[1:-1]
 
 
-def _agent(endpoint: str = "chat/completions", steps: int = 100) -> Workload:
+def _agent(endpoint: str = "chat/completions", steps: int = 100, model: str = MODEL) -> Workload:
     """Conversations of 21 turns, each extending the last. With 100 steps: 200 messages and 100 KB on average."""
 
     def bodies(rng: random.Random) -> Iterator[bytes]:
         outputs = [_text(rng, 122) for _ in range(16)]
         while True:
-            body = _json(_opening(endpoint, _text(rng, 300), _text(rng, 20)))[:-2]
+            body = _json(_opening(endpoint, _text(rng, 300), _text(rng, 20)) | {"model": model})[:-2]
             body += b"".join(_step(endpoint, rng, rng.choice(outputs)) for _ in range(steps - 12))
             for _ in range(21):
                 body += _step(endpoint, rng, rng.choice(outputs))
@@ -109,11 +109,13 @@ VARIANTS = {
     "stream, as Responses": _questions("responses", stream=True),
 }
 """For Stoker alone. Each is named after the workload that it is set against."""
+TO_CLAUDE = "agent, to Claude"
+_ALL = WORKLOADS | VARIANTS | {TO_CLAUDE: _agent(model=CLAUDE)}
 
 
 async def send(url: str, workload: str, seed: str, clients: int, seconds: float) -> list[float]:
     """Keep `clients` requests in flight, and return each one's seconds to its last byte. A wrong answer raises."""
-    load = (WORKLOADS | VARIANTS)[workload]
+    load = _ALL[workload]
     latencies: list[float] = []
     deadline = time.perf_counter() + seconds
 

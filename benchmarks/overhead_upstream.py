@@ -9,6 +9,7 @@ import httptools
 import uvloop
 
 MODEL = "bench"
+CLAUDE = "claude-sonnet-4-5"
 STREAM_TOKENS = 200
 PACE_SECONDS = 0.002
 PACED_MARK = b"at your own pace"
@@ -49,12 +50,16 @@ class Engine:
         self._cached_tokens: dict[bytes, int] = {}
         self._answers = 0
 
-    def _usage(self, body: bytes, completion_tokens: int) -> dict[str, object]:
-        """Reports cache hits as a real engine would. A conversation is known by the start of its first message."""
+    def _prefill(self, body: bytes) -> tuple[int, int]:
+        """The prompt's tokens, and how many were cached. A conversation is known by the start of its first message."""
         start = body.find(b'"content"')
         opening, prompt_tokens = body[start : start + 60], len(body) // 4
         cached_tokens = min(self._cached_tokens.get(opening, 0), prompt_tokens)
         self._cached_tokens[opening] = prompt_tokens
+        return prompt_tokens, cached_tokens
+
+    def _usage(self, body: bytes, completion_tokens: int) -> dict[str, object]:
+        prompt_tokens, cached_tokens = self._prefill(body)
         return {
             "prompt_tokens": prompt_tokens,
             "completion_tokens": completion_tokens,
@@ -67,6 +72,15 @@ class Engine:
         choice = {"index": 0, "message": {"role": "assistant", "content": LAST_WORD}, "finish_reason": "stop"}
         envelope = {"id": f"chatcmpl-{self._answers}", "object": "chat.completion", "created": 1, "model": MODEL}
         return _whole(envelope | {"choices": [choice], "usage": self._usage(body, 2)})
+
+    def answer_as_claude(self, body: bytes) -> bytes:
+        self._answers += 1
+        prompt_tokens, cached_tokens = self._prefill(body)
+        usage = {"input_tokens": 0, "output_tokens": 2, "cache_read_input_tokens": cached_tokens}
+        usage["cache_creation_input_tokens"] = prompt_tokens - cached_tokens
+        envelope = {"id": f"msg_{self._answers}", "type": "message", "role": "assistant", "model": CLAUDE}
+        content = [{"type": "text", "text": LAST_WORD}]
+        return _whole(envelope | {"content": content, "stop_reason": "end_turn", "stop_sequence": None, "usage": usage})
 
     async def stream(self, body: bytes, transport: asyncio.WriteTransport) -> None:
         """Each token is a write of its own, as from a real engine."""
@@ -105,7 +119,9 @@ class Connection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         path, body, self._path, self._body = self._path, b"".join(self._body), b"", []
-        if path != b"/v1/chat/completions":
+        if path == b"/v1/messages":
+            self._transport.write(self._engine.answer_as_claude(body))
+        elif path != b"/v1/chat/completions":
             self._transport.write(_whole(_PAGES[path]) if path in _PAGES else _whole({}, b"404 Not Found"))
         elif b'"stream":true' in body or b'"stream": true' in body:
             self._streaming = asyncio.create_task(self._engine.stream(body, self._transport))
