@@ -15,6 +15,7 @@ from routing.price import Price, Rates
 AMPLE_OUTPUT_TOKENS = 16_384
 """Agents ask for far more room than they use. To let others in, that may be lowered, but not below this."""
 FAIR_SHARE = 0.25
+"""Of what is free in a budget. An answer that could take more has its limit lowered."""
 MOST_IMAGE_TOKENS, AMPLE_IMAGE_TOKENS = 12_000, 5000
 TOOL_USE_TOKENS = 10_000
 """What one use of a hosted tool is allowed to add to the prompt."""
@@ -24,6 +25,7 @@ UNKNOWN_CONTEXT_TOKENS = 1_000_000
 """Files and stored history can fill a whole context."""
 AMPLE_UNSEEN_TOKENS = 250_000
 TIGHT_SHARE = 0.1
+"""Of what is free in a budget. A call that could take more has its uses of the provider's tools capped."""
 
 
 class Exposure(Struct, frozen=True):

@@ -10,6 +10,7 @@ from backends.llama.binary import output_of
 MIB = 2**20
 _SMALLEST_RESERVE_BYTES, _LARGEST_RESERVE_BYTES = 256 * MIB, 1024 * MIB
 _RESERVE_SHARE = 0.03
+"""Of a GPU's memory, left for its driver."""
 _LARGEST_CUDA_CONTEXT_BYTES = 530 * MIB  # an H100's; it grows with the size of the chip
 _LISTED = re.compile(r"^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)$", re.MULTILINE)
 # The listing does not say which devices take their memory from RAM, so they are known by name.

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _BATCH_TOKENS = (2048, 1024)
 _KEPT_DECODE_SHARE = 0.9
+"""Of the predicted decode speed, which a larger batch must leave."""
 _PINNED_RAM_SHARE = 2 / 3
 """Of free RAM. Pinned memory cannot be paged out to make room for other programs."""
 

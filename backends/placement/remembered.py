@@ -12,6 +12,7 @@ from backends.models.store import cache_folder, exclusive, replacing
 
 _KEPT_S = 7 * 86400
 _DOUBTFUL_KEPT_S = 3600
+"""For a measurement that other programs disturbed, so that it is soon taken again."""
 
 
 class Sample(NamedTuple):
