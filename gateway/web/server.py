@@ -32,7 +32,15 @@ BACKLOG = 4096
 MAX_OPEN_FILES = 10_240
 IDLE_CONNECTION_SECONDS = 120
 """Longer than clients keep theirs, so that it is they who close, and no request is sent into a closing connection."""
-_READ_AT_START = ("server.host", "server.port", "server.drain", "state_dir", "database")
+_READ_AT_START = (
+    "server.host",
+    "server.port",
+    "server.drain",
+    "state_dir",
+    "database",
+    "cache.memory",
+    "cache.keep_warm_memory",
+)
 
 
 class _Uvicorn(uvicorn.Server):
