@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
+import msgspec
+
 from backends.backlog import Backlog
 from backends.config import BackendConfig
 from backends.engines.arguments import service_of
@@ -96,8 +98,12 @@ class QueuedBackend:
         if upstream.must_restart_for(request):
             upstream.release()
             await self._hold(flow)
+        must_wait = not slots.has_room(request.context_tokens)
+        if source := request.source if must_wait else None:
+            source.drop_body()
+            request = msgspec.structs.replace(request, body=b"")
         try:
-            if not slots.has_room(request.context_tokens) and self._backlog.is_full(flow, self.config.max_queue):
+            if must_wait and self._backlog.is_full(flow, self.config.max_queue):
                 raise self._queue_full()
             await slots.acquire(flow, request.context_tokens)
         except BaseException:
@@ -109,9 +115,14 @@ class QueuedBackend:
             upstream.release()
 
         health, now = self._health[request.replica], time.monotonic()
-        if health.is_rate_limited(now):
+        try:
+            if health.is_rate_limited(now):
+                raise RateLimited(health.unavailable_seconds(now))
+            if source:
+                request = msgspec.structs.replace(request, body=await source.remake_body())
+        except BaseException:
             finish()
-            raise RateLimited(health.unavailable_seconds(now))
+            raise
         if request.on_sent:
             request.on_sent()
         return await upstream.post(request, on_close=finish)

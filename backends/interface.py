@@ -162,6 +162,14 @@ class Prefixes(Struct, frozen=True):
         return whole is not None and (whole in self.sizes or whole == self.replaces)
 
 
+class BodySource(Protocol):
+    """Whoever made a request's body, and can make it again."""
+
+    def drop_body(self) -> None: ...
+
+    async def remake_body(self) -> bytes: ...
+
+
 class Outgoing(Struct, frozen=True):
     endpoint: Endpoint
     body: bytes
@@ -179,6 +187,8 @@ class Outgoing(Struct, frozen=True):
     prefixes: Prefixes | None = None
     """For a backend whose status has `holds`."""
     choices: int = 1
+    source: BodySource | None = None
+    """For a body that is too large to keep while it waits for a slot."""
 
 
 class Response(Protocol):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from gateway.failures import Declined, Failure, Kind, MalformedToolCall, NeedsWorkaround, Refused
+from gateway.failures import Declined, Failure, Kind, MalformedToolCall, NeedsWorkaround, NoRoom, Refused
 
 _OF_STATUS = {
     401: "The backend refused Stoker's credentials. Check its `api_key`.",
@@ -53,6 +53,7 @@ _OF_CLASS: dict[type[Failure], str] = {
     MalformedToolCall: "The model made a tool call whose arguments are not a JSON object.",
     Declined: "The backend's API has no form for this request.",
     NeedsWorkaround: "The backend refused a part of the request, which Stoker can send another way.",
+    NoRoom: "Other requests' bodies left no room for its own. `server.body_memory` sets how much they may take.",
     Refused: "The backend refused the request. Its words may quote the prompt, so they are not kept.",
 }
 

@@ -103,6 +103,10 @@ class NeverFits(Failure):
         super().__init__("rate_limited", message, retry_after_seconds=retry_after_seconds)
 
 
+class NoRoom(Failure):
+    """Its body would take the bodies in memory past their limit."""
+
+
 class Declined(Failure):
     """The request cannot be put to this backend, which is well. Another may take it."""
 

@@ -30,6 +30,15 @@ class ServerConfig(Section):
     """Origins whose pages may call Stoker. `*` may stand for a host, its subdomains or a port."""
     access_log: bool = True
     """One line for each request, on standard output."""
+    body_memory: Size = Size(512 * 2**20)
+    """The most that the bodies of all requests under way may come to. A request past that is told to try again."""
+
+    @field_validator("body_memory")
+    @classmethod
+    def _hold_the_largest_body(cls, size: Size) -> Size:
+        if size < 64 * 2**20:
+            raise ValueError("must be at least 64MiB, so that the largest request fits")
+        return size
 
     @property
     def url(self) -> str:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import re
+from collections.abc import Callable, Mapping
+from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -11,7 +13,7 @@ from msgspec.structs import replace
 
 from gateway.causes import cause_of
 from gateway.checks.review import Review
-from gateway.dialects.base import Target
+from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import reading
 from gateway.dialects.chat.to_responses import through_responses_if_needed
 from gateway.dialects.hints import Hints
@@ -87,24 +89,21 @@ class Attempt:
             self._span.end(record, self._transfer.reader.transcript.finish_reason if self._transfer else None)
 
     async def _send(self, limit: OutputLimit, sink: Sink | None) -> Transfer:
-        plan, parsed, build = self._plan, self._plan.request.parsed, self._origin.build
-        if build is None:
+        plan = self._plan
+        if self._origin.build is None:
             self._hints = await self._caching.prepare(plan, self._has_begun)
         headers = plan.request.caller.headers
         target = Target(
             plan.backend.capabilities, limit.max_tokens, plan.workarounds, headers, self._hints, limit.max_tool_uses
         )
-        with reading("request body"):  # translation reads parts that parsing passed over
-            build = build or parsed.dialect.request_for
-            sent = await off_the_loop_if_large(parsed.size_bytes, build, parsed, target)
-            sent = await off_the_loop_if_large(parsed.size_bytes, through_responses_if_needed, sent, target)
-        if self._span:
-            sent = replace(sent, headers={**sent.headers, **self._span.headers()})
-        self._record.left_out = tuple(name[:MAX_LEFT_OUT_CHARS] for name in sent.left_out[:MAX_LEFT_OUT])
+        parsed, span_headers = plan.request.parsed, self._span.headers() if self._span else None
+        build = partial(_built, self._origin.build or parsed.dialect.request_for, parsed, target, span_headers)
+        self._transfer = Transfer(plan, await build(), build, self._accounts.engine_clock(plan), self._has_begun)
+        left_out = self._transfer.upstream_request.left_out
+        self._record.left_out = tuple(name[:MAX_LEFT_OUT_CHARS] for name in left_out[:MAX_LEFT_OUT])
         self._record.budget_max_tokens = limit.max_tokens if limit.is_set_by_budget else None
         if sink:
             sink.expect(self._record)
-        self._transfer = Transfer(plan, sent, self._accounts.engine_clock(plan), self._has_begun)
         try:
             await self._transfer.run(sink, self._cuts.is_at_risk(plan))
         except Overflow:
@@ -132,6 +131,19 @@ class Attempt:
             record.judgement = Judgement(passed=False, rejected_by="tool_calls", check_set_id=check_set_id)
         elif isinstance(error, Failure):
             record.outcome, record.error = "failed", error.kind
+
+
+async def _built(
+    build: Callable[[ParsedRequest, Target], UpstreamRequest],
+    parsed: ParsedRequest,
+    target: Target,
+    span_headers: Mapping[str, str] | None,
+) -> UpstreamRequest:
+    size_bytes = parsed.size_bytes
+    with reading("request body"):  # translation reads parts that parsing passed over
+        sent = await off_the_loop_if_large(size_bytes, build, parsed, target)
+        sent = await off_the_loop_if_large(size_bytes, through_responses_if_needed, sent, target)
+    return replace(sent, headers={**sent.headers, **span_headers}) if span_headers else sent
 
 
 def _lacks_a_forced_call(plan: AttemptPlan, transfer: Transfer) -> bool:

@@ -24,7 +24,7 @@ from routing.filters import must_stay_local
 
 log = logging.getLogger(__name__)
 
-MAX_LATE_REVIEWS = 1024
+MAX_LATE_REVIEWS, MAX_LATE_BYTES = 1024, 128 * 2**20
 """Each keeps its request in memory, so a judge that cannot keep up must not collect them without end."""
 
 
@@ -34,7 +34,8 @@ class Checker:
         self._learning = learning
         self._relay = Relay()
         self._workers = WorkerPool()
-        self._late: set[asyncio.Task[None]] = set()
+        self._late: dict[asyncio.Task[None], int] = {}
+        """With the size of each one's request."""
 
     def review(self, plan: AttemptPlan, reader: Reader) -> Review:
         request, route = plan.request, plan.request.destination.route
@@ -57,14 +58,14 @@ class Checker:
             checks = tuple(check for check in checks if check.role != "spot_check")
         return Review(checks, route.check_set.id, context, model_calls)
 
-    def finish_later(self, review: Review, record: Record) -> None:
+    def finish_later(self, review: Review, record: Record, size_bytes: int) -> None:
         """The answer has gone out, so the remaining checks can only add a verdict to its record."""
-        if len(self._late) >= MAX_LATE_REVIEWS:
+        if len(self._late) >= MAX_LATE_REVIEWS or sum(self._late.values()) + size_bytes > MAX_LATE_BYTES:
             log.warning("Request %s got no verdict: %d others are waiting for theirs", record.id, len(self._late))
             return
         task = asyncio.create_task(self._finish(review, record))
-        self._late.add(task)
-        task.add_done_callback(self._late.discard)
+        self._late[task] = size_bytes
+        task.add_done_callback(self._late.pop)
 
     async def close(self) -> None:
         self._learning.stop_waiting()

@@ -100,7 +100,7 @@ class Pipeline:
         if not record.example:
             self._keep_warm.answered(result)
         if result.review and not result.review.is_finished:
-            self._checker.finish_later(result.review, record)
+            self._checker.finish_later(result.review, record, request.original.size_bytes)
 
 
 async def _refuse(client: Client, record: Record, failure: Failure) -> None:

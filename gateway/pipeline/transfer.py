@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
+
+from msgspec.structs import replace
 
 from backends.interface import (
     BackendError,
@@ -34,6 +36,8 @@ from routing.speed import EngineClock
 
 MAX_ANSWER_BYTES = 256 * 2**20
 MAX_HELD_BYTES = 32 * 2**20
+MAX_QUEUED_COPY_BYTES = 2**20
+"""A queued request keeps the client's body. A larger copy than this for the backend is made again in its turn."""
 LINGER_SECONDS = 0.05
 """After a stream's last event, the wait for its connection to end cleanly, so that it can be used again."""
 
@@ -49,8 +53,15 @@ _KINDS: dict[type[BackendError], Kind] = {QueueFull: "overloaded", NotSent: "una
 class Transfer:
     """Its public attributes say how far it got, however `run` ended."""
 
-    def __init__(self, plan: AttemptPlan, sent: UpstreamRequest, clock: EngineClock, has_begun: asyncio.Event) -> None:
-        """`has_begun` is set at a stream's first real event."""
+    def __init__(
+        self,
+        plan: AttemptPlan,
+        sent: UpstreamRequest,
+        build: Callable[[], Awaitable[UpstreamRequest]],
+        clock: EngineClock,
+        has_begun: asyncio.Event,
+    ) -> None:
+        """`build` is what made `sent`. `has_begun` is set at a stream's first real event."""
         self.upstream_request = sent
         self.reader = sent.reader
         self.headers: Mapping[str, str] = {}
@@ -65,39 +76,25 @@ class Transfer:
         """It has been allowed to go out as it comes, so it stands whatever the checks say."""
         self.unsent = b""
         """What the client has yet to be sent: all of a plain or held answer, else the end of the stream."""
-        self._plan = plan
+        self._plan, self._build = plan, build
         self._clock, self._clock_mark = clock, 0.0
         self._has_begun = has_begun
 
     async def run(self, sink: Sink | None, may_be_too_long: bool) -> None:
-        plan, sent, response = self._plan, self.upstream_request, None
+        plan, translator, response = self._plan, self.upstream_request.translator, None
         stream_to = sink if plan.request.parsed.stream else None
         may_be_cut = may_be_too_long and not plan.backend.capabilities.supports.get("own_api")
         hold = "everything" if may_be_cut else plan.candidate.hold  # a stream's counts come last
-        outgoing = Outgoing(
-            endpoint=sent.endpoint,
-            body=sent.body,
-            stream=stream_to is not None,
-            replica=plan.replica,
-            headers={**for_backend(plan.backend.capabilities.server, plan.request.caller.headers), **sent.headers},
-            context_tokens=_context_tokens(plan),
-            on_sent=self._on_sent,
-            needs_new_connection="new_connection" in plan.workarounds,
-            may_be_too_long=may_be_too_long,
-            flow=flow_of(plan.request),
-            prefixes=_prefixes(plan, sent) if plan.prediction.cache_id.holds else None,
-            choices=plan.request.parsed.choices,
-        )
         try:
-            response = await plan.backend.send(outgoing)
+            response = await plan.backend.send(self._outgoing(stream_to is not None, may_be_too_long))
             self.headers = response.headers
             if sink:
                 sink.note_headers(plan.profile.name, response.headers)
             if response.status != 200:
                 self.may_be_billed = False
                 raise failure_from(response.status, await read_all(response), response.retry_after_seconds)
-            if sent.translator:
-                response = Translated(response, sent.translator)
+            if translator:
+                response = Translated(response, translator)
             if stream_to:
                 await self._relay(response, stream_to, hold)
             else:
@@ -116,6 +113,31 @@ class Transfer:
             if self.sent_at:
                 now = time.monotonic()
                 self.seconds, self.engine_seconds = now - self.sent_at, self._clock.stop(self._clock_mark, now)
+
+    def drop_body(self) -> None:
+        self.upstream_request = replace(self.upstream_request, body=b"")
+
+    async def remake_body(self) -> bytes:
+        self.upstream_request = replace(self.upstream_request, body=(await self._build()).body)
+        return self.upstream_request.body
+
+    def _outgoing(self, stream: bool, may_be_too_long: bool) -> Outgoing:
+        plan, sent = self._plan, self.upstream_request
+        return Outgoing(
+            endpoint=sent.endpoint,
+            body=sent.body,
+            stream=stream,
+            replica=plan.replica,
+            headers={**for_backend(plan.backend.capabilities.server, plan.request.caller.headers), **sent.headers},
+            context_tokens=_context_tokens(plan),
+            on_sent=self._on_sent,
+            needs_new_connection="new_connection" in plan.workarounds,
+            may_be_too_long=may_be_too_long,
+            flow=flow_of(plan.request),
+            prefixes=_prefixes(plan, sent) if plan.prediction.cache_id.holds else None,
+            choices=plan.request.parsed.choices,
+            source=self if len(sent.body) > MAX_QUEUED_COPY_BYTES else None,
+        )
 
     def _on_sent(self) -> None:
         self.may_be_billed, self.sent_at = True, time.monotonic()

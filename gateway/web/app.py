@@ -17,6 +17,7 @@ from gateway.telemetry.access_log import line_of
 from gateway.telemetry.exchange import Exchange
 from gateway.telemetry.output import LineWriter
 from gateway.web.api import create_api
+from gateway.web.body_memory import BodyClaim, BodyMemory
 from gateway.web.client import AsgiClient
 from gateway.web.errors import error_response, wrong_method
 from gateway.web.openapi import RESPONSE_HEADERS
@@ -30,6 +31,7 @@ class App:
         self._stoker = stoker
         self._access_log = access_log
         self._api = create_api(stoker)
+        self._bodies = BodyMemory()
         self._serve_page = CORSMiddleware(
             self._serve,
             allow_origin_regex=".*",  # only the origins that the config lists at that moment get this far
@@ -70,15 +72,16 @@ class App:
         except Failure as failure:
             await _turn_away(failure, scope, receive, send)
             return
-        if dialect:
-            state["record"] = record = new_record(dialect.endpoint, key)
-            await self._stoker.pipeline.serve(
-                AsgiClient(headers, dialect, receive, send), dialect, key, headers, record
-            )
-        else:
-            # FastAPI does not answer HEAD as GET by itself. The server still sees HEAD, and leaves the body out.
-            admitted = {**scope, "method": "GET" if method == "HEAD" else method}
-            await self._api(admitted, receive, send)
+        with BodyClaim(self._bodies, key.name if key else None, self._stoker.policy.config.server.body_memory) as claim:
+            if dialect:
+                state["record"] = record = new_record(dialect.endpoint, key)
+                client = AsgiClient(headers, dialect, receive, send, claim)
+                await self._stoker.pipeline.serve(client, dialect, key, headers, record)
+            else:
+                state["claim"] = claim
+                # FastAPI does not answer HEAD as GET by itself. The server still sees HEAD, and leaves the body out.
+                admitted = {**scope, "method": "GET" if method == "HEAD" else method}
+                await self._api(admitted, receive, send)
 
 
 async def _turn_away(failure: Failure, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,45 +1,68 @@
-"""Reading a request's body, within the limits on its size and on how long it may take."""
+"""Reading a request's body, within the limits on its size, on all bodies together, and on how long it may take."""
 
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
+from io import BytesIO
 
 from starlette.types import Receive
 
 from gateway.access import Headers
 from gateway.dialects.body import MAX_BODY_BYTES
-from gateway.failures import Failure
+from gateway.failures import Failure, NoRoom
+from gateway.web.body_memory import BodyClaim
 from gateway.web.encodings import as_utf8, decompressed
 
 BODY_SECONDS = 120.0
 
 
-async def read_body(headers: Headers, receive: Receive) -> bytes:
-    """The size limit holds both for what is sent and for what that unpacks to."""
-    _check_size(int(headers.get(b"content-length", 0)))
-    body = await _received(receive)
+async def read_body(headers: Headers, receive: Receive, claim: BodyClaim) -> bytes:
+    """The limits hold both for what is sent and for what that unpacks to."""
+    body = sent = await _received(headers, receive, claim)
     if encoding := headers.get(b"content-encoding"):
         body = await decompressed(body, encoding, MAX_BODY_BYTES + 1)
         _check_size(len(body))
-    body = as_utf8(body)
-    _check_size(len(body))
+    if (body := as_utf8(body)) is not sent:
+        _check_size(len(body))
+        claim.check(len(body))
+        claim.hold(len(body))
     return body
 
 
-async def _received(receive: Receive) -> bytes:
-    parts, size = [], 0
+async def _received(headers: Headers, receive: Receive, claim: BodyClaim) -> bytes:
+    """Only what has arrived is counted, so a slow upload keeps no room from others by the length that it declares."""
+    _check_size(declared_bytes := int(headers.get(b"content-length", 0)))
+    has_more = True
     try:
-        async with asyncio.timeout(BODY_SECONDS):
-            while True:
-                message = await receive()
-                if message["type"] == "http.disconnect":
-                    raise Failure("invalid_request", "The request ended before its body did.")
-                parts.append(message["body"])
-                _check_size(size := size + len(parts[-1]))
-                if not message["more_body"]:
-                    return b"".join(parts)
+        claim.check(declared_bytes)
+        with BytesIO() as body:  # it grows in place, where joining the parts would take twice the memory
+            async with asyncio.timeout(BODY_SECONDS):
+                while has_more:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise Failure("invalid_request", "The request ended before its body did.")
+                    has_more, size_bytes = message["more_body"], body.tell() + len(message["body"])
+                    _check_size(size_bytes)
+                    claim.check(max(size_bytes, declared_bytes))
+                    claim.hold(size_bytes)
+                    body.write(message["body"])
+            return body.getvalue()
     except TimeoutError:
         raise Failure("invalid_request", f"The body did not arrive within {BODY_SECONDS:g} s.") from None
+    except NoRoom:
+        claim.hold(0)
+        if has_more and b"close" in headers.get(b"connection", b"").lower():
+            await _discard_the_rest(receive)
+        raise
+
+
+async def _discard_the_rest(receive: Receive) -> None:
+    """Closing on a client that is still sending would reset the connection, and it would never see the refusal."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(BODY_SECONDS):
+            while (await receive()).get("more_body"):
+                pass
 
 
 def _check_size(size_bytes: int) -> None:

@@ -16,6 +16,7 @@ from gateway.dialects.reader import Reader
 from gateway.failures import Failure
 from gateway.ledger.record import AttemptRecord, Record
 from gateway.web.body import read_body
+from gateway.web.body_memory import BodyClaim
 from gateway.web.errors import retry_advice
 
 QUIET_SECONDS = 10.0
@@ -30,8 +31,9 @@ _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cac
 class AsgiClient:
     """Implements the pipeline's `Client`, which says what each method is for."""
 
-    def __init__(self, headers: Headers, dialect: Dialect, receive: Receive, send: Send) -> None:
+    def __init__(self, headers: Headers, dialect: Dialect, receive: Receive, send: Send, claim: BodyClaim) -> None:
         self.has_left = False
+        self._claim = claim
         self._request_headers, self._dialect = headers, dialect
         self._receive, self._send = receive, send
         self._headers: dict[str, str] = {}
@@ -53,7 +55,7 @@ class AsgiClient:
         return self._reader is not None
 
     async def body(self) -> bytes:
-        return await read_body(self._request_headers, self._receive)
+        return await read_body(self._request_headers, self._receive, self._claim)
 
     def watch(self, record: Record, stream: bool) -> None:
         loop, task = asyncio.get_running_loop(), asyncio.current_task()

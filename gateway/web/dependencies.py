@@ -34,7 +34,7 @@ async def _headers(request: Request) -> Headers:
 
 
 async def _body(request: Request) -> bytes:
-    return await read_body(await _headers(request), request.receive)
+    return await read_body(await _headers(request), request.receive, request.state.claim)
 
 
 Gateway = Annotated[Stoker, Depends(_stoker)]
