@@ -87,7 +87,7 @@ def test_a_large_request_that_waited_for_a_slot_goes_out_whole(start, engine, ga
     engine.script(Turn(gate=gate), Turn(usage=Tokens(1000, 1)))
     gateway = start(backends={"small": local(engine, images=True, max_concurrent=1)})
     with gateway.begin({}), until(lambda: engine.requests and gateway.begin({"messages": picture(2)})):
-        until(lambda: gateway.backend("small")["queued"] == 1)
+        until(lambda: gateway.backend("small")["waiting"] == 1)
         gate.set()
         until(lambda: len(engine.requests) == 2)
     assert engine.requests[1].json["messages"] == picture(2)
