@@ -20,6 +20,7 @@ from gateway.dialects.hints import Hints
 from gateway.dialects.reader import Reader
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.tool_names import may_offer_unfit_names, with_fitting_names
+from gateway.dialects.translations import Translations
 from gateway.failures import Failure, Workaround
 
 _NOTHING = (b"null", b'""', b"[]")
@@ -38,6 +39,8 @@ class ParsedRequest(Struct, frozen=True):
     wants_usage: bool = True
     session: str | None = None
     """The conversation key, if the body has one."""
+    translations: Translations = msgspec.field(default_factory=lambda: Translations(0))
+    """What earlier requests were translated to."""
 
     @property
     def size_bytes(self) -> int:
@@ -164,7 +167,7 @@ class Dialect(ABC):
     def request_for(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
         """`upstream_request`, with tool names that every provider takes. A history is searched only for a reason."""
         sent = self.upstream_request(parsed, target)
-        if not ("rename_tools" in target.workarounds or may_offer_unfit_names(parsed.fields)):
+        if not ("rename_tools" in target.workarounds or may_offer_unfit_names(parsed.fields, parsed.translations)):
             return sent
         body, sent.reader.tool_names = with_fitting_names(sent.body)
         return msgspec.structs.replace(sent, body=body)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 from msgspec import Raw, Struct
-from xxhash import xxh3_64_intdigest as digest
 
-from cache.prompt import SEGMENT_BYTES, Segment
 from cache.recent import is_over_budget
 
 LEAST_BYTES = 4096
@@ -18,41 +18,49 @@ GLANCE_BYTES = 64
 
 
 class Bookmark(Struct, frozen=True, eq=False):
-    """A JSON array's bytes up to the start of one of its items, and the segments of the items before that."""
+    """A place in a JSON document. A subclass adds what was made of the bytes before it."""
 
+    key: object
+    """All else that this depends on."""
     length: int
-    last_bytes: bytes
-    digest: int
-    segments: list[Segment]
+    glance: bytes
+    """The last bytes before it, which rule out nearly every other document."""
+    weight_bytes: int
 
-    @property
-    def weight_bytes(self) -> int:
-        return self.length + SEGMENT_BYTES * len(self.segments)
+    def is_in(self, document: bytes) -> bool:
+        raise NotImplementedError
 
 
-class Bookmarks:
+B = TypeVar("B", bound=Bookmark)
+
+
+class Bookmarks(Generic[B]):
     def __init__(self, max_bytes: int) -> None:
-        self._latest_first: deque[Bookmark] = deque()
+        self._latest_first: deque[B] = deque()
         self._bytes, self._max_bytes = 0, max_bytes
 
-    def take(self, history: bytes, seed: int) -> Bookmark | None:
-        for mark in self._latest_first if len(history) > LEAST_BYTES else ():
-            is_likely = history.startswith(mark.last_bytes, mark.length - GLANCE_BYTES)
-            if is_likely and digest(memoryview(history)[: mark.length], seed) == mark.digest:
+    def take(self, document: bytes, key: object) -> B | None:
+        for mark in self._latest_first if len(document) >= LEAST_BYTES else ():
+            is_likely = document.startswith(mark.glance, mark.length - GLANCE_BYTES)
+            if is_likely and mark.key == key and mark.is_in(document):
                 self._latest_first.remove(mark)
                 self._bytes -= mark.weight_bytes
                 return mark
         return None
 
-    def leave(self, history: bytes, seed: int, last_items: list[Raw], segments: list[Segment]) -> None:
-        length, unsettled = len(history), last_items[-UNSETTLED_ITEMS:]
-        for item in reversed(unsettled):
-            length = history.rindex(item, 0, length)
-        if length < LEAST_BYTES or len(segments) == len(unsettled):
-            return
-        read = memoryview(history)[:length]
-        mark = Bookmark(length, bytes(read[-GLANCE_BYTES:]), digest(read, seed), segments[: -len(unsettled)])
+    def leave(self, mark: B) -> None:
         self._latest_first.appendleft(mark)
         self._bytes += mark.weight_bytes
         while (count := len(self._latest_first)) > MAX_BOOKMARKS or is_over_budget(count, self._bytes, self._max_bytes):
             self._bytes -= self._latest_first.pop().weight_bytes
+
+
+def start_of(last_items: Sequence[Raw], array: bytes) -> int:
+    start = len(array)
+    for item in reversed(last_items):
+        start = array.rindex(item, 0, start)
+    return start
+
+
+def glance_at(document: bytes, length: int) -> bytes:
+    return document[length - GLANCE_BYTES : length]

@@ -10,9 +10,10 @@ from msgspec import Raw
 from xxhash import xxh3_64_intdigest as digest
 
 from cache.config import DEFAULT_MEMORY_BYTES
-from cache.prompt import BYTES_PER_TOKEN, Role, Segment
+from cache.prompt import BYTES_PER_TOKEN, SEGMENT_BYTES, Role, Segment
 from gateway.dialects.body import MAX_BODY_BYTES, MAX_DEPTH, MAX_TOOLS, Fields, check_depth, items, reading
-from gateway.dialects.bookmarks import Bookmarks
+from gateway.dialects.bookmarks import LEAST_BYTES, UNSETTLED_ITEMS, Bookmark, Bookmarks, glance_at, start_of
+from gateway.dialects.translations import Translations
 from gateway.failures import Failure
 
 MEDIA_TOKENS = 1000
@@ -33,6 +34,14 @@ def segment(role: Role, texts: Iterable[str | bytes], media: Iterable[Any] = (),
     return Segment(role, whole, size, text, bool(attached), calls=b"\n".join(called))
 
 
+class _Read(Bookmark, frozen=True, eq=False):
+    digest: int
+    segments: list[Segment]
+
+    def is_in(self, document: bytes) -> bool:
+        return digest(memoryview(document)[: self.length], hash(self.key)) == self.digest
+
+
 class SegmentMemo:
     """Segments by the hash of their raw bytes. An agent resends its whole history, so nearly all are found here.
 
@@ -40,7 +49,8 @@ class SegmentMemo:
     """
 
     def __init__(self, max_bytes: int = DEFAULT_MEMORY_BYTES) -> None:
-        self._bookmarks = Bookmarks(max_bytes)
+        self.translations = Translations(max_bytes)
+        self._bookmarks = Bookmarks[_Read](max_bytes)
         self._new: dict[int, Segment] = {}
         self._old: dict[int, Segment] = {}
         self._new_bytes, self._generation_bytes = 0, max_bytes // 8
@@ -52,8 +62,15 @@ class SegmentMemo:
         known = mark.segments if mark else []
         raws = items({name: Raw(b"[" + history[mark.length :])} if mark else fields, name, len(known))
         segments = known + self.segments(raws, normalise, name, len(known))
-        self._bookmarks.leave(history, seed, raws, segments)
+        unsettled = raws[-UNSETTLED_ITEMS:]
+        if len(history) > LEAST_BYTES and (length := start_of(unsettled, history)) >= LEAST_BYTES:
+            self._leave_bookmark(history, length, seed, segments[: -len(unsettled)])
         return segments
+
+    def _leave_bookmark(self, history: bytes, length: int, seed: int, segments: list[Segment]) -> None:
+        if segments:
+            weight, read = length + SEGMENT_BYTES * len(segments), digest(memoryview(history)[:length], hash(seed))
+            self._bookmarks.leave(_Read(seed, length, glance_at(history, length), weight, read, segments))
 
     def segments(
         self, raws: list[Raw], normalise: Callable[[Raw], Segment], name: str, first: int = 0

@@ -9,6 +9,7 @@ import msgspec
 from xxhash import xxh3_64_hexdigest
 
 from gateway.dialects.body import Fields, Json
+from gateway.dialects.translations import Translations
 
 MAX_NAME_CHARS = 64
 _HASH_CHARS = 8
@@ -28,9 +29,13 @@ def fitting_name(name: str) -> str:
     return f"{safe[_HASH_CHARS + 1 - MAX_NAME_CHARS :]}_{xxh3_64_hexdigest(name.encode())[:_HASH_CHARS]}"
 
 
-def may_offer_unfit_names(fields: Fields) -> bool:
+def may_offer_unfit_names(fields: Fields, translations: Translations) -> bool:
     tools = fields.get("tools") or fields.get("functions")
-    return bool(tools and _UNFIT_NAME.search(tools))
+    return bool(tools and translations.whole(bytes(tools), _has_unfit_name))
+
+
+def _has_unfit_name(tools: bytes) -> bool:
+    return _UNFIT_NAME.search(tools) is not None
 
 
 def with_fitting_names(body: bytes) -> tuple[bytes, dict[bytes, bytes]]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
+from typing import Any
 
 from backends.interface import Capabilities, Endpoint
 from cache.recent import Recent
-from gateway.dialects.body import Json
+from gateway.dialects.body import Fields, Json
 from gateway.dialects.quirks.draft import Draft
-from gateway.dialects.quirks.quirk import Memory, Quirk
+from gateway.dialects.quirks.quirk import Memory, Quirk, Reach
 from gateway.dialects.quirks.table import QUIRKS
 from gateway.failures import Workaround
 
@@ -36,14 +37,30 @@ def fit(
     is_translated: bool = False,
 ) -> tuple[str, ...]:
     """Edit the body for one backend, and return the names of what that cost."""
-    traits = (capabilities.server, capabilities.model, capabilities.needs_strict_roles, *capabilities.supports.items())
     draft = Draft(endpoint, body, capabilities)
-    for quirk, argument in _edits(endpoint, workarounds, is_translated, *traits):
+    for quirk, argument in _edits(endpoint, workarounds, is_translated, *_traits(capabilities)):
         if quirk.edit:
             quirk.edit(draft)
         elif quirk.edit_with:
             quirk.edit_with(draft, argument)
     return tuple(dict.fromkeys(draft.left_out))
+
+
+def reach_of(
+    body: Fields, capabilities: Capabilities, workarounds: frozenset[Workaround], *, is_translated: bool
+) -> Reach:
+    """Of the edits that `fit` would make to a chat request."""
+    reach: Reach = "options"
+    for quirk, _ in _edits("chat/completions", workarounds, is_translated, *_traits(capabilities)):
+        if quirk.spans_turns and quirk.spans_turns(body):
+            return "history"
+        if quirk.edits_messages:
+            reach = "messages"
+    return reach
+
+
+def _traits(it: Capabilities) -> tuple[Any, ...]:
+    return it.server, it.model, it.needs_strict_roles, *it.supports.items()
 
 
 @lru_cache(maxsize=1024)

@@ -14,6 +14,7 @@ from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat.answer import ChatReader
 from gateway.dialects.chat.fitting import lost_on_the_way
+from gateway.dialects.chat.history import History, own_history
 from gateway.dialects.chat.legacy_functions import FunctionsReader, as_tools, has_functions
 from gateway.dialects.hints import add_hints
 from gateway.dialects.openai import Count, OpenAIDialect
@@ -78,7 +79,7 @@ class Chat(OpenAIDialect):
         tools = fields.get("tools") or fields.get("functions")
         if tools and (listed := memo.segments([tools], _tools_segment, "tools")[0]).size:
             segments.insert(0, listed)
-        return self._parsed(fields, Prompt.of(segments))
+        return self._parsed(fields, Prompt.of(segments), memo)
 
     def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
         is_legacy = has_functions(parsed.fields)
@@ -91,13 +92,14 @@ class Chat(OpenAIDialect):
             estimated_prompt_tokens=parsed.prompt.tokens,
             is_chat=self.history == "messages",
         )
-        body, left_out = outgoing(fields, parsed.stream, target)
+        history = own_history(fields, target, parsed.translations) if "messages" in fields else None
+        body, left_out = outgoing(fields, parsed.stream, target, history)
         return UpstreamRequest(self.endpoint, body, reader, left_out=left_out)
 
     def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
         return dict(as_tools(parsed.fields) if has_functions(parsed.fields) else parsed.fields), ()
 
-    def _parsed(self, fields: Fields, prompt: Prompt, prompts: int = 1) -> ParsedRequest:
+    def _parsed(self, fields: Fields, prompt: Prompt, memo: SegmentMemo, prompts: int = 1) -> ParsedRequest:
         options = bodies.options(fields, _OPTIONS)
         limits = [limit for limit in (options.max_tokens, options.max_completion_tokens) if limit not in (None, -1)]
         return ParsedRequest(
@@ -110,6 +112,7 @@ class Chat(OpenAIDialect):
             choices=(options.n or 1) * prompts,
             wants_usage=not options.stream or bool((options.stream_options or {}).get("include_usage")),
             session=options.prompt_cache_key,
+            translations=memo.translations,
         )
 
 
@@ -130,18 +133,20 @@ class Completions(Chat):
             prompt = msgspec.json.decode(fields["prompt"], type=str | list[Raw])
         is_several = isinstance(prompt, list) and bool(prompt) and not bytes(prompt[0]).isdigit()
         text = prompt if isinstance(prompt, str) else bytes(fields["prompt"])
-        return self._parsed(fields, Prompt.of([segment("user", [text])]), len(prompt) if is_several else 1)
+        return self._parsed(fields, Prompt.of([segment("user", [text])]), memo, len(prompt) if is_several else 1)
 
     def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
         return {**parsed.fields, "messages": [{"role": "user", "content": parsed.fields["prompt"]}]}, ()
 
 
 def outgoing(
-    fields: Fields | Json, stream: bool, target: Target, *, is_translated: bool = False
+    fields: Fields | Json, stream: bool, target: Target, history: History | None = None, *, is_translated: bool = False
 ) -> tuple[bytes, tuple[str, ...]]:
     """The body for one backend, and what was left out of it. All else keeps the client's bytes and order."""
     capabilities = target.capabilities
     body: dict[str, Any] = {**fields, **capabilities.request_fields}
+    if history:
+        body["messages"] = history.to_be_fitted
     if capabilities.model:
         body["model"] = capabilities.model
     add_hints(body, target.hints)
@@ -155,6 +160,9 @@ def outgoing(
             body[name] = target.max_tokens
     added = body.keys() - fields.keys() - capabilities.request_fields.keys()
     left_out = fit(endpoint, body, capabilities, target.workarounds, is_translated=is_translated)
+    if history:
+        body["messages"] = history.completed(body["messages"])
+        left_out = tuple(dict.fromkeys(history.left_out + left_out))
     left_out += lost_on_the_way(body, capabilities)
     return msgspec.json.encode(body), tuple(name for name in left_out if name not in added)
 

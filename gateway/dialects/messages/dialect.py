@@ -6,7 +6,6 @@ import re
 from typing import ClassVar
 
 from msgspec import Raw
-from msgspec.structs import replace
 
 from backends.http import sse
 from backends.interface import Capabilities, Endpoint
@@ -14,6 +13,7 @@ from gateway.dialects import body as bodies
 from gateway.dialects.base import Dialect, ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
 from gateway.dialects.chat import dialect as chat
+from gateway.dialects.chat.history import translated_history
 from gateway.dialects.messages import native, to_chat
 from gateway.dialects.messages.from_chat import FromChat
 from gateway.dialects.messages.native_answer import MessagesReader
@@ -61,6 +61,7 @@ class Messages(Dialect):
             stream=bool(options.stream),
             max_tokens=options.max_tokens,
             session=session[1] if session else None,
+            translations=memo.translations,
         )
 
     def obstacle(self, parsed: ParsedRequest, capabilities: Capabilities) -> str | None:
@@ -72,20 +73,24 @@ class Messages(Dialect):
             return UpstreamRequest(self.endpoint, relayed, MessagesReader(), native.headers(target), left_out)
         options = bodies.options(parsed.fields, OPTIONS)
         body, left_out = to_chat.chat_request(parsed, options, target)
+        history = translated_history(to_chat.source(parsed.fields, target), body, target, parsed.translations)
+        body |= to_chat.with_messages(history.latest)
         model = target.capabilities.model or parsed.model or ""
         prefill = body["messages"][-1]["content"] if "continue_final_message" in body else ""
         thinks = options.thinking is not None and options.thinking.type != "disabled"
         stops, maker = options.stop_sequences or (), maker_of(target.capabilities)
         reader = FromChat(model, parsed.prompt.tokens, stops, prefill, maker=maker, expects_thinking=thinks)
         repairs = ("billing_block",) * (b'"x-anthropic-billing-header:' in bytes(parsed.fields.get("system", b"")))
-        outgoing, unfit = chat.outgoing(body, parsed.stream, target, is_translated=True)
+        outgoing, unfit = chat.outgoing(body, parsed.stream, target, history, is_translated=True)
         left_out += to_chat.in_clients_words(unfit, parsed.fields)
         return UpstreamRequest("chat/completions", outgoing, reader, left_out=left_out, repairs=repairs)
 
     def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
-        if not with_history:
-            parsed = replace(parsed, fields={**parsed.fields, "messages": Raw(b'[{"role":"user","content":"."}]')})
-        return to_chat.chat_request(parsed, bodies.options(parsed.fields, OPTIONS), Target(Capabilities()))
+        target = Target(Capabilities())
+        body, left_out = to_chat.chat_request(parsed, bodies.options(parsed.fields, OPTIONS), target)
+        items = bodies.items(parsed.fields, "messages") if with_history else [Raw(b'{"role":"user","content":"."}')]
+        messages = to_chat.source(parsed.fields, target).translate(items, True).messages
+        return body | to_chat.with_messages(messages), left_out
 
     def error_body(self, failure: Failure) -> Json:
         error_type = _ERROR_TYPES.get(failure.status, "invalid_request_error" if failure.status < 500 else "api_error")

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from backends.interface import Capabilities
+import msgspec
+from msgspec import Raw
+
 from gateway.dialects import body as bodies
 from gateway.dialects import privacy
 from gateway.dialects.base import ParsedRequest, Target
 from gateway.dialects.body import Fields, Json
+from gateway.dialects.chat.history import voice_of
 from gateway.dialects.messages.content import with_state
 from gateway.dialects.messages.prompt import ToolsSegment, message_segments
 from gateway.dialects.messages.request import (
@@ -21,6 +24,7 @@ from gateway.dialects.messages.request import (
 )
 from gateway.dialects.quirks.draft import asks_something
 from gateway.dialects.quirks.table import OPENAI
+from gateway.dialects.translations import Part, Source
 
 _PROVIDER_STATE = ("container", "mcp_servers", "thread", "resumption", "compaction")
 _SAMPLING = ("temperature", "top_p", "top_k")
@@ -53,12 +57,12 @@ def obstacle(parsed: ParsedRequest) -> str | None:
 
 
 def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target) -> tuple[Json, tuple[str, ...]]:
-    """The chat body, and the names of what had to be left out of it."""
+    """The chat body, still without its messages, and the names of what had to be left out of it."""
     fields, is_openai = parsed.fields, target.capabilities.server in OPENAI
     may_think = "drop_thinking" not in target.workarounds
-    tools = TOOLS.decode(fields.get("tools", b"null")) or []
-    body: Json = {"model": parsed.model or "", "messages": _messages(fields, target.capabilities, may_think)}
-    body |= _tools([tool for tool in tools if not tool.is_hosted], options.tool_choice, is_openai)
+    functions, hosted = parsed.translations.whole(bytes(fields.get("tools", b"null")), _functions)
+    body: Json = {"model": parsed.model or "", "messages": []}
+    body |= _tools(functions, options.tool_choice, is_openai)
     body |= {name: fields[name] for name in _SAMPLING if name in fields}
     body |= privacy.carried(fields)
     if options.max_tokens is not None:
@@ -69,13 +73,10 @@ def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "output", "schema": output.schema}}
     if may_think:
         body |= _thinking(options)
-    if body["messages"] and body["messages"][-1]["role"] == "assistant":
-        body |= {"continue_final_message": True, "add_generation_prompt": False}
     if parsed.stream:
         body["stream"] = True
-    left_out = [tool.name or str(tool.type) for tool in tools if tool.is_hosted]
     unread = [name for name in fields if name not in _READ and name not in body]
-    left_out += [name for name in unread if asks_something(name, fields[name])]
+    left_out = [*hosted, *(name for name in unread if asks_something(name, fields[name]))]
     left_out += ["thinking"] * (not may_think and "thinking" in fields)
     return body, tuple(left_out)
 
@@ -86,21 +87,40 @@ def in_clients_words(left_out: tuple[str, ...], fields: Fields) -> tuple[str, ..
     return tuple(names.get(name, name) for name in left_out if name != "chat_template_kwargs")
 
 
-def _messages(fields: Fields, capabilities: Capabilities, keep_thinking: bool) -> list[Json]:
+def source(fields: Fields, target: Target) -> Source:
     system = instructions(SYSTEM.decode(fields.get("system", b"null")))
-    messages: list[Json] = [{"role": "system", "content": system}] if system else []
-    for raw in bodies.items(fields, "messages"):
-        messages += with_state(MESSAGE.decode(raw), capabilities)
-    if not keep_thinking:
-        for message in messages:
-            message.pop("reasoning_content", None)
-    return messages
+    may_think = "drop_thinking" not in target.workarounds
+
+    def translate(items: list[Raw], is_first: bool) -> Part:
+        messages: list[Json] = [{"role": "system", "content": system}] if system and is_first else []
+        for raw in items:
+            messages += with_state(MESSAGE.decode(raw), target.capabilities)
+        if not may_think:
+            for message in messages:
+                message.pop("reasoning_content", None)
+        return Part(messages)
+
+    return Source(fields["messages"], voice_of, translate, ("messages", system, target.capabilities, may_think))
 
 
-def _tools(tools: list[Tool], choice: ToolChoice | None, is_openai: bool) -> Json:
-    if not tools:
+def with_messages(messages: list[Json]) -> Json:
+    if messages and messages[-1]["role"] == "assistant":
+        return {"messages": messages, "continue_final_message": True, "add_generation_prompt": False}
+    return {"messages": messages}
+
+
+def _functions(listed: bytes) -> tuple[Raw | None, tuple[str, ...]]:
+    """Chat's `tools`, and the names of the hosted ones, which it cannot have."""
+    tools = TOOLS.decode(listed) or []
+    functions = [_function(tool) for tool in tools if not tool.is_hosted]
+    hosted = tuple(tool.name or str(tool.type) for tool in tools if tool.is_hosted)
+    return Raw(msgspec.json.encode(functions)) if functions else None, hosted
+
+
+def _tools(functions: Raw | None, choice: ToolChoice | None, is_openai: bool) -> Json:
+    if not functions:
         return {}
-    settings: Json = {"tools": [_function(tool) for tool in tools]}
+    settings: Json = {"tools": functions}
     if choice:
         named = {"type": "function", "function": {"name": choice.name}}
         settings["tool_choice"] = _TOOL_CHOICES.get(choice.type, named)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from backends.interface import Capabilities, Endpoint
+from gateway.dialects.body import Fields
 from gateway.dialects.quirks.draft import Draft
 
 Holds = Callable[[Capabilities], bool]
@@ -16,6 +17,8 @@ Refusal = Callable[[str], str | None]
 Memory = Literal["backend", "key", "effort", "request"]
 """Whose later requests get an edit that a refusal has taught: everyone's, that key's, that key's which ask for the same
 effort, or nobody's. An edit that loses something is never for everyone, as an odd request can provoke any refusal."""
+Reach = Literal["options", "messages", "history"]
+"""What edits go through: no messages but perhaps the last, each turn by itself, or several turns together."""
 
 CHAT: tuple[Endpoint, ...] = ("chat/completions",)
 
@@ -34,6 +37,10 @@ class Quirk:
     endpoints: tuple[Endpoint, ...] = CHAT
     is_for_translations: bool = False
     """`holds` only for a chat request that Stoker wrote. A client's own goes as it is, until it is refused."""
+    edits_messages: bool = False
+    """It goes through the history, so what it made of earlier turns is worth keeping."""
+    spans_turns: Callable[[Fields], bool] | None = None
+    """The chat requests in which it must see the whole history, and not a few turns at a time."""
     source: str = ""
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from backends.interface import Capabilities, Endpoint
+from gateway.dialects.body import Fields
 from gateway.dialects.quirks import history, options, past_calls, refused_fields, signatures, thinking, tools
 from gateway.dialects.quirks.options import dropping
 from gateway.dialects.quirks.quirk import Quirk, claude, either, lacks, on, says
@@ -43,6 +44,18 @@ def _has_listed_efforts(it: Capabilities) -> bool:
 def _needs_signed_calls(it: Capabilities) -> bool:
     """OpenRouter has its own form of Gemini's signatures."""
     return it.server != "openrouter" and re.search(r"gemini-(?![12]\b)", it.model or "") is not None
+
+
+def _always(body: Fields) -> bool:
+    return True
+
+
+def _has_no_tools(body: Fields) -> bool:
+    return "tools" not in body
+
+
+def _may_think(body: Fields) -> bool:
+    return "thinking" in body or "reasoning_effort" in body
 
 
 # fmt: off
@@ -98,7 +111,7 @@ QUIRKS = (
 
     # The history
     Quirk(
-        "note_images", history.note_images, endpoints=_ALL,
+        "note_images", history.note_images, endpoints=_ALL, edits_messages=True,
         refusal=says(
             r"image inputs? (?:is|are) not supported|(?:not|n't) support (?:images\b|image input|vision|multimodal)"
             r"|not a multimodal model|unknown variant .image_url|image_url is only supported by"
@@ -107,17 +120,18 @@ QUIRKS = (
         source="The errors of llama.cpp, LM Studio, vLLM, DeepSeek, OpenAI, OpenRouter and Ollama",
     ),
     Quirk(
-        "nine_character_ids", history.use_nine_character_ids, memory="backend",
+        "nine_character_ids", history.use_nine_character_ids, memory="backend", edits_messages=True,
         holds=either(on(*_MISTRAL), on(models="(?:mi[sx]|dev|magi|mini|code|pix)s?tral")),
         refusal=says(r"tool.call.ids?\b.{0,200}length (?:of )?9"), source="mistral-common; Mistral's chat template",
     ),
     Quirk(
         "shorten_ids", history.shorten_ids, holds=on(*OPENAI), is_for_translations=True, memory="backend",
         refusal=says(r"(?:tool_calls\[\d+\]\.id|tool_call_id)'?: string too long"), source="OpenAI's errors",
+        edits_messages=True,
     ),
     Quirk(
         "plain_ids", history.use_plain_ids, memory="backend", source="Claude behind a proxy (cc-switch issue 1181)",
-        refusal=says(r"tool_?use[._]?id\b.{0,80}(?:should match|regular expression) pattern"),
+        refusal=says(r"tool_?use[._]?id\b.{0,80}(?:should match|regular expression) pattern"), edits_messages=True,
     ),
     Quirk(
         "answer_every_call", past_calls.answer_every_call, source="The errors of OpenAI, Anthropic and Mistral",
@@ -125,14 +139,15 @@ QUIRKS = (
             r"must be followed by tool messages|ids were found without \W?tool_result"
             r"|not the same number of function calls and responses"
         ),
+        spans_turns=_always,
     ),
     Quirk(
         "name_results", past_calls.name_results, refusal=says(r"function_response\.name\W+Name cannot be empty"),
-        memory="backend", source="Gemini's errors",
+        memory="backend", source="Gemini's errors", spans_turns=_always,
     ),
     Quirk(
         "repair_arguments", past_calls.repair_arguments, source="The errors of DashScope and Ollama",
-        refusal=says(r"function\.arguments\W.{0,60}JSON|invalid tool call arguments"),
+        refusal=says(r"function\.arguments\W.{0,60}JSON|invalid tool call arguments"), edits_messages=True,
     ),
     Quirk(
         "do_without_system", history.do_without_system, source="Gemma's template; the errors of Gemini and OpenAI",
@@ -140,9 +155,10 @@ QUIRKS = (
             r"system (?:messages?|roles?) (?:is |are )?not (?:allowed|supported)\W*(?:$|[\"'])"
             r"|developer instruction is not enabled|role\W does not support \Wsystem"
         ),
+        edits_messages=True,
     ),
     Quirk(
-        "developer_as_system", history.developer_as_system, memory="backend",
+        "developer_as_system", history.developer_as_system, memory="backend", edits_messages=True,
         holds=on(*_MISTRAL, *_OLLAMA, "deepseek", "llama-cpp-python", "moonshot", "dashscope", "zai", "cerebras"),
         refusal=says(
             r"(?:variant|tag|role|value|support)\W{1,5}developer\b|developer\W{1,3}(?:role|is not)"
@@ -154,18 +170,20 @@ QUIRKS = (
         "add_blank_thoughts", history.add_blank_thoughts, holds=on("deepseek", models="^(?!deepseek-chat)"),
         refusal=says(r"missing\W+reasoning_content|reasoning_content\W.{0,40}(?:must be passed back|is missing)"),
         memory="backend", source="DeepSeek's guide to thinking mode (vercel/ai issue 10778); Moonshot's errors",
+        edits_messages=True, spans_turns=_has_no_tools,
     ),
     Quirk(
-        "drop_thoughts", history.drop_thoughts, holds=on(*OPENAI), is_for_translations=True,
+        "drop_thoughts", history.drop_thoughts, holds=on(*OPENAI), is_for_translations=True, edits_messages=True,
         source="OpenAI's API reference",
     ),
     Quirk(
-        "drop_refused_thoughts", history.drop_thoughts, holds=on(*_MISTRAL, "groq"),
+        "drop_refused_thoughts", history.drop_thoughts, holds=on(*_MISTRAL, "groq"), edits_messages=True,
         source="litellm issue 30835; Groq's errors",
     ),
     Quirk(
         "drop_empty_calls", history.drop_empty_calls, memory="backend", source="The errors of OpenAI and DeepSeek",
         refusal=says(r"tool_calls\W{1,4}empty array|empty tool_calls|\[\] is too short.{0,30}tool_calls"),
+        edits_messages=True,
     ),
     Quirk(
         "fill_empty_content", history.fill_empty_content, source="The errors of Mistral, Moonshot, xAI and Gemini",
@@ -173,9 +191,10 @@ QUIRKS = (
             r"must have either content or tool_calls|(?:content|role \W?\w+\W?) (?:must not|cannot) be empty"
             r"|empty (?:message|content|text parameter)|content blocks must be non-empty"
         ),
+        edits_messages=True,
     ),
     Quirk(
-        "content_as_text", history.content_as_text, memory="backend",
+        "content_as_text", history.content_as_text, memory="backend", edits_messages=True,
         refusal=says(
             r"content\W.{0,60}(?:(?:must|should) be a (?:valid )?string|expected a string|of type string)"
             r"|invalid type: (?:sequence|null), expected a string|invalid message content type"
@@ -185,7 +204,7 @@ QUIRKS = (
     ),
     Quirk(
         "mark_prefill", history.mark_prefill, holds=on(*_MISTRAL), refusal=says("Expected last role User or Tool"),
-        memory="backend", source="Mistral's guide to prefixes",
+        memory="backend", source="Mistral's guide to prefixes", edits_messages=True,
     ),
     Quirk(
         "ask_to_continue", history.ask_to_continue, holds=lacks("assistant_prefill"), endpoints=_CLAUDES,
@@ -203,14 +222,15 @@ QUIRKS = (
         "drop_signatures", signatures.drop_signatures, holds=on(*_MISTRAL, "groq", "cerebras", "fireworks_ai"),
         refusal=says(r"(?:corrupted|invalid) thought.signature|thought.signature is not valid"), memory="request",
         source="These refuse a message's unknown fields; Gemini refuses a signature that is not its own",
+        edits_messages=True,
     ),
     Quirk(
-        "sign_calls", signatures.sign_calls, holds=_needs_signed_calls, memory="backend",
+        "sign_calls", signatures.sign_calls, holds=_needs_signed_calls, memory="backend", edits_messages=True,
         refusal=says(r"missing (?:a )?\W?thought.?signature"), source="Gemini's guide to thought signatures",
     ),
     Quirk(
         "copy_thoughts_to_reasoning", signatures.copy_thoughts_to_reasoning, holds=on("vllm", "hosted_vllm", "ollama"),
-        source="vLLM issue 38488; Ollama's openai.go",
+        source="vLLM issue 38488; Ollama's openai.go", edits_messages=True,
     ),
 
     # Tools
@@ -275,7 +295,7 @@ QUIRKS = (
         refusal=says(r"response_format.type\W must be \Wjson_schema"), source="lmstudio-bug-tracker issue 189",
     ),
     Quirk(
-        "schema_as_instruction", history.schema_as_instruction, holds=on("deepseek"),
+        "schema_as_instruction", history.schema_as_instruction, holds=on("deepseek"), edits_messages=True,
         refusal=says(
             r"response_format type is unavailable|not support response.format \W?json_schema"
             r"|of type \Wjson_schema\W is not supported"
@@ -284,7 +304,7 @@ QUIRKS = (
     ),
     Quirk(
         "mention_json", history.mention_json, refusal=says(r"must contain the word \Wjson"), memory="request",
-        source="The errors of OpenAI and DeepSeek",
+        source="The errors of OpenAI and DeepSeek", edits_messages=True,
     ),
 
     # Thinking
@@ -294,7 +314,7 @@ QUIRKS = (
         endpoints=_CLAUDES, source="The price table; Anthropic's guide to adaptive thinking",
     ),
     Quirk(
-        "drop_budget_that_cannot_be_kept", thinking.drop_budget_that_cannot_be_kept,
+        "drop_budget_that_cannot_be_kept", thinking.drop_budget_that_cannot_be_kept, spans_turns=_may_think,
         holds=claude(but_not="adaptive_thinking"), source="Anthropic's guide to extended thinking",
     ),
     Quirk(
@@ -367,17 +387,17 @@ QUIRKS = (
         source="Their API references; openclaude issue 739",
     ),
     Quirk(
-        "without", edit_with=refused_fields.drop, refusal=refused_fields.named_in, memory="effort",
+        "without", edit_with=refused_fields.drop, refusal=refused_fields.named_in, memory="effort", edits_messages=True,
         endpoints=(*_ALL, "completions"), source="See refused_fields.py",
     ),
     Quirk(
-        "drop_refused_signatures", signatures.drop_signatures, memory="request",
+        "drop_refused_signatures", signatures.drop_signatures, memory="request", edits_messages=True,
         refusal=says("extra_content|reasoning_details|thinking_blocks"), source="Any other wording that names one",
     ),
 
     # Last, since their refusals have many wordings
     Quirk(
-        "fold_roles", history.fold_roles, holds=lambda it: it.needs_strict_roles, memory="backend",
+        "fold_roles", history.fold_roles, holds=lambda it: it.needs_strict_roles, memory="backend", edits_messages=True,
         refusal=says(
             r"must alternate|roles should alternate|system (?:message|role|prompt)s?\b.{0,40}(?:beginning|first|start)"
             r"|(?:one|single) system|unexpected (?:message )?role|only user and assistant roles|raise_exception"
@@ -386,7 +406,7 @@ QUIRKS = (
         source="The chat templates of Gemma, Mistral and Qwen; DeepSeek's errors",
     ),
     Quirk(
-        "drop_thinking", history.drop_thinking, memory="request",
+        "drop_thinking", history.drop_thinking, memory="request", edits_messages=True,
         refusal=says(
             r"`signature` in `thinking`|`(?:redacted_)?thinking`.{0,40}block|Expected `thinking`"
             r"|invalid_encrypted_content|chat_template_kwargs|enable_thinking|reasoning_effort|reasoning_content"

@@ -12,12 +12,13 @@ from backends.interface import Capabilities, Endpoint
 from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import Json
 from gateway.dialects.chat import dialect as chat
+from gateway.dialects.chat.history import translated_history
 from gateway.dialects.openai import OpenAIDialect, error_body
 from gateway.dialects.reader import Reader
 from gateway.dialects.reasoning import maker_of
 from gateway.dialects.responses import native
 from gateway.dialects.responses.from_chat import TranslatingReader, envelope
-from gateway.dialects.responses.items import ID_MARK
+from gateway.dialects.responses.items import ID_MARK, raw_items
 from gateway.dialects.responses.request import ParsedResponsesRequest, parse_request
 from gateway.dialects.responses.to_chat import translated
 from gateway.dialects.segments import SegmentMemo
@@ -46,8 +47,7 @@ class Responses(OpenAIDialect):
         return parse_request(self, body, memo)
 
     def obstacle(self, parsed: ParsedRequest, capabilities: Capabilities) -> str | None:
-        assert isinstance(parsed, ParsedResponsesRequest), "a dialect is asked only about the requests that it parsed"
-        return None if self.endpoint in capabilities.native else parsed.chat_obstacle
+        return None if self.endpoint in capabilities.native else _ours(parsed).chat_obstacle
 
     def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
         if self.endpoint in target.capabilities.native:
@@ -55,18 +55,22 @@ class Responses(OpenAIDialect):
             headers = {"openai-beta": beta.decode("latin-1")} if beta else {}
             body, left_out = native.outgoing(parsed.fields, target)
             return UpstreamRequest(self.endpoint, body, native.ResponsesReader(), headers, left_out)
-        translation = translated(parsed.fields, parsed.stream, target)
+        translation = translated(_ours(parsed), target)
+        history = translated_history(translation.source, translation.body, target, parsed.translations)
         echo = envelope(parsed.fields, target.capabilities.model or parsed.model or "", int(time.time()))
-        prefill = "".join(last["content"] for last in translation.body["messages"][-1:] if last["role"] == "assistant")
+        prefill = "".join(last["content"] for last in history.latest[-1:] if last["role"] == "assistant")
         maker = maker_of(target.capabilities)
         reader = TranslatingReader(uuid.uuid4().hex, echo, translation.toolbox, parsed.stream, prefill, maker=maker)
-        body, unfit = chat.outgoing(translation.body, parsed.stream, target, is_translated=True)
+        body, unfit = chat.outgoing(translation.body, parsed.stream, target, history, is_translated=True)
         left_out = translation.left_out + tuple(_CLIENTS_NAMES.get(name, name) for name in unfit)
         return UpstreamRequest("chat/completions", body, reader, left_out=left_out)
 
     def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
-        translation = translated(parsed.fields, parsed.stream, Target(Capabilities()))  # tools may stand in the history
-        return translation.body, translation.left_out
+        translation = translated(_ours(parsed), Target(Capabilities()))
+        history = translation.source.translate(raw_items(parsed.fields) if with_history else [], True)
+        unseen = ("input",) if _ours(parsed).chat_obstacle and not with_history else ()
+        left_out = tuple(dict.fromkeys(translation.left_out + history.left_out + unseen))
+        return translation.body | {"messages": history.messages}, left_out
 
     def error_event(self, failure: Failure, reader: Reader | None) -> bytes:
         """Codex reads the error inside `response`. The SDK only yields that, but raises at one beside it."""
@@ -84,3 +88,8 @@ class Responses(OpenAIDialect):
         if client_headers.get(b"originator", b"").lower().startswith(b"codex"):
             return sse.event({"type": "keepalive"}, "keepalive")
         return super().keep_alive(client_headers)
+
+
+def _ours(parsed: ParsedRequest) -> ParsedResponsesRequest:
+    assert isinstance(parsed, ParsedResponsesRequest), "a dialect is asked only about the requests that it parsed"
+    return parsed

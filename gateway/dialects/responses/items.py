@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from gateway.dialects import body as bodies
 from gateway.dialects.body import Fields, Json
+from gateway.dialects.translations import VOICES, Voice
 
 ID_MARK = "_stoker"
 """Follows the usual prefix in every id that Stoker makes: `msg_stoker…`."""
@@ -103,6 +104,10 @@ class _Head(Struct, gc=False):
     id: str | None = None
     role: str | None = None
 
+    @property
+    def kind(self) -> str:
+        return self.type or ("item_reference" if self.id and not self.role else "message")
+
 
 _HEAD = msgspec.json.Decoder(_Head)
 _ARGUMENTS = msgspec.json.Decoder(dict[str, Raw])
@@ -112,8 +117,7 @@ _ITEM = msgspec.json.Decoder(Item)
 def read_item(raw: Raw) -> Item:
     """Of a kind that Stoker does not translate, only the type and id are read: the rest is the provider's affair."""
     head = _HEAD.decode(raw)
-    kind = head.type or ("item_reference" if head.id and not head.role else "message")
-    if kind not in _READABLE:
+    if (kind := head.kind) not in _READABLE:
         return Item(kind, head.id)
     item = _ITEM.decode(raw)
     item.type = kind
@@ -124,6 +128,13 @@ def read_item(raw: Raw) -> Item:
     if item.arguments:
         item.arguments = _as_object(item.arguments)
     return item
+
+
+def voice_of(raw: Raw) -> Voice:
+    head = _HEAD.decode(raw)
+    if head.kind in OUTPUTS:
+        return "user"
+    return VOICES.get(head.role or "assistant", "user") if head.kind in ("message", *CALLS) else "other"
 
 
 def _as_object(arguments: str) -> str:

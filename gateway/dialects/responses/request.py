@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import msgspec
@@ -25,6 +26,7 @@ _STATE = {
 }
 _NOT_STORED = "was made by Stoker, which stores no answers: send the whole history in `input`, with `store: false`."
 _EMPTY = Segment("system")
+_OPENS_A_LIST_OF_ITEMS = re.compile(rb"\[\s*\{")
 
 
 class _Options(Struct):
@@ -42,6 +44,8 @@ class _Options(Struct):
 class ParsedResponsesRequest(ParsedRequest, frozen=True, kw_only=True):
     chat_obstacle: str | None = None
     """Why it cannot be translated to chat, if it cannot."""
+    tool_lists: tuple[int, ...] = ()
+    """The places in `input` of the items that list tools."""
 
 
 class _Noted(Segment, frozen=True, kw_only=True):
@@ -65,13 +69,18 @@ def parse_request(dialect: Dialect, body: bytes, memo: SegmentMemo) -> ParsedRes
         raise Failure("invalid_request", f"That `previous_response_id` {_NOT_STORED}")
     tools = _segment_of(fields, "tools", memo)
     segments = _segment_of(fields, "instructions", memo)
-    if bytes(memoryview(fields.get("input", b""))[:2]) == b"[{":
-        segments += memo.history(fields, "input", _item_segment)
+    if _OPENS_A_LIST_OF_ITEMS.match(fields.get("input", b"")):
+        items = memo.history(fields, "input", _item_segment)
     else:
-        segments += memo.segments(raw_items(fields), _item_segment, "input")
+        items = memo.segments(raw_items(fields), _item_segment, "input")
+    segments += items
     noted = [each for each in (*tools, *segments) if type(each) is _Noted]
+    places: list[int] = []
     if tool_lists := [each for each in noted if each.role == "tools"]:
-        segments = [_merged(tool_lists), *[_EMPTY if each.role == "tools" else each for each in segments]]
+        if len(tool_lists) > len(tools):
+            places = [at for at, each in enumerate(items) if each.role == "tools"]
+            segments = [_EMPTY if each.role == "tools" else each for each in segments]
+        segments.insert(0, _merged(tool_lists))
     return ParsedResponsesRequest(
         dialect,
         fields,
@@ -80,7 +89,9 @@ def parse_request(dialect: Dialect, body: bytes, memo: SegmentMemo) -> ParsedRes
         stream=bool(options.stream),
         max_tokens=options.max_output_tokens,
         session=options.prompt_cache_key,
+        translations=memo.translations,
         chat_obstacle=_obstacle(options, noted),
+        tool_lists=tuple(places),
     )
 
 
@@ -117,7 +128,7 @@ def _listed(tools: list[Json] | None) -> Segment:
     if not tools:
         return _EMPTY
     toolbox = Toolbox(tools)
-    listed = segment("tools", [*map(msgspec.json.encode, toolbox.functions.values()), *toolbox.hosted])
+    listed = segment("tools", [*map(bytes, toolbox.functions.values()), *toolbox.hosted])
     names = ", ".join(name[:40] for name in toolbox.hosted[:8])
     obstacle = f"its only tools are hosted ones ({names}), which need an `openai/` backend" if names else None
     return _Noted(**msgspec.structs.asdict(listed), obstacle=obstacle, has_functions=bool(toolbox.functions))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import groupby, takewhile
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from backends.interface import Capabilities
 from gateway.dialects import body as bodies
@@ -13,8 +13,10 @@ from gateway.dialects import privacy
 from gateway.dialects.base import Target
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.reasoning import is_claude, is_readable, restored, unsealed
-from gateway.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS, Item, raw_items, read_item
+from gateway.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS, Item, raw_items, read_item, voice_of
+from gateway.dialects.responses.request import ParsedResponsesRequest
 from gateway.dialects.responses.tools import ResponsesToolChoice, Toolbox, custom_arguments, function_name
+from gateway.dialects.translations import Part, Source
 
 # Engines know three levels, and refuse the others.
 _EFFORTS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
@@ -36,7 +38,6 @@ class _Reasoning(Struct):
 
 class _Options(Struct):
     instructions: str | None = None
-    tools: list[Json] | None = None
     tool_choice: str | ResponsesToolChoice | None = None
     parallel_tool_calls: bool | None = None
     max_output_tokens: int | None = None
@@ -46,43 +47,40 @@ class _Options(Struct):
     reasoning: _Reasoning | None = None
 
 
+class _Holder(Struct):
+    tools: list[Json] | None = None
+
+
 class Translation(Struct, frozen=True):
     body: Json
+    """Still without its messages."""
+    source: Source
     toolbox: Toolbox
     left_out: tuple[str, ...]
 
 
 _OPTIONS = msgspec.json.Decoder(_Options)
-_UNDERSTOOD = frozenset({*_Options.__struct_fields__, *_NOT_FOR_THE_MODEL})
+_HOLDERS = msgspec.json.Decoder(list[_Holder])
+_UNDERSTOOD = frozenset({*_Options.__struct_fields__, "tools", *_NOT_FOR_THE_MODEL})
 
 
-def translated(fields: Fields, stream: bool, target: Target) -> Translation:
-    options = bodies.options(fields, _OPTIONS)
-    items = [read_item(raw) for raw in raw_items(fields)]
-    toolbox = Toolbox([*(options.tools or ()), *(tool for item in items for tool in item.tools or ())])
+def translated(parsed: ParsedResponsesRequest, target: Target) -> Translation:
+    fields, options = parsed.fields, bodies.options(parsed.fields, _OPTIONS)
+    toolbox = parsed.translations.whole(_all_tools(parsed), _toolbox)
     left_out = [*toolbox.hosted]
     private = privacy.carried(fields)
     unknown = [name for name in fields if name not in _UNDERSTOOD and name not in private]
     left_out += [name for name in unknown if bytes(fields[name]) not in _ASKS_NOTHING]
 
-    may_think = "drop_thinking" not in target.workarounds
-    signed = is_claude(target.capabilities)
-    kept = [Item("message", role="system", content=options.instructions)] if options.instructions else []
-    for item in items:
-        if item.type == "reasoning" and not _is_taken(item, target.capabilities, may_think):
-            left_out.append("reasoning")
-        elif item.type in ("message", "reasoning", *CALLS, *OUTPUTS):
-            kept.append(item)
-        elif item.type not in TOOL_LISTS:
-            left_out.append(str(item.type))
-
     text, effort = options.text or _Text(), options.reasoning.effort if options.reasoning else None
-    level = _EFFORTS.get(effort or "") if may_think and not (signed and _is_anothers_turn(kept)) else None
+    level = None if "drop_thinking" in target.workarounds else _EFFORTS.get(effort or "")
+    if level and is_claude(target.capabilities) and _is_anothers_turn(raw_items(fields)):
+        level = None
     left_out += ["text.verbosity"] * bool(text.verbosity) + ["reasoning.effort"] * bool(effort and not level)
     tools = toolbox.chat_fields(options.tool_choice)
     body = {
         "model": fields.get("model"),
-        "messages": _messages(kept, target.capabilities),
+        "messages": [],
         **tools,
         "parallel_tool_calls": options.parallel_tool_calls if tools else None,
         "response_format": _response_format(text.format or {}),
@@ -90,11 +88,41 @@ def translated(fields: Fields, stream: bool, target: Target) -> Translation:
         "max_tokens": options.max_output_tokens,
         "temperature": options.temperature,
         "top_p": options.top_p,
-        "stream": stream or None,
+        "stream": parsed.stream or None,
         **private,
     }
     given = {name: value for name, value in body.items() if value is not None}
-    return Translation(given, toolbox, tuple(dict.fromkeys(left_out)))
+    return Translation(given, _source(fields, options.instructions, target), toolbox, tuple(dict.fromkeys(left_out)))
+
+
+def _all_tools(parsed: ParsedResponsesRequest) -> bytes:
+    """A JSON array of the objects that have `tools`: the request itself, then some of its items."""
+    items = raw_items(parsed.fields) if parsed.tool_lists else []
+    return msgspec.json.encode([{"tools": parsed.fields.get("tools")}, *(items[at] for at in parsed.tool_lists)])
+
+
+def _toolbox(holders: bytes) -> Toolbox:
+    return Toolbox(tool for holder in _HOLDERS.decode(holders) for tool in holder.tools or ())
+
+
+def _source(fields: Fields, instructions: str | None, target: Target) -> Source:
+    capabilities, may_think = target.capabilities, "drop_thinking" not in target.workarounds
+
+    def translate(items: list[Raw], is_first: bool) -> Part:
+        kept = [Item("message", role="system", content=instructions)] if instructions and is_first else []
+        left_out = []
+        for item in map(read_item, items):
+            if item.type == "reasoning" and not _is_taken(item, capabilities, may_think):
+                left_out.append("reasoning")
+            elif item.type in ("message", "reasoning", *CALLS, *OUTPUTS):
+                kept.append(item)
+            elif item.type not in TOOL_LISTS:
+                left_out.append(str(item.type))
+        return Part(_messages(kept, capabilities), tuple(left_out))
+
+    is_list = bytes(memoryview(fields.get("input", b""))[:1]) == b"["
+    history = fields["input"] if is_list else Raw(msgspec.json.encode(raw_items(fields)))
+    return Source(history, voice_of, translate, ("responses", instructions, capabilities, may_think))
 
 
 def _is_taken(reasoning: Item, capabilities: Capabilities, may_think: bool) -> bool:
@@ -106,9 +134,10 @@ def _is_taken(reasoning: Item, capabilities: Capabilities, may_think: bool) -> b
     return not reasoning.is_providers_reasoning
 
 
-def _is_anothers_turn(items: list[Item]) -> bool:
+def _is_anothers_turn(items: list[Raw]) -> bool:
     """Claude refuses to think in a round of tool calls that another model opened. Its own calls' ids say `toolu`."""
-    calls = [item for item in takewhile(lambda item: item.role != "user", reversed(items)) if item.type in CALLS]
+    turn = takewhile(lambda item: item.role != "user", map(read_item, reversed(items)))
+    calls = [item for item in turn if item.type in CALLS]
     return bool(calls) and not str(calls[-1].call_id).startswith("toolu")
 
 

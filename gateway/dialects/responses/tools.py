@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from gateway.dialects.body import Json
 from gateway.dialects.tool_names import fitting_name
@@ -63,7 +63,7 @@ class Toolbox:
     """A request's tools, from wherever it lists them."""
 
     def __init__(self, tools: Iterable[Json] = ()) -> None:
-        self.functions: dict[str, Json] = {}
+        self.functions: dict[str, Raw] = {}
         self.hosted: list[str] = []
         self._origins: dict[str, ToolOrigin] = {}
         self._repeated_chars = 0
@@ -115,7 +115,9 @@ class Toolbox:
             name = function_name(origin.namespace, origin.name)
             if self._origins.setdefault(name, origin) != origin:
                 raise Failure("invalid_request", f"Two different tools come to the name {name[:64]!r}: rename one.")
-            self.functions[name] = {"name": name, **_definition(tool, origin.is_custom, namespace)}
+            self.functions[name] = Raw(
+                msgspec.json.encode({"name": name, **_definition(tool, origin.is_custom, namespace)})
+            )
         else:
             self.hosted.append(kind)
 

@@ -1,0 +1,122 @@
+"""What recent histories and tool lists were translated to, so that a turn costs only what it adds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from threading import Lock
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gateway.dialects.bookmarks import LEAST_BYTES, UNSETTLED_ITEMS, Bookmark, Bookmarks, glance_at, start_of
+
+T = TypeVar("T")
+Voice = Literal["user", "system", "assistant", "other"]
+"""Who speaks in an item of a history. A tool's result is the user's. `other` is the assistant's, or is left out."""
+VOICES: dict[str, Voice] = {"assistant": "assistant", "system": "system", "developer": "system"}
+"""By a message's role. Any other is the user's."""
+
+_BEFORE_AN_ANSWER = re.compile(rf".*us*(?=o*a)(?=.{{{UNSETTLED_ITEMS}}})")
+"""Over the voices' initials, up to the last place where a history can be cut."""
+_ITEMS_SEARCHED = 64
+_ITEMS = msgspec.json.Decoder(list[Raw])
+
+
+class Part(Struct, frozen=True):
+    """A stretch of a history, translated."""
+
+    messages: list[Any]
+    left_out: tuple[str, ...] = ()
+
+
+class Settled(Struct, frozen=True):
+    """The start of a history, translated."""
+
+    json: bytes = b""
+    """Its messages with commas between them. As one `Raw` in a list, it is encoded as those messages."""
+    left_out: tuple[str, ...] = ()
+
+    def extended(self, part: Part) -> Settled:
+        whole = msgspec.json.encode(self.before(part.messages))
+        return Settled(whole[1:-1], tuple(dict.fromkeys(self.left_out + part.left_out)))
+
+    def before(self, messages: list[Any]) -> list[Any]:
+        """The whole history, good only for encoding."""
+        return [Raw(self.json), *messages] if self.json else messages
+
+
+class Source(Struct, frozen=True):
+    """A history, and how to translate it in parts. Each later part opens with an answer to the part before it."""
+
+    history: Raw
+    voice: Callable[[Raw], Voice]
+    translate: Callable[[list[Raw], bool], Part]
+    """From a part's items, and whether it is the first."""
+    key: tuple[object, ...]
+    """Everything that `translate` depends on, beside those."""
+
+
+class _Translated(Bookmark, frozen=True, eq=False):
+    original: bytes
+    """In full and not as a hash, so that nobody can craft a text that is sent upstream in place of another's."""
+    value: Any
+
+    def is_in(self, document: bytes) -> bool:
+        return document.startswith(self.original)
+
+
+class Translations:
+    def __init__(self, max_bytes: int) -> None:
+        self._bookmarks = Bookmarks[_Translated](max_bytes)
+        self._lock = Lock()
+        """A body that is about as long as a large one may be parsed in their thread and translated outside it."""
+
+    def history(self, source: Source) -> tuple[Settled, list[Raw]]:
+        """As much of the history as the next turn will repeat, translated, and the items that follow that."""
+        history = bytes(source.history)
+        if len(history) < LEAST_BYTES:
+            return Settled(), _ITEMS.decode(history)
+        mark = self._take(history, source.key)
+        items = _ITEMS.decode(b"[" + history[mark.length :]) if mark else []
+        if not (mark and next((each for each in map(source.voice, items) if each != "other"), None) == "assistant"):
+            mark, items = None, _ITEMS.decode(history)
+        settled: Settled = mark.value if mark else Settled()
+        cut = _last_cut(items, source.voice)
+        if cut and (length := start_of(items[cut:], history)) >= LEAST_BYTES:
+            settled, items = settled.extended(source.translate(items[:cut], mark is None)), items[cut:]
+            mark = _bookmark(source.key, history[:length], settled, len(settled.json))
+        if mark:
+            self._leave(mark)
+        return settled, items
+
+    def whole(self, document: bytes, translate: Callable[[bytes], T]) -> T:
+        """For an array that comes again unchanged, such as the tools. The result is shared, and about as large."""
+        if len(document) < LEAST_BYTES:
+            return translate(document)
+        mark = self._take(document, (translate,))
+        mark = mark or _bookmark((translate,), document, translate(document), len(document))
+        self._leave(mark)
+        translation: T = mark.value
+        return translation
+
+    def _take(self, document: bytes, key: object) -> _Translated | None:
+        with self._lock:
+            return self._bookmarks.take(document, key)
+
+    def _leave(self, mark: _Translated) -> None:
+        with self._lock:
+            self._bookmarks.leave(mark)
+
+
+def _last_cut(items: list[Raw], voice: Callable[[Raw], Voice]) -> int:
+    """0 if there is none."""
+    first = max(len(items) - _ITEMS_SEARCHED, 0)
+    found = _BEFORE_AN_ANSWER.match("".join([voice(item)[0] for item in items[first:]]))
+    return first + found.end() if found else 0
+
+
+def _bookmark(key: tuple[object, ...], original: bytes, value: object, value_bytes: int) -> _Translated:
+    weight = len(original) + value_bytes + sum([len(each) for each in key if isinstance(each, str | bytes)])
+    return _Translated(key, len(original), glance_at(original, len(original)), weight, original, value)
