@@ -25,7 +25,7 @@ from benchmarks.overhead_gateways import (
     Running,
     running,
 )
-from benchmarks.overhead_load import TO_CLAUDE, VARIANTS, WORKLOADS, send
+from benchmarks.overhead_load import CPU_ONLY, TO_CLAUDE, VARIANTS, WORKLOADS, send
 
 CLIENTS = 8
 # Work that a gateway puts off, such as writing its ledger, is part of its cost.
@@ -35,7 +35,7 @@ PATHS = [
     (STOKER, {name: name for name in VARIANTS}),
     *((program, {f"agent, to {provider}": "agent"}) for provider, program in TO_PROVIDERS.items()),
     (TO_ANTHROPIC, {TO_CLAUDE: TO_CLAUDE}),
-    (THROUGH_LITELLM, {f"{name}, through litellm": name for name in ("agent", "stream")}),
+    (THROUGH_LITELLM, {"agent, through litellm": "agent"}),
 ]
 """Each way to set Stoker up, with the workload behind each of its rows."""
 
@@ -45,7 +45,7 @@ def percentile(values: list[float], share: float) -> float:
 
 
 def cpu_ms(gateway: Running, workload: str, seconds: float, seed: str) -> float:
-    uvloop.run(send(gateway.url, workload, f"{seed}/warm", CLIENTS, seconds / 2))
+    uvloop.run(send(gateway.url, workload, f"{seed}/warm", CLIENTS, seconds / 3))
     time.sleep(SETTLE_SECONDS)
     before = gateway.cpu_seconds()
     count = len(uvloop.run(send(gateway.url, workload, f"{seed}/cpu", CLIENTS, seconds)))
@@ -68,6 +68,8 @@ def take_turn(program: Program, upstream: str, options: argparse.Namespace, seed
     with running(program, upstream) as gateway:
         for workload in options.workloads:
             figures[f"{workload}: {CPU}"] = cpu_ms(gateway, workload, seconds, seed)
+            if workload in CPU_ONLY:
+                continue
             direct = uvloop.run(send(upstream, workload, f"{seed}/direct", 1, seconds / 2))
             relayed = uvloop.run(send(gateway.url, workload, f"{seed}/latency", 1, seconds))
             for name, share in (("p50", 0.5), ("p99", 0.99)):

@@ -1,23 +1,21 @@
 """The workloads, and the client that sends them."""
 
 import asyncio
-import json
 import random
 import secrets
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import aiohttp
 
+from benchmarks.overhead_coding import coding_turns, compact, text
 from benchmarks.overhead_upstream import CLAUDE, LAST_WORD, MODEL, PACED_MARK
 
 # Every gateway is sent it, but only LiteLLM checks it: its proxy does not start without a key.
 THROW_AWAY_KEY = f"sk-{secrets.token_hex(32)}"
 _HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {THROW_AWAY_KEY}"}
-_WORDS = (
-    "the", "file", "test", "returns", "error", "line", "value", "config", "def", "import", "self", "path\n", '"x"',
-)  # fmt: skip
 _SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 _TOOLS = {name: f"Use this to {name} a file." for name in ("read", "write", "search", "run")}
 
@@ -29,21 +27,13 @@ class Workload:
     endpoint: str = "chat/completions"
 
 
-def _json(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
-
-
-def _text(rng: random.Random, words: int) -> str:
-    return f"{rng.getrandbits(64):x} " + " ".join(rng.choices(_WORDS, k=words))
-
-
 def _opening(endpoint: str, system: str, question: str) -> dict[str, object]:
     """The history comes last, so that a turn can be appended to the bytes."""
     user = {"role": "user", "content": question}
     if endpoint == "messages":
-        tools = [{"name": name, "description": text, "input_schema": _SCHEMA} for name, text in _TOOLS.items()]
+        tools = [{"name": name, "description": use, "input_schema": _SCHEMA} for name, use in _TOOLS.items()]
         return {"model": MODEL, "max_tokens": 1000, "tools": tools, "system": system, "messages": [user]}
-    functions = [{"name": name, "description": text, "parameters": _SCHEMA} for name, text in _TOOLS.items()]
+    functions = [{"name": name, "description": use, "parameters": _SCHEMA} for name, use in _TOOLS.items()]
     if endpoint == "responses":
         tools = [{"type": "function", **each} for each in functions]
         return {"model": MODEL, "tools": tools, "instructions": system, "input": [user]}
@@ -67,16 +57,16 @@ def _step(endpoint: str, rng: random.Random, output: str) -> bytes:
     else:
         calls = [{"id": call_id, "type": "function", "function": function}]
         items = [said | {"tool_calls": calls}, {"role": "tool", "tool_call_id": call_id, "content": result}]
-    return b"," + _json(items)[1:-1]
+    return b"," + compact(items)[1:-1]
 
 
 def _agent(endpoint: str = "chat/completions", steps: int = 100, model: str = MODEL) -> Workload:
     """Conversations of 21 turns, each extending the last. With 100 steps: 200 messages and 100 KB on average."""
 
     def bodies(rng: random.Random) -> Iterator[bytes]:
-        outputs = [_text(rng, 122) for _ in range(16)]
+        outputs = [text(rng, 122) for _ in range(16)]
         while True:
-            body = _json(_opening(endpoint, _text(rng, 300), _text(rng, 20)) | {"model": model})[:-2]
+            body = compact(_opening(endpoint, text(rng, 300), text(rng, 20)) | {"model": model})[:-2]
             body += b"".join(_step(endpoint, rng, rng.choice(outputs)) for _ in range(steps - 12))
             for _ in range(21):
                 body += _step(endpoint, rng, rng.choice(outputs))
@@ -85,11 +75,15 @@ def _agent(endpoint: str = "chat/completions", steps: int = 100, model: str = MO
     return Workload(bodies, endpoint)
 
 
+def _coding(endpoint: str = "chat/completions") -> Workload:
+    return Workload(partial(coding_turns, endpoint), endpoint)
+
+
 def _questions(endpoint: str = "chat/completions", suffix: str = "", **fields: object) -> Workload:
     def bodies(rng: random.Random) -> Iterator[bytes]:
         history = "input" if endpoint == "responses" else "messages"
         while True:
-            yield _json({"model": MODEL, history: [{"role": "user", "content": _text(rng, 12) + suffix}], **fields})
+            yield compact({"model": MODEL, history: [{"role": "user", "content": text(rng, 12) + suffix}], **fields})
 
     return Workload(bodies, endpoint)
 
@@ -100,11 +94,15 @@ WORKLOADS = {
     "stream": _questions(stream=True),
     # Tokens that come back to back get read several at a time. These come one by one, as from a real engine.
     "paced-stream": _questions(suffix=PACED_MARK.decode(), stream=True),
+    "coding": _coding(),
 }
+CPU_ONLY = ("coding",)
 VARIANTS = {
     "agent, ten times the size": _agent(steps=1000),
     "agent, as Messages": _agent("messages"),
     "agent, as Responses": _agent("responses"),
+    "coding, as Claude Code": _coding("messages"),
+    "coding, as Codex": _coding("responses"),
     "stream, as Messages": _questions("messages", stream=True, max_tokens=1000),
     "stream, as Responses": _questions("responses", stream=True),
 }
