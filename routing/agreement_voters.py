@@ -14,7 +14,9 @@ from routing.price import Usage
 VOTER_PRICE = 1 / 15
 """Of the reference's. The strongest backends that are this cheap vote first."""
 MOST_VOTER_PRICE = 1 / 2
+"""Backends up to this price fill the seats that the cheap ones leave empty."""
 CONFIRMER_PRICE = 1 / 3
+"""The most for a backend that is asked to confirm one of two voters that differ."""
 TEXT_SEATS, TOOL_SEATS = 2, 3
 _TYPICAL, _TYPICAL_SECONDS = Usage(1000, 200), 8.0
 

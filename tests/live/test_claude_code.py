@@ -4,18 +4,17 @@ import json
 
 import pytest
 
-from tests.support.agents import launch_agent, npm_package
+from tests.support.agents import CLAUDE_CODE_IS_QUIET, claude_code, launch_agent
 from tests.support.gateways import Gateway, claude, local
 from tests.support.upstream_base import Tokens
 from tests.support.upstreams import Turn, signature
 
-PACKAGE = "@anthropic-ai/claude-code@2.1.358"
 PASSWORD = "heliotrope-4471"
 
 
 @pytest.fixture(scope="session")
 def program():
-    return npm_package("claude-code", PACKAGE) / "node_modules" / ".bin" / "claude"
+    return claude_code()
 
 
 @pytest.fixture
@@ -29,13 +28,7 @@ def note(tmp_path):
 @pytest.fixture
 def ask(program, note, tmp_path):
     def ask(gateway, question, *arguments):
-        env = {
-            "TMPDIR": str(tmp_path),
-            "ANTHROPIC_API_KEY": "the-users-own",
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "DISABLE_TELEMETRY": "1",
-            "DISABLE_AUTOUPDATER": "1",
-        }
+        env = {"TMPDIR": str(tmp_path), "ANTHROPIC_API_KEY": "the-users-own", **CLAUDE_CODE_IS_QUIET}
         arguments = ["-p", question, "--output-format", "json", "--allowedTools", "Read", *arguments]
         done = launch_agent(program, gateway, arguments, note.parent, **env)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -9,6 +9,15 @@ from pathlib import Path
 from tests.support.gateways import STOKER
 
 TOOLS = Path(__file__).parents[2] / ".tools"
+CLAUDE_CODE_IS_QUIET = {
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_TELEMETRY": "1",
+    "DISABLE_AUTOUPDATER": "1",
+}
+
+
+def claude_code():
+    return npm_package("claude-code", "@anthropic-ai/claude-code@2.1.358") / "node_modules" / ".bin" / "claude"
 
 
 def npm_package(name, package):

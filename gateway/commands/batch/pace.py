@@ -10,6 +10,7 @@ from gateway.views.status import BackendView
 
 ROOM_WHEN_UNKNOWN = 16
 ROOM_OF_BATCHING_ENGINES = {"vllm": 64, "sglang": 64}
+"""Requests at once, for a backend that tells no slots and has no `max_concurrent`."""
 RECENT_ANSWERS = 128
 RETRIED_STATUSES = (408, 409, 429, 500, 502, 503, 504, 529)
 MOST_TRIES, MOST_TRIES_WHEN_LIMITED = 5, 12
