@@ -5,6 +5,8 @@
 | After "Save this as `NAME`:"           | Written to that file                                             |
 | After "Add this to ... `stoker.yaml`:" | Appended to the lists that it names                              |
 | `text`                                 | Found in the last commands' output, but for numbers and spacing  |
+
+Backends move to their stand-ins between blocks, so `stoker init` must end the block that it is in.
 """
 
 import os
