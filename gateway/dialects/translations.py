@@ -18,7 +18,7 @@ Voice = Literal["user", "system", "assistant", "other"]
 VOICES: dict[str, Voice] = {"assistant": "assistant", "system": "system", "developer": "system"}
 """By a message's role. Any other is the user's."""
 
-_BEFORE_AN_ANSWER = re.compile(rf".*us*(?=o*a)(?=.{{{UNSETTLED_ITEMS}}})")
+_BEFORE_AN_ANSWER = re.compile(r".*us*(?=o*a)")
 """Over the voices' initials, up to the last place where a history can be cut."""
 _ITEMS_SEARCHED = 64
 _ITEMS = msgspec.json.Decoder(list[Raw])
@@ -111,9 +111,11 @@ class Translations:
 
 
 def _last_cut(items: list[Raw], voice: Callable[[Raw], Voice]) -> int:
-    """0 if there is none."""
-    first = max(len(items) - _ITEMS_SEARCHED, 0)
-    found = _BEFORE_AN_ANSWER.match("".join([voice(item)[0] for item in items[first:]]))
+    """0 if there is none. A cache breakpoint near the end stays after the cut, since the next turn will move it."""
+    last_few = range(max(len(items) - UNSETTLED_ITEMS, 0), len(items))
+    end = next((at + 1 for at in last_few if b'"cache_control"' in bytes(items[at])), len(items))
+    first = max(end - _ITEMS_SEARCHED, 0)
+    found = _BEFORE_AN_ANSWER.match("".join([voice(item)[0] for item in items[first:end]]))
     return first + found.end() if found else 0
 
 

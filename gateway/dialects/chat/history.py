@@ -26,7 +26,7 @@ _SPEAKER = msgspec.json.Decoder(_Speaker)
 class History(Struct, frozen=True):
     settled: Settled
     is_fitted: bool
-    """The quirks have edited what is settled, and need see only the rest."""
+    """What is settled needs no more edits, so the quirks see only the rest."""
     latest: list[Any]
     left_out: tuple[str, ...]
 
@@ -45,10 +45,13 @@ def voice_of(message: Raw) -> Voice:
 
 def translated_history(source: Source, body: Json, target: Target, translations: Translations) -> History:
     """`body` is the rest of the chat request."""
-    is_fitted = _reach(body, target, is_translated=True) != "history"
-    settled, items = translations.history(_fitting(source, body, target, is_translated=True) if is_fitted else source)
+    reach = _reach(body, target, is_translated=True)
+    kept = _fitting(source, body, target, is_translated=True) if reach == "messages" else source
+    settled, items = translations.history(kept)
     latest = source.translate(items, not settled.json)
-    return History(settled, is_fitted, latest.messages, tuple(dict.fromkeys(settled.left_out + latest.left_out)))
+    return History(
+        settled, reach != "history", latest.messages, tuple(dict.fromkeys(settled.left_out + latest.left_out))
+    )
 
 
 def own_history(body: Fields, target: Target, translations: Translations) -> History | None:

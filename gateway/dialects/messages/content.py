@@ -25,14 +25,9 @@ def translated(message: Message) -> list[Json]:
         if block.type != "tool_result":
             rest += _parts([block])
             continue
-        # Chat's tool messages hold text alone, so anything else follows them in a user message.
-        parts = list(_parts(blocks(block.content)))
-        texts = [part["text"] for part in parts if part["type"] == "text"]
-        if attached := [part for part in parts if part["type"] != "text"]:
-            texts.append("(The attachments follow.)")
-            rest += [_text(f"Attached to the result of {block.tool_use_id}:"), *attached]
-        text = "Error: " * bool(block.is_error) + "\n\n".join(texts)
+        text, attached = _result(block)
         results.append({"role": "tool", "tool_call_id": block.tool_use_id, "content": text})
+        rest += attached
     if rest or (message.role == "user" and not results):
         results.append({"role": message.role, "content": _joined(rest)})
     return results
@@ -41,17 +36,39 @@ def translated(message: Message) -> list[Json]:
 def with_state(message: Message, capabilities: Capabilities) -> list[Json]:
     """Translated, with what this backend can read of the state that its thinking blocks hold."""
     turns = translated(message)
-    if message.role == "assistant" and (seals := [block.seal for block in blocks(message.content) if block.seal]):
+    signed = blocks(message.content) if message.role == "assistant" else ()
+    if seals := [block.seal for block in signed if block.signature and block.seal]:
         return [restored(turns[0], unsealed(seals, capabilities))]
     return turns
 
 
+def _result(block: Block) -> tuple[str, list[Json]]:
+    """Chat's tool messages hold text alone, so anything else follows them in a user message."""
+    opening = "Error: " if block.is_error else ""
+    if isinstance(block.content, str):
+        return opening + block.content, []
+    parts = list(_parts(blocks(block.content)))
+    texts = [part["text"] for part in parts if part["type"] == "text"]
+    if attached := [part for part in parts if part["type"] != "text"]:
+        texts.append("(The attachments follow.)")
+        attached.insert(0, _text(f"Attached to the result of {block.tool_use_id}:"))
+    return opening + "\n\n".join(texts), attached
+
+
 def _assistant(content: list[Block]) -> Json:
-    said = _parts(block for block in content if block.type not in (*THINKING, "tool_use"))
-    message: Json = {"role": "assistant", "content": _joined(list(said))}
-    if reasoning := "".join(block.thinking for block in content):
+    said, calls, reasoning = [], [], ""
+    for block in content:
+        if block.type == "tool_use":
+            calls.append(_call(block))
+        elif block.type in THINKING:
+            reasoning += block.thinking
+        else:
+            said.append(block)
+    is_plain = len(said) == 1 and said[0].type == "text"
+    message: Json = {"role": "assistant", "content": said[0].text if is_plain else _joined(list(_parts(said)))}
+    if reasoning:
         message["reasoning_content"] = reasoning
-    if calls := [_call(block) for block in content if block.type == "tool_use"]:
+    if calls:
         message["tool_calls"] = calls
     return message
 

@@ -10,7 +10,7 @@ from cache.prompt import Prompt, Role, Segment
 from gateway.dialects.body import Fields
 from gateway.dialects.messages.content import UNTRANSLATABLE, translated
 from gateway.dialects.messages.history import needs_mending
-from gateway.dialects.messages.request import MESSAGE, SYSTEM, THINKING, TOOLS, blocks, instructions
+from gateway.dialects.messages.request import MESSAGE, SYSTEM, THINKING, TOOLS, blocks, instructions, steady_system
 from gateway.dialects.segments import SegmentMemo, segment
 
 _ABSENT = Segment("system")
@@ -30,11 +30,8 @@ class MessageSegment(Segment, frozen=True, gc=False):
 
 def prompt_of(fields: Fields, memo: SegmentMemo) -> Prompt:
     """The tools if any, the system prompt if any, then one segment for each of `messages`."""
-    preamble = [
-        memo.segments([fields[name]], normalise, name)[0]
-        for name, normalise in (("tools", _tools_segment), ("system", _system_segment))
-        if name in fields
-    ]
+    preamble = memo.segments([fields["tools"]], _tools_segment, "tools") if "tools" in fields else []
+    preamble += memo.segments([Raw(steady_system(fields))], _system_segment, "system") if "system" in fields else []
     messages = memo.history(fields, "messages", _message_segment)
     return Prompt.of([each for each in preamble if each.size] + messages)
 
@@ -58,19 +55,23 @@ def _system_segment(raw: Raw) -> Segment:
 
 def _message_segment(raw: Raw) -> Segment:
     message = MESSAGE.decode(raw)
-    turns = translated(message)
-    texts: list[str | bytes] = []
-    media = []
-    for turn in turns:
-        parts = [{"text": turn["content"]}] if isinstance(turn["content"], str) else turn["content"]
-        texts += [turn.get("reasoning_content", ""), *(part.get("text", "") for part in parts)]
-        media += [part for part in parts if "text" not in part]
-    calls = [call["function"] for turn in turns for call in turn.get("tool_calls", ())]
+    texts, media, calls = [], [], []
+    for turn in translated(message):
+        texts.append(turn.get("reasoning_content"))
+        if isinstance(content := turn["content"], str):
+            texts.append(content)
+        else:
+            texts += [part.get("text") for part in content]
+            media += [part for part in content if "text" not in part]
+        if "tool_calls" in turn:
+            calls += [call["function"] for call in turn["tool_calls"]]
     kinds = {block.type for block in blocks(message.content)}
     role: Role = "tool" if kinds == {"tool_result"} else message.role
     return MessageSegment(
         **asdict(segment(role, filter(None, texts), media, calls)),
-        untranslatable=next((part["what"] for part in media if part["type"] == UNTRANSLATABLE), None),
+        untranslatable=next((part["what"] for part in media if part["type"] == UNTRANSLATABLE), None)
+        if media
+        else None,
         needs_mending=needs_mending(message),
         has_thinking=not kinds.isdisjoint(THINKING),
     )

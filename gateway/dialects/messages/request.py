@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.dialects.body import Json
+from gateway.dialects.body import Fields, Json
 from gateway.dialects.openai import Count
 
 OUR_SIGNATURE = "c3Rva2VyOnVuc2lnbmVk"
@@ -18,9 +18,10 @@ SEAL = "c3Rva2VyOnN0YXRl"
 THINKING = ("thinking", "redacted_thinking")
 
 _BILLING = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+_BILLING_BLOCK = re.compile(rb'\[\{"type":"text","text":"x-anthropic-billing-header:[^"\\]*"\},')
 
 
-class Source(Struct):
+class Source(Struct, gc=False):
     type: str
     media_type: str = ""
     data: str = ""
@@ -28,7 +29,7 @@ class Source(Struct):
     content: str | list[Block] = ""
 
 
-class Block(Struct):
+class Block(Struct, gc=False):
     """Content of any type, known or not."""
 
     type: str
@@ -55,7 +56,7 @@ class Block(Struct):
         return self.signature.removeprefix(SEAL) if self.signature and self.signature.startswith(SEAL) else ""
 
 
-class Message(Struct):
+class Message(Struct, gc=False):
     role: Literal["user", "assistant", "system"]
     content: str | list[Block]
 
@@ -119,6 +120,12 @@ def blocks(content: str | list[Block] | Json | None) -> list[Block]:
     if isinstance(content, dict):  # a hosted tool's result
         return [Block(str(content.get("type")))]
     return [Block("text", content)] if isinstance(content, str) else content or []
+
+
+def steady_system(fields: Fields) -> bytes:
+    """`system` in bytes that are the same each turn: Claude Code opens it with a block that is not."""
+    system = memoryview(fields.get("system", b"null"))
+    return b"[" + system[block.end() :] if (block := _BILLING_BLOCK.match(system)) else bytes(system)
 
 
 def instructions(system: str | list[Block] | None) -> str:

@@ -21,6 +21,7 @@ from gateway.dialects.messages.request import (
     Tool,
     ToolChoice,
     instructions,
+    steady_system,
 )
 from gateway.dialects.quirks.draft import asks_something
 from gateway.dialects.quirks.table import OPENAI
@@ -50,7 +51,7 @@ def obstacle(parsed: ParsedRequest) -> str | None:
         choice = bodies.options(parsed.fields, OPTIONS).tool_choice or ToolChoice()
         if choice.name in tools.hosted or not (tools.has_functions or choice.type == "none"):
             return f"the tool {(choice.name or tools.hosted[0])[:64]} needs Anthropic's own API"
-    for index, message in enumerate(message_segments(parsed.prompt)):
+    for index, message in enumerate(message_segments(parsed.prompt) if parsed.prompt.has_media else ()):
         if message.untranslatable:
             return f"messages[{index}] holds content that needs Anthropic's own API: {message.untranslatable}"
     return None
@@ -88,11 +89,12 @@ def in_clients_words(left_out: tuple[str, ...], fields: Fields) -> tuple[str, ..
 
 
 def source(fields: Fields, target: Target) -> Source:
-    system = instructions(SYSTEM.decode(fields.get("system", b"null")))
+    system = steady_system(fields)
     may_think = "drop_thinking" not in target.workarounds
 
     def translate(items: list[Raw], is_first: bool) -> Part:
-        messages: list[Json] = [{"role": "system", "content": system}] if system and is_first else []
+        opening = is_first and instructions(SYSTEM.decode(system))
+        messages: list[Json] = [{"role": "system", "content": opening}] if opening else []
         for raw in items:
             messages += with_state(MESSAGE.decode(raw), target.capabilities)
         if not may_think:

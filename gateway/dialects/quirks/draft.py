@@ -69,7 +69,7 @@ class Draft:
     def edit_items(self, name: str, sign: bytes, edit: Callable[[Json], Json]) -> None:
         """Only the items whose JSON matches `sign` are decoded, and those that `edit` leaves alone keep their bytes."""
         pattern, value = re.compile(sign), self.body.get(name)
-        if value is None or (isinstance(value, Raw) and not pattern.search(value)):
+        if value is None or not pattern.search(value if isinstance(value, Raw) else msgspec.json.encode(value)):
             return
         items = self.items(name)
         for at, item in enumerate(items):

@@ -38,7 +38,7 @@ class Quirk:
     is_for_translations: bool = False
     """`holds` only for a chat request that Stoker wrote. A client's own goes as it is, until it is refused."""
     edits_messages: bool = False
-    """It goes through the history, so what it made of earlier turns is worth keeping."""
+    """It may change other messages than the last. Without this, it is shown only a history's latest turns."""
     spans_turns: Callable[[Fields], bool] | None = None
     """The chat requests in which it must see the whole history, and not a few turns at a time."""
     source: str = ""

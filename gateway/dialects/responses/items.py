@@ -63,13 +63,18 @@ class Item(Struct, gc=False):
     tools: list[Json] | None = None
 
     @property
+    def given(self) -> str | list[Part]:
+        return self.content or self.output or self.summary or ""
+
+    @property
     def parts(self) -> list[Part]:
-        given = self.content or self.output or self.summary or []
-        return [Part("input_text", given)] if isinstance(given, str) else given
+        """Plain text has no parts."""
+        return [] if isinstance(given := self.given, str) else given
 
     @property
     def text(self) -> str:
-        return "\n".join([part.words for part in self.parts if part.words])
+        given = self.given
+        return given if isinstance(given, str) else "\n".join([words for part in given if (words := part.words)])
 
     @property
     def is_ours(self) -> bool:

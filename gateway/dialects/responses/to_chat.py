@@ -37,7 +37,6 @@ class _Reasoning(Struct):
 
 
 class _Options(Struct):
-    instructions: str | None = None
     tool_choice: str | ResponsesToolChoice | None = None
     parallel_tool_calls: bool | None = None
     max_output_tokens: int | None = None
@@ -61,7 +60,7 @@ class Translation(Struct, frozen=True):
 
 _OPTIONS = msgspec.json.Decoder(_Options)
 _HOLDERS = msgspec.json.Decoder(list[_Holder])
-_UNDERSTOOD = frozenset({*_Options.__struct_fields__, "tools", *_NOT_FOR_THE_MODEL})
+_UNDERSTOOD = frozenset({*_Options.__struct_fields__, "tools", "instructions", *_NOT_FOR_THE_MODEL})
 
 
 def translated(parsed: ParsedResponsesRequest, target: Target) -> Translation:
@@ -92,7 +91,7 @@ def translated(parsed: ParsedResponsesRequest, target: Target) -> Translation:
         **private,
     }
     given = {name: value for name, value in body.items() if value is not None}
-    return Translation(given, _source(fields, options.instructions, target), toolbox, tuple(dict.fromkeys(left_out)))
+    return Translation(given, _source(fields, target), toolbox, tuple(dict.fromkeys(left_out)))
 
 
 def _all_tools(parsed: ParsedResponsesRequest) -> bytes:
@@ -105,11 +104,13 @@ def _toolbox(holders: bytes) -> Toolbox:
     return Toolbox(tool for holder in _HOLDERS.decode(holders) for tool in holder.tools or ())
 
 
-def _source(fields: Fields, instructions: str | None, target: Target) -> Source:
+def _source(fields: Fields, target: Target) -> Source:
     capabilities, may_think = target.capabilities, "drop_thinking" not in target.workarounds
+    instructions = bytes(fields.get("instructions", b"null"))
 
     def translate(items: list[Raw], is_first: bool) -> Part:
-        kept = [Item("message", role="system", content=instructions)] if instructions and is_first else []
+        opening = is_first and msgspec.json.decode(instructions)
+        kept = [Item("message", role="system", content=opening)] if opening else []
         left_out = []
         for item in map(read_item, items):
             if item.type == "reasoning" and not _is_taken(item, capabilities, may_think):
@@ -172,15 +173,22 @@ def _content(item: Item) -> str | list[Json]:
 
 def _assistant_turn(run: list[Item], capabilities: Capabilities) -> list[Json]:
     """Text that thinking or a call interrupted is put together as it was written: a signature covers it."""
-    passages = (group for is_text, group in groupby(run, lambda item: item.type == "message") if is_text)
-    text = "".join("\n\n".join(item.text for item in passage) for passage in passages)
-    thoughts = [item for item in run if item.type == "reasoning"]
-    extras = {
-        "reasoning_content": "".join(item.text for item in thoughts),
-        "tool_calls": [_tool_call(item) for item in run if item.type in CALLS],
-    }
-    message = {"role": "assistant", "content": text, **{name: value for name, value in extras.items() if value}}
-    return [restored(message, unsealed((item.seal for item in thoughts), capabilities))]
+    texts, thoughts, seals, calls, previous = [], [], [], [], None
+    for item in run:
+        if item.type == "message":
+            texts += ["\n\n" if previous == "message" else "", item.text]
+        elif item.type == "reasoning":
+            thoughts.append(item.text)
+            seals.append(item.seal)
+        else:
+            calls.append(_tool_call(item))
+        previous = item.type
+    message: Json = {"role": "assistant", "content": "".join(texts)}
+    if any(thoughts):
+        message["reasoning_content"] = "".join(thoughts)
+    if calls:
+        message["tool_calls"] = calls
+    return [restored(message, unsealed(seals, capabilities)) if any(seals) else message]
 
 
 def _tool_call(item: Item) -> Json:

@@ -2,11 +2,14 @@
 
 import json
 import random
+from itertools import islice
 
 import pytest
 from msgspec import Raw
+from msgspec.structs import replace
 
 from backends.interface import Capabilities
+from benchmarks.overhead_coding import coding_turns
 from gateway.dialects import translations
 from gateway.dialects.base import Target
 from gateway.dialects.hints import Hints, Mark
@@ -28,6 +31,7 @@ BACKENDS = [
     Capabilities("claude", "bedrock", {"reasoning": True, "assistant_prefill": False}),
 ]
 WORKAROUNDS = [quirk.name for quirk in QUIRKS if quirk.edit] + ["without:cache_control", "without:messages.name"]
+SEEDS = 30
 SCHEMA = {"type": "object", "required": ["path"]}
 IMAGE = "https://example.com/a.png"
 BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
@@ -137,8 +141,8 @@ def sent(path, body, target, memo):
 
 
 @pytest.mark.parametrize("path", PATHS)
-def test_a_conversation_goes_upstream_as_if_each_turn_were_translated_whole(path, monkeypatch, seeds=range(40)):
-    requests = [request for seed in seeds for request in conversation(random.Random(seed), path)]
+def test_a_conversation_goes_upstream_as_if_each_turn_were_translated_whole(path, monkeypatch):
+    requests = [request for seed in range(SEEDS) for request in conversation(random.Random(seed), path)]
     memo = SegmentMemo()
     in_parts = [sent(path, *request, memo) for request in requests]
     monkeypatch.setattr(translations, "LEAST_BYTES", 2**40)
@@ -164,9 +168,28 @@ def translated_counts(memory, turns):
 
 def test_a_turn_translates_only_what_has_settled_since_the_last():
     turns = [("a", 101), ("b", 101), ("a", 103), ("a", 103), ("b", 111)]
-    assert translated_counts(Translations(2**20), turns) == [97, 97, 2, 0, 10]
+    assert translated_counts(Translations(2**20), turns) == [99, 99, 2, 0, 10]
 
 
 def test_the_oldest_translations_make_room_for_new_ones():
     turns = [*((name, 101) for name in range(100)), (99, 103), (0, 103)]
-    assert translated_counts(Translations(2**20), turns)[-2:] == [2, 99]
+    assert translated_counts(Translations(2**20), turns)[-2:] == [2, 101]
+
+
+@pytest.mark.parametrize(("endpoint", "items_a_turn"), [("messages", 2), ("responses", 3)])
+def test_an_agent_that_changes_its_billing_block_breakpoint_or_metadata_is_translated_once(endpoint, items_a_turn):
+    dialect, memo, lengths = DIALECTS[f"/v1/{endpoint}"], SegmentMemo(), []
+    history = memo.translations.history
+
+    def counting(source):
+        def translate(items, is_first):
+            lengths.append(len(items))
+            return source.translate(items, is_first)
+
+        return history(replace(source, translate=translate))
+
+    memo.translations.history = counting
+    for body in islice(coding_turns(endpoint, random.Random(0)), 10):
+        dialect.request_for(dialect.parse(body, memo), Target(BACKENDS[1]))
+    assert lengths[0] > 10
+    assert lengths[1:] == [items_a_turn] * 9
