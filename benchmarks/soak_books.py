@@ -9,6 +9,8 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.soak_load import Seen
+from gateway.ledger.packing import unpack
+from gateway.ledger.record import copy_as
 
 Finding = tuple[bool, str]
 _STATUS = {"whole": "ok", "refused": "failed", "error event": "failed"}
@@ -33,7 +35,7 @@ class _Record(msgspec.Struct):
 def audit(ledger: Path, seen: Seen, bill: dict[int, float], metrics_usd: float) -> Iterator[Finding]:
     with closing(sqlite3.connect(ledger)) as database:
         rows = database.execute("SELECT record FROM requests")
-        records = [msgspec.json.decode(row, type=_Record) for (row,) in rows]
+        records = [copy_as(_Record, unpack(row)) for (row,) in rows]
         counted, totals_usd = database.execute("SELECT sum(requests), sum(cost_usd) FROM totals").fetchone()
         (spent_usd,) = database.execute("SELECT total(usd) FROM spending").fetchone()
         (holds,) = database.execute("SELECT count(*) FROM holds").fetchone()

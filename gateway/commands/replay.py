@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import msgspec
 from sqlalchemy import select
 
 from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import dollars, percent, print_json, print_table
 from gateway.ledger.database import location
-from gateway.ledger.record import Record
+from gateway.ledger.packing import unpack
 from gateway.ledger.tables import requests
 from gateway.ledger.totals import start_of
 from gateway.policy import Policy
@@ -23,7 +22,7 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
     query = select(requests.c.record).where(requests.c.at >= start_of(days)).order_by(requests.c.at)
     with reading_ledger(config) as connection:
         stored = connection.scalars(query, execution_options={"yield_per": 1000})
-        replay = Replayer(Policy(config)).run(msgspec.json.decode(each, type=Record) for each in stored)
+        replay = Replayer(Policy(config)).run(map(unpack, stored))
     if as_json:
         return print_json(replay)
     if not replay.requests:

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from sqlalchemy import ColumnElement, Connection, RowMapping, select
 
 from gateway.failures import Failure
-from gateway.ledger import observations, totals
+from gateway.ledger import conversations, observations, totals
+from gateway.ledger.packing import Packer, unpack
 from gateway.ledger.record import Feedback, Record
 from gateway.ledger.tables import requests, row_of
 
@@ -80,7 +81,7 @@ def judge(
 
     feedback = Feedback(feedback_request.accepted, is_confined=confined_to is not None)
     if feedback_request.id:
-        if (record := _decoded(found["record"])).example:
+        if (record := unpack(found["record"])).example:
             return label(connection, {record.id: feedback.accepted}, confined_to, writer)
         return _give(connection, [found["record"]], feedback, writer)
     column = _CONVERSATION_COLUMNS[name == found[requests.c.conversation_id]]
@@ -96,13 +97,13 @@ def label(connection: Connection, accepted: Mapping[str, bool], confined_to: str
     """Verdicts on trials of examples, by request id. Each replaces that of an earlier trial of the same thing."""
     query = select(requests.c.record).where(requests.c.id.in_([each for each in accepted if each.isprintable()]))
     stored = list(connection.scalars(query if confined_to is None else query.where(requests.c.key == confined_to)))
-    trials = [record for record in map(_decoded, stored) if record.example and record.status == "ok"]
+    trials = [record for record in map(unpack, stored) if record.example and record.status == "ok"]
     if len(trials) < len(accepted):
         raise Failure("not_found", "Each label must be for a request that had x-stoker-example, and was answered.")
     latest = {_subject(record): record.id for record in sorted(trials, key=lambda record: record.at)}
     examples = {record.example for record in trials}
     earlier = select(requests.c.record).where(requests.c.example.in_(examples), requests.c.id.not_in(list(accepted)))
-    stored += [each for each in connection.scalars(earlier) if _subject(_decoded(each)) in latest]
+    stored += [each for each in connection.scalars(earlier) if _subject(unpack(each)) in latest]
 
     def change(record: Record) -> None:
         if latest[_subject(record)] == record.id:
@@ -119,24 +120,25 @@ def amend_one(connection: Connection, request_id: str, change: Callable[[Record]
     return amend(connection, stored, change, writer)
 
 
-def amend(connection: Connection, stored: list[str], change: Callable[[Record], None], writer: str) -> Amended:
-    before, after = ([_decoded(each) for each in stored] for _ in range(2))
+def amend(connection: Connection, stored: list[bytes], change: Callable[[Record], None], writer: str) -> Amended:
+    before, after = ([unpack(each) for each in stored] for _ in range(2))
     for record in after:
         change(record)
-        connection.execute(requests.update().where(requests.c.id == record.id), row_of(record))
-    totals.count(connection, after, before)
+    packer, changes = Packer(), totals.Changes()
+    old_rows, rows = ([row_of(record, packer) for record in records] for records in (before, after))
+    for row in rows:
+        connection.execute(requests.update().where(requests.c.id == row.id), row._asdict())
+    conversations.count(connection, rows, old_rows)
+    changes.count(after, before)
+    changes.store(connection)
     counts = observations.observed(after, before)
     observations.store(connection, counts, writer, time.time())
     return Amended([record for record in after if not record.is_refresh], counts)
 
 
-def _give(connection: Connection, stored: list[str], feedback: Feedback, writer: str) -> Amended:
+def _give(connection: Connection, stored: list[bytes], feedback: Feedback, writer: str) -> Amended:
     amended = amend(connection, stored, lambda record: record.take_feedback(feedback), writer)
     return replace(amended, outranked=frozenset(each.id for each in amended.records if each.feedback != feedback))
-
-
-def _decoded(stored: str) -> Record:
-    return msgspec.json.decode(stored, type=Record)
 
 
 def _subject(trial: Record) -> Hashable:

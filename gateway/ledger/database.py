@@ -9,23 +9,10 @@ import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import (
-    Connection,
-    Engine,
-    Table,
-    Update,
-    bindparam,
-    create_engine,
-    event,
-    inspect,
-    make_url,
-    select,
-    text,
-)
+from sqlalchemy import Connection, Engine, create_engine, event, inspect, make_url, select, text
 from sqlalchemy.engine import URL
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
@@ -39,7 +26,6 @@ PATIENCE_SECONDS = 20.0
 """A database that hangs is treated as one that is down."""
 # Without these, one frozen replica would hold the lock that every other one needs.
 _SESSION_LIMITS = "-c lock_timeout=10s -c idle_in_transaction_session_timeout=30s"
-_ROWS_A_STATEMENT = 128
 _LOCK_ID = int.from_bytes(b"stoker")
 _AT_SIGN_AFTER_PASSWORD = re.compile(r"://[^:/]*:[^@]*@.*@")
 
@@ -119,33 +105,6 @@ class Database:
         except TimeoutError:
             self._open_sockets.hang_up()
             raise DatabaseError(f"the ledger's database did not answer within {PATIENCE_SECONDS:g} s") from None
-
-
-def insert_many(connection: Connection, table: Table, rows: list[dict[str, object]]) -> None:
-    """Many rows a statement. A driver waits for the interpreter's lock after each one, and a busy loop has that."""
-    names = [table.c[key].name for key in rows[0]]
-    columns = ", ".join(map(connection.dialect.identifier_preparer.quote, names))
-    marks = ", ".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(names))
-    while rows:
-        count = min(2 ** (len(rows).bit_length() - 1), _ROWS_A_STATEMENT)  # few sizes, since each is kept prepared
-        values = tuple(value for row in rows[:count] for value in row.values())
-        connection.exec_driver_sql(
-            f"INSERT INTO {table.name} ({columns}) VALUES {', '.join([f'({marks})'] * count)}", values
-        )
-        rows = rows[count:]
-
-
-def add_or_insert(connection: Connection, table: Table, identity: dict[str, Any], amounts: dict[str, Any]) -> None:
-    """Add to a row of running totals, in an exclusive transaction."""
-    given = {f"given_{name}": value for name, value in (identity | amounts).items()}
-    if not connection.execute(_addition(table, tuple(identity), tuple(amounts)), given).rowcount:
-        connection.execute(table.insert(), identity | amounts)
-
-
-@cache  # building it takes far longer than running it
-def _addition(table: Table, identity: tuple[str, ...], amounts: tuple[str, ...]) -> Update:
-    row = [table.c[name] == bindparam(f"given_{name}") for name in identity]
-    return table.update().where(*row).values({name: table.c[name] + bindparam(f"given_{name}") for name in amounts})
 
 
 def default_path(config: Config) -> Path:

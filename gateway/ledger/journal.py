@@ -10,13 +10,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import msgspec
 from sqlalchemy import Connection, select
 
-from gateway.ledger import observations, totals
-from gateway.ledger.database import Database, DatabaseError, add_or_insert, insert_many
+from gateway.ledger import conversations, observations, totals
+from gateway.ledger.database import Database, DatabaseError
+from gateway.ledger.packing import Packer, unpack
 from gateway.ledger.record import Record
-from gateway.ledger.tables import requests, reservations, row_of, spending, writers
+from gateway.ledger.tables import RequestRow, requests, reservations, row_of, spending, writers
+from gateway.ledger.writing import add_many, insert_many
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +27,8 @@ ELSEWHERE_SECONDS = 4 * FLUSH_SECONDS
 CLOSING_SECONDS = 10.0
 MAX_WAITING_RECORDS = 50_000
 """While the database is away. Past this the oldest records are dropped; what they spent is still counted."""
+STEP_RECORDS = 16
+"""The most that are made ready for the database while requests wait for the event loop."""
 
 
 @dataclass(slots=True)
@@ -35,6 +38,9 @@ class _Batch:
     observed: observations.ObservationCounts = field(default_factory=dict)
     spent_usd: dict[tuple[int, str], float] = field(default_factory=dict)
     released_reservations: list[str] = field(default_factory=list)
+    rows: list[RequestRow] = field(default_factory=list)
+    """Of the records that have been made ready, as are the changes to the totals."""
+    changes: totals.Changes = field(default_factory=totals.Changes)
 
     def __bool__(self) -> bool:
         return bool(self.records or self.spent_usd or self.released_reservations)
@@ -50,6 +56,7 @@ class Journal:
         self._closed = _Batch(0)
         """Being written, or waiting to be written again. It does not change, so its number identifies it."""
         self._flushing = asyncio.Lock()
+        self._packer = Packer()
 
     @property
     def waiting_records(self) -> int:
@@ -80,7 +87,7 @@ class Journal:
         if stored is None and self._database.is_shared:
             await asyncio.sleep(ELSEWHERE_SECONDS)
             stored = await self._database.read(lambda connection: connection.scalar(query))
-        return msgspec.json.decode(stored, type=Record) if stored else None
+        return unpack(stored) if stored else None
 
     async def flush(self) -> None:
         """Store everything added so far, or raise DatabaseError and keep it for the next try."""
@@ -109,7 +116,16 @@ class Journal:
                 await asyncio.sleep(FLUSH_SECONDS)
         return None
 
+    async def _make_ready(self, batch: _Batch) -> None:
+        """On the loop, a little at a time. A thread would stall it for longer, by holding the interpreter's lock."""
+        records = list(batch.records.values())
+        while step := records[len(batch.rows) : len(batch.rows) + STEP_RECORDS]:
+            batch.rows += [row_of(record, self._packer) for record in step]
+            batch.changes.count(step)
+            await asyncio.sleep(0)
+
     async def _write_closed(self) -> None:
+        await self._make_ready(self._closed)
         try:
             await self._database.write(self._storing(self._closed))
         except DatabaseError as error:
@@ -127,13 +143,13 @@ class Journal:
             last = connection.scalar(select(writers.c.last_batch).where(writers.c.id == self.writer)) or 0
             if last >= batch.number:
                 return
-            add_or_insert(connection, writers, {"id": self.writer}, {"last_batch": batch.number - last})
-            if batch.records:
-                insert_many(connection, requests, [row_of(record) for record in batch.records.values()])
-                totals.count(connection, batch.records.values())
+            add_many(connection, writers, [(self.writer, batch.number - last)])
+            if batch.rows:
+                insert_many(connection, requests, batch.rows)
+                conversations.count(connection, batch.rows)
+                batch.changes.store(connection)
                 observations.store(connection, batch.observed, self.writer, time.time())
-            for (day, key), usd in batch.spent_usd.items():
-                add_or_insert(connection, spending, {"day": day, "key": key}, {"usd": usd})
+            add_many(connection, spending, [(day, key, usd) for (day, key), usd in batch.spent_usd.items()])
             if batch.released_reservations:
                 connection.execute(reservations.delete().where(reservations.c.id.in_(batch.released_reservations)))
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 from collections import Counter
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, select, tuple_
 
 from gateway.config.model import RetentionConfig
+from gateway.ledger import summaries
 from gateway.ledger.observations import forget_faded
-from gateway.ledger.tables import requests, reservations, totals
-from gateway.ledger.tally import Slice, Tally, add_up
-from gateway.ledger.totals import DAY_SECONDS
+from gateway.ledger.tables import conversations, requests, reservations, totals
+from gateway.ledger.tally import Slice, Tally
+from gateway.ledger.totals import DAY_SECONDS, Changes
 
 STEP_RECORDS = 5000
 """The most that one transaction deletes, so that budgets never wait long behind it."""
@@ -28,6 +29,10 @@ def prune(connection: Connection, config: RetentionConfig) -> bool:
     cutoff = max(now - config.keep, connection.scalar(newest_first.offset(config.max_records).limit(1)) or 0)
     doomed = select(requests.c.id).where(requests.c.at <= cutoff).limit(STEP_RECORDS)
     if connection.execute(requests.delete().where(requests.c.id.in_(doomed))).rowcount == STEP_RECORDS:
+        return True
+    ended = select(conversations.c.id, conversations.c.key).where(conversations.c.last_at <= cutoff)
+    is_ended = tuple_(conversations.c.id, conversations.c.key).in_(ended.limit(STEP_RECORDS))
+    if connection.execute(conversations.delete().where(is_ended)).rowcount == STEP_RECORDS:
         return True
 
     forget_faded(connection)
@@ -52,17 +57,18 @@ def _believable_now(connection: Connection) -> float:
 
 def _merge_day(connection: Connection, start: int) -> None:
     day = totals.c.at >= start, totals.c.at < start + DAY_SECONDS
+    labels = len(Slice._fields)
     rows = [
-        (Slice._make(row[name] for name in Slice._fields), Tally._make(row[totals.c[name]] for name in Tally._fields))
-        for row in connection.execute(select(totals).where(*day)).mappings()
+        (at, Slice._make(row[:labels]), Tally._make(row[labels:]))
+        for at, *row in connection.execute(select(totals).where(*day))
     ]
     busiest: Counter[str] = Counter()
-    for part, tally in rows:
+    for _, part, tally in rows:
         busiest[part.task] += round(tally.attempts)
     kept = {"", *dict(busiest.most_common(TASKS_A_DAY))}
-    merged: dict[Slice, Tally] = {}
-    add_up(merged, ((part if part.task in kept else part._replace(task="other"), tally) for part, tally in rows))
-    connection.execute(totals.delete().where(*day))
-    connection.execute(
-        totals.insert(), [{"at": start, **part._asdict(), **sums._asdict()} for part, sums in merged.items()]
-    )
+    changes = Changes()
+    changes.add((at, part, tally.negated()) for at, part, tally in rows)
+    changes.add((start, part if part.task in kept else part._replace(task="other"), tally) for _, part, tally in rows)
+    changes.store(connection)
+    connection.execute(totals.delete().where(*day, totals.c.requests == 0, totals.c.attempts == 0))
+    summaries.drop_empty(connection, start)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated
 
-import msgspec
 from pydantic import BaseModel, Field, model_validator
 from sqlalchemy import ColumnElement, Connection, func, select, tuple_
 
 from cache.diagnosis import FIXES
 from gateway.failures import Failure
+from gateway.ledger.packing import unpack
 from gateway.ledger.record import Record, Status
 from gateway.ledger.tables import requests
 
@@ -54,7 +54,7 @@ def find_records(connection: Connection, search: Search, owner: str | None) -> l
     found = sorted({(at, name) for query in queries for at, name in connection.execute(query)}, reverse=True)
     page = [name for _, name in found[: search.limit]]
     stored = connection.scalars(select(requests.c.record).where(requests.c.id.in_(page)))
-    records = [msgspec.json.decode(each, type=Record) for each in stored]
+    records = map(unpack, stored)
     return sorted(records, key=lambda record: page.index(record.id))
 
 

@@ -5,9 +5,26 @@ Where a column has a `key`, that is its name in the code. The other is the store
 
 from __future__ import annotations
 
-import msgspec
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table, Text, text
+from typing import Any, NamedTuple
 
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    column,
+    true,
+)
+
+from gateway.ledger.packing import Packer
 from gateway.ledger.record import Record
 from gateway.ledger.tally import Slice, Tally
 
@@ -15,9 +32,27 @@ REVISION = "2"
 
 metadata = MetaData()
 
-_HAS_RUN = text("run IS NOT NULL")
-_HAS_EXAMPLE = text("example IS NOT NULL")
 _LABELS = ("backend", "route", "task", "status", "miss_cause", "other_miss_cause")
+
+
+def _partial_index(name: str, condition: ColumnElement[bool], *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+
+
+def _sums_table(name: str, *first: Column[Any]) -> Table:
+    return Table(
+        name,
+        metadata,
+        *first,
+        Column("at", BigInteger, primary_key=True),
+        *(Column(each, Boolean if each == "local" else Text, primary_key=True) for each in Slice._fields),
+        *(
+            Column(each.replace("most_expensive", "dearest"), Double, key=each, nullable=False)
+            for each in Tally._fields
+        ),
+        sqlite_with_rowid=False,
+    )
+
 
 version = Table("alembic_version", metadata, Column("version_num", String(32), primary_key=True))
 
@@ -32,25 +67,50 @@ requests = Table(
     Column("line", Text, key="conversation_id"),
     Column("cost_usd", Double, nullable=False),
     Column("verdict", Text),
-    Column("record", Text, nullable=False),
+    Column("run", Text),
     Column("example", Text),  # only while the record holds that example's label
     *(Column(name, Text) for name in _LABELS),  # empty for none
     Column("retried", Boolean),
+    Column("record", LargeBinary, nullable=False),  # see packing.py
     # One wide index serves any mix of filters, and costs a write far less than an index for each would.
     Index("ix_requests_search", "at", "id", "key", *_LABELS, "retried"),
-    Index("ix_requests_example", "example", sqlite_where=_HAS_EXAMPLE, postgresql_where=_HAS_EXAMPLE),
-    Column("run", Text),
-    Index("ix_requests_run", "run", sqlite_where=_HAS_RUN, postgresql_where=_HAS_RUN),
-    Index("ix_requests_conversation", "session_or_conversation_id"),
+    _partial_index("ix_requests_retried", column("retried") == true(), "at", "key", "retried"),
+    _partial_index("ix_requests_example", column("example").is_not(None), "example"),
+    _partial_index("ix_requests_run", column("run").is_not(None), "run"),
+    Index("ix_requests_conversation", "session_or_conversation_id", "key", "at", "cost_usd"),
     Index("ix_requests_line", "conversation_id"),
 )
 
-totals = Table(
-    "totals",
+conversations = Table(
+    "conversations",
     metadata,
-    Column("at", BigInteger, primary_key=True),
-    *(Column(name, Boolean if name == "local" else Text, primary_key=True) for name in Slice._fields),
-    *(Column(name.replace("most_expensive", "dearest"), Double, key=name, nullable=False) for name in Tally._fields),
+    Column("id", Text, primary_key=True),  # the client's name for it, if there is one
+    Column("key", Text, primary_key=True),
+    Column("first_at", Double, nullable=False),
+    Column("last_at", Double, nullable=False),
+    Column("cost_usd", Double, nullable=False),
+    Column("judged_at", Double),  # of its last request to have a verdict
+    Column("verdict", Text),
+    Index("ix_conversations_last", "last_at", "key"),
+    _partial_index(
+        "ix_conversations_judged",
+        column("judged_at").is_not(None),
+        "judged_at",
+        "key",
+        "verdict",
+        "first_at",
+        "cost_usd",
+    ),
+    sqlite_with_rowid=False,
+)
+
+totals = _sums_table("totals")
+unsummarized = _sums_table("unsummarized")
+summaries = _sums_table(  # a label that a summary does not keep is empty
+    "summaries",
+    Column("summary", Text, primary_key=True),
+    Column("seconds", Integer, primary_key=True),
+    Column("owner", Text, primary_key=True),
 )
 
 observations = Table(
@@ -100,26 +160,49 @@ writers = Table(
 )
 
 
-def row_of(record: Record) -> dict[str, object]:
+class RequestRow(NamedTuple):
+    """In the order of the table's columns."""
+
+    id: str
+    at: float
+    key: str
+    answer_id: str | None
+    session_or_conversation_id: str | None
+    conversation_id: str | None
+    cost_usd: float
+    verdict: str | None
+    run: str | None
+    example: str | None
+    backend: str
+    route: str
+    task: str
+    status: str
+    miss_cause: str
+    other_miss_cause: str
+    retried: bool
+    record: bytes
+
+
+def row_of(record: Record, packer: Packer) -> RequestRow:
     """Only a request that reached a backend is part of a conversation, and only a client's can be the latest."""
     is_traffic = bool(record.attempts) and not record.example
-    return {
-        "id": record.id,
-        "at": record.at,
-        "key": record.key or "",
-        "answer_id": record.answer_id or record.id if is_traffic and not record.is_refresh else None,
-        "session_or_conversation_id": record.session or record.conversation if is_traffic else None,
-        "conversation_id": record.conversation if is_traffic else None,
-        "cost_usd": record.cost_usd,
-        "verdict": record.verdict,
-        "run": record.run,
-        "record": msgspec.json.encode(record).decode(),
-        "example": record.example if record.feedback else None,
-        "backend": record.backend or "",
-        "route": record.route or "",
-        "task": record.task or "",
-        "status": record.status,
-        "miss_cause": record.cache.miss_cause or "",
-        "other_miss_cause": record.other_miss_cause or "",
-        "retried": record.is_retried,
-    }
+    return RequestRow(
+        record.id,
+        record.at,
+        record.key or "",
+        record.answer_id or record.id if is_traffic and not record.is_refresh else None,
+        record.session or record.conversation if is_traffic else None,
+        record.conversation if is_traffic else None,
+        float(record.cost_usd),
+        record.verdict,
+        record.run,
+        record.example if record.feedback else None,
+        record.backend or "",
+        record.route or "",
+        record.task or "",
+        record.status,
+        record.cache.miss_cause or "",
+        record.other_miss_cause or "",
+        record.is_retried,
+        packer.pack(record),
+    )

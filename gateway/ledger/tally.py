@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from operator import add, neg
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from gateway.ledger.record import COUNTING, AgreementRecord, AttemptRecord, CacheRecord, Record
 from routing.agreement_audits import MatchRate, match_rate
+
+K = TypeVar("K")
 
 _NO_CACHE = CacheRecord()
 
@@ -92,9 +95,16 @@ class Tally(NamedTuple):
         return Tally(*map(neg, self))
 
 
-def add_up(totals: dict[Slice, Tally], entries: Iterable[tuple[Slice, Tally]]) -> None:
-    for part, tally in entries:
-        totals[part] = totals[part].plus(tally) if part in totals else tally
+def sum_of(tallies: Sequence[Tally]) -> Tally:
+    return tallies[0] if len(tallies) == 1 else Tally(*map(sum, zip(*tallies, strict=True)))
+
+
+def regrouped(rows: Iterable[tuple[K, Tally]]) -> dict[K, Tally]:
+    """The sum for each label."""
+    groups: defaultdict[K, list[Tally]] = defaultdict(list)
+    for label, tally in rows:
+        groups[label].append(tally)
+    return {label: sum_of(tallies) for label, tallies in groups.items()}
 
 
 def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:

@@ -17,9 +17,10 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from gateway.failures import Failure
-from gateway.ledger.database import Database, DatabaseError, insert_many
+from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.record import Record
 from gateway.ledger.tables import key_windows
+from gateway.ledger.writing import insert_many
 from gateway.limits.limiter import Limiter
 from gateway.limits.window import WINDOW_SECONDS, Ask, Window
 
@@ -146,10 +147,7 @@ def _decide(
             own[ask.key].start(ask.prompt_tokens, now)
     is_stale = column.at < now - 2 * WINDOW_SECONDS
     connection.execute(key_windows.delete().where(is_stale | (of_these_keys & (column.writer == writer))))
-    rows: list[dict[str, object]] = [
-        {"key": key, "writer": writer, "at": now, "counts": msgspec.json.encode(window).decode()}
-        for key, window in own.items()
-    ]
+    rows = [(key, writer, now, msgspec.json.encode(window).decode()) for key, window in own.items()]
     insert_many(connection, key_windows, rows)
     return published, refusals, now
 

@@ -18,7 +18,6 @@ from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
 from gateway.ledger.database import Database, DatabaseError
-from gateway.ledger.tables import totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import grouped
 from gateway.views.agreement import AgreementFigures, agreement_figures
@@ -109,7 +108,7 @@ class _Windows(Collector):
         self._usd_by_key = {
             (window, key): tally.cost_usd
             for window, since in starts.items()
-            for (key,), tally in grouped(connection, [totals.c.key], since, None)
+            for (key,), tally in grouped(connection, ["key"], since, None)
         }
         _bound_tasks(self._rows)
 
@@ -148,7 +147,7 @@ class _Windows(Collector):
 
 
 def _rows(connection: Connection, window: str, since: float) -> Iterator[_Row]:
-    for values, tally in grouped(connection, [totals.c[name] for name in _COLUMNS], since, None):
+    for values, tally in grouped(connection, _COLUMNS, since, None):
         labels = dict(zip(_COLUMNS, values, strict=True))
         yield labels | {"window": window, "local": str(labels["local"]).lower(), "cause": labels["miss_cause"]}, tally
 

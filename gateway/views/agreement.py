@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 from msgspec import Struct
-from sqlalchemy import Connection
 
-from gateway.ledger.tables import totals
 from gateway.ledger.tally import Tally
-from gateway.ledger.totals import grouped
 
 
 class AgreementFigures(Struct):
@@ -35,9 +32,8 @@ class AgreementFigures(Struct):
     saving_usd: float
 
 
-def agreement_by_route(connection: Connection, since: float, key: str | None) -> dict[str, AgreementFigures]:
-    routes = grouped(connection, [totals.c.route], since, key)
-    return {route: agreement_figures(tally) for (route,), tally in routes if tally.agreement_requests}
+def agreement_by_route(routes: dict[str, Tally]) -> dict[str, AgreementFigures]:
+    return {route: agreement_figures(tally) for route, tally in routes.items() if tally.agreement_requests}
 
 
 def agreement_figures(tally: Tally) -> AgreementFigures:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from msgspec import Struct
-from sqlalchemy import Connection
 
-from gateway.ledger.tables import totals
-from gateway.ledger.totals import grouped
+from gateway.ledger.tally import Tally
 
 
 class DeferralFigures(Struct):
@@ -23,7 +21,7 @@ class DeferralFigures(Struct):
     would_save_usd: float
 
 
-def deferral_by_route(connection: Connection, since: float, key: str | None) -> dict[str, DeferralFigures]:
+def deferral_by_route(routes: dict[str, Tally]) -> dict[str, DeferralFigures]:
     return {
         route: DeferralFigures(
             round(tally.deferred_requests),
@@ -34,6 +32,6 @@ def deferral_by_route(connection: Connection, since: float, key: str | None) -> 
             round(tally.deferrable_tokens),
             tally.deferrable_usd,
         )
-        for (route,), tally in grouped(connection, [totals.c.route], since, key)
+        for route, tally in routes.items()
         if tally.deferred_requests or tally.deferrable_requests
     }

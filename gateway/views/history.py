@@ -6,9 +6,8 @@ import time
 from collections import defaultdict
 
 from msgspec import Struct
-from sqlalchemy import Connection, literal
+from sqlalchemy import Connection
 
-from gateway.ledger.tables import totals
 from gateway.ledger.tally import Tally
 from gateway.ledger.totals import DAY_SECONDS, grouped
 from gateway.views.report import Figures, figures
@@ -33,11 +32,9 @@ class SpendHistory(Struct):
 def spend_history(connection: Connection, since: float, key: str | None) -> SpendHistory:
     now = time.time()
     step = next(step for step in STEPS_SECONDS if step * MAX_STEPS >= now - since)
-    # Written into the SQL: PostgreSQL would not see one expression in two bound copies of it.
-    start = totals.c.at - totals.c.at % literal(step, literal_execute=True)
     backends: defaultdict[int, list[Tally]] = defaultdict(list)
     local_usd: defaultdict[int, float] = defaultdict(float)
-    for (at, is_local, _), tally in grouped(connection, [start, totals.c.local, totals.c.backend], since, key):
+    for (at, is_local, _), tally in grouped(connection, ["local", "backend"], since, key, step):
         backends[at].append(tally)
         local_usd[at] += is_local * tally.cost_usd
     starts = range(int(since // step * step), int(now) + 1, step)

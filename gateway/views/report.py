@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import reduce
-from typing import Any
+from collections.abc import Iterable
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import asdict
-from sqlalchemy import Connection, case, func, select
+from sqlalchemy import Connection
 
 from cache.diagnosis import FIXES, Cause
+from gateway.ledger import conversations
 from gateway.ledger.search import count_retried
-from gateway.ledger.tables import requests, totals
-from gateway.ledger.tally import Tally
+from gateway.ledger.tally import Tally, regrouped, sum_of
 from gateway.ledger.totals import grouped
 from gateway.views.agreement import AgreementFigures, agreement_by_route
 from gateway.views.deferral import DeferralFigures, deferral_by_route
 from gateway.views.weighting import Estimate, weighted_acceptance
 from routing.proof import wilson_interval
 from routing.target import Standing
-
-DIMENSIONS = ("route", "backend", "shape", "task")
 
 
 class Results(Struct):
@@ -97,28 +94,30 @@ class Report(Struct):
 
 
 def report(connection: Connection, since: float = 0.0, key: str | None = None) -> Report:
-    def by(name: str) -> dict[str, Figures]:
-        backends: defaultdict[str, list[Tally]] = defaultdict(list)
-        for (value, _), tally in grouped(connection, [totals.c[name], totals.c.backend], since, key):
-            backends[value].append(tally)
-        rows = [(value, figures(tallies, name == "backend")) for value, tallies in backends.items()]
-        return dict(sorted(rows, key=lambda row: -row[1].cost_usd))
-
+    rows = grouped(connection, ["backend", "route", "shape", "miss_cause", "local"], since, key)
+    backends = regrouped((backend, tally) for (backend, *_), tally in rows)
+    routes = regrouped((route, tally) for (_, route, *_), tally in rows)
+    by = {
+        "route": _by(((route, backend), tally) for (backend, route, *_), tally in rows),
+        "backend": _most_expensive_first({name: figures([each], is_backend=True) for name, each in backends.items()}),
+        "shape": _by(((shape, backend), tally) for (backend, _, shape, *_), tally in rows),
+        "task": _by(grouped(connection, ["task", "backend"], since, key)),
+    }
     return Report(
-        figures([tally for _, tally in grouped(connection, [totals.c.backend], since, key)]),
+        figures(list(backends.values())),
         _conversations(connection, since, key),
-        {name: by(name) for name in DIMENSIONS},
-        _misses(connection, since, key),
-        agreement_by_route(connection, since, key),
-        deferral_by_route(connection, since, key),
+        by,
+        _misses(regrouped(((cause, backend, is_local), tally) for (backend, _, _, cause, is_local), tally in rows)),
+        agreement_by_route(routes),
+        deferral_by_route(routes),
         count_retried(connection, since, key),
-        by("key") if key is None else UNSET,
+        _by(grouped(connection, ["key", "backend"], since, key)) if key is None else UNSET,
     )
 
 
 def figures(backends: list[Tally], is_backend: bool = False) -> Figures:
     """From a tally for each backend. A backend's own figures count its answers that were rejected and replaced."""
-    tally, estimate = reduce(Tally.plus, backends, Tally()), weighted_acceptance(backends)
+    tally, estimate = sum_of(backends), weighted_acceptance(backends)
     if is_backend and (answers := tally.judged + tally.judged_escalations):
         rate = tally.accepted / answers
         estimate = estimate._replace(acceptance=rate, interval=wilson_interval(rate, answers))
@@ -141,11 +140,22 @@ def figures(backends: list[Tally], is_backend: bool = False) -> Figures:
     )
 
 
-def _misses(connection: Connection, since: float, key: str | None) -> list[MissFigures]:
+def _by(rows: Iterable[tuple[tuple[str, ...], Tally]]) -> dict[str, Figures]:
+    """From tallies by a label and a backend."""
+    backends: defaultdict[str, list[Tally]] = defaultdict(list)
+    for (label, _), tally in regrouped(rows).items():
+        backends[label].append(tally)
+    return _most_expensive_first({label: figures(tallies) for label, tallies in backends.items()})
+
+
+def _most_expensive_first(rows: dict[str, Figures]) -> dict[str, Figures]:
+    return dict(sorted(rows.items(), key=lambda row: (-row[1].cost_usd, row[0])))
+
+
+def _misses(rows: dict[tuple[Cause, str, bool], Tally]) -> list[MissFigures]:
     sums: defaultdict[Cause, Tally] = defaultdict(Tally)
     unpriced: defaultdict[str, list[str]] = defaultdict(list)
-    columns = [totals.c.miss_cause, totals.c.backend, totals.c.local]
-    for (cause, backend, is_local), tally in grouped(connection, columns, since, key):
+    for (cause, backend, is_local), tally in sorted(rows.items()):
         sums[cause] = sums[cause].plus(tally)
         if not is_local and tally.cost_usd and tally.lost_tokens and not tally.lost_usd:
             unpriced[cause].append(backend)
@@ -166,19 +176,7 @@ def _misses(connection: Connection, since: float, key: str | None) -> list[MissF
 
 
 def _conversations(connection: Connection, since: float, key: str | None) -> Conversations:
-    def last(verdict: str) -> Any:
-        return func.coalesce(func.max(case((requests.c.verdict == verdict, requests.c.at))), 0)
-
-    each = select(
-        func.sum(requests.c.cost_usd).label("usd"),
-        case((last("accepted") > last("rejected"), 1), else_=0).label("accepted"),
-        case((func.count(requests.c.verdict) > 0, 1), else_=0).label("judged"),
-    )
-    each = each.where(requests.c.at >= since, requests.c.session_or_conversation_id.is_not(None))
-    each = each if key is None else each.where(requests.c.key == key)
-    of = each.group_by(requests.c.key, requests.c.session_or_conversation_id).subquery().c
-    sums = select(func.count(), func.sum(of.judged), func.sum(of.accepted), func.sum(of.usd * of.judged))
-    count, judged, accepted, usd = (float(value or 0) for value in connection.execute(sums).one())
+    count, judged, accepted, usd = conversations.counted(connection, since, key)
     estimate = weighted_acceptance([Tally(requests=judged, judged=judged, accepted=accepted)])
     return Conversations(**asdict(_results(count, judged, accepted, estimate, usd)), conversations=round(count))
 

@@ -24,7 +24,8 @@ def alter_ledger(gateway, statement):
 def test_a_request_is_only_in_the_windows_that_reach_back_to_it(gateway):
     gateway.chat()
     until(lambda: gateway.metric("stoker_report_requests", window="1h") == 1)
-    alter_ledger(gateway, "UPDATE totals SET at = at - 2 * 86400")
+    for table in ("totals", "unsummarized"):
+        alter_ledger(gateway, f"UPDATE {table} SET at = at - 2 * 86400")
     counts = [0, 0, 1, 1]
     until(lambda: [gateway.metric("stoker_report_requests", window=w) for w in ("1h", "1d", "7d", "all")] == counts)
 

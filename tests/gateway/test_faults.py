@@ -9,9 +9,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import msgspec
 import pytest
 
 from gateway.config.reader import read_config
+from gateway.ledger.packing import unpack
 from gateway.policy import Policy
 from gateway.stoker import running
 from tests.backends.fakes import FakeEngine
@@ -28,7 +30,10 @@ STREAMS = {
 
 def stored(gateway):
     with closing(sqlite3.connect(gateway.folder / "state" / "ledger.sqlite")) as database:
-        return {name: json.loads(record) for name, record in database.execute("SELECT id, record FROM requests")}
+        return {
+            name: msgspec.to_builtins(unpack(record))
+            for name, record in database.execute("SELECT id, record FROM requests")
+        }
 
 
 def test_when_the_drain_runs_out_clients_get_an_error_and_every_request_is_stored(launch, stack, openai_api):

@@ -6,7 +6,7 @@ import httpx
 import pytest
 from sqlalchemy import create_engine
 
-from gateway.ledger.tables import totals
+from gateway.ledger.tables import totals, unsummarized
 from tests.support.gateways import in_order, local, paid
 
 KEYS = [{"name": "me", "key": "admin-secret", "admin": True}, {"name": "ci", "key": "ci-secret"}]
@@ -88,7 +88,8 @@ def test_older_spend_is_in_its_own_period_and_only_in_a_range_that_reaches_it(st
     at = int(time.time() // 86400 - 3) * 86400
     database = create_engine(f"sqlite:///{tmp_path}/state/ledger.sqlite")
     with database.begin() as connection:
-        connection.execute(totals.update().values(at=at + 600))
+        for table in (totals, unsummarized):
+            connection.execute(table.update().values(at=at + 600))
     database.dispose()
 
     def busy(days):

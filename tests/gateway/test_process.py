@@ -49,7 +49,8 @@ def test_sigterm_drains_and_no_text_or_secret_is_left_behind(launch, start, engi
     assert "$10 a day" in gateway.log
     left = gateway.log.encode() + b"".join(path.read_bytes() for path in (tmp_path / "state").iterdir())
     assert (reply.id.encode() in left, b"zebra" in left, b"sk-up" in left) == (True, False, False)
-    assert start(**config).record(reply.id)["status"] == "ok"
+    record = start(**config).record(reply.id)  # on disk it is compressed
+    assert (record["status"], "zebra" in str(record), "sk-up" in str(record)) == ("ok", False, False)
 
 
 def test_check_says_what_a_config_sets_up_or_where_it_is_wrong(tmp_path, engine):

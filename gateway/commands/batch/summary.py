@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-import msgspec
 from sqlalchemy import select
 
 from gateway.commands.batch.accuracy import accuracy, labels_by_backend
@@ -15,6 +14,7 @@ from gateway.commands.batch.output import Output
 from gateway.commands.tables import dollars
 from gateway.config.model import Config
 from gateway.ledger.database import Database, DatabaseError
+from gateway.ledger.packing import unpack
 from gateway.ledger.record import Record
 from gateway.ledger.tables import requests
 from gateway.policy import Policy
@@ -74,6 +74,6 @@ def _trials(config: Config) -> Iterator[Record]:
     try:
         with closing(Database(config)) as database, database.transaction() as connection:
             for stored in connection.scalars(select(requests.c.record).where(requests.c.example.is_not(None))):
-                yield msgspec.json.decode(stored, type=Record)
+                yield unpack(stored)
     except DatabaseError:  # the batch's work is done, and only this estimate suffers
         return

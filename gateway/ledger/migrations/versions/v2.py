@@ -1,11 +1,15 @@
-"""Totals count cancelled requests and how agreement and deferral went, from zero; and records can be looked up."""
+"""Records are compressed and can be looked up. Totals are summarized, and count more things, from zero."""
+
+import sys
 
 import msgspec
 from alembic import op
-from sqlalchemy import Boolean, Column, Double, Text, bindparam, column, select, table, text
+from sqlalchemy import Column, Double, Text, column, select, table
 
+from gateway.ledger import conversations, summaries, tables
+from gateway.ledger.packing import Packer
 from gateway.ledger.record import Record
-from gateway.ledger.tables import row_of
+from gateway.ledger.writing import insert_many
 
 revision = "2"
 down_revision = "1"
@@ -33,7 +37,6 @@ DEFERRAL = (
     "deferrable_tokens",
     "deferrable_usd",
 )
-LABELS = ("backend", "route", "task", "status", "miss_cause", "other_miss_cause")
 STEP_RECORDS = 2000
 
 
@@ -48,27 +51,23 @@ def upgrade() -> None:
     op.add_column("totals", Column("cancelled", Double, nullable=False, server_default="0"))
     for name in (*AGREEMENT, *DEFERRAL):
         op.add_column("totals", Column(name, Double, nullable=False, server_default="0"))
-    op.add_column("requests", Column("run", Text))
-    has_run = text("run IS NOT NULL")
-    op.create_index("ix_requests_run", "requests", ["run"], sqlite_where=has_run, postgresql_where=has_run)
-    op.add_column("requests", Column("example", Text))
-    has_example = text("example IS NOT NULL")
-    op.create_index(
-        "ix_requests_example", "requests", ["example"], sqlite_where=has_example, postgresql_where=has_example
-    )
-    for name in LABELS:
-        op.add_column("requests", Column(name, Text))
-    op.add_column("requests", Column("retried", Boolean))
-    op.drop_index("ix_requests_at", "requests")
-    _fill_from_records((*LABELS, "retried"))
-    op.create_index("ix_requests_search", "requests", ["at", "id", "key", *LABELS, "retried"])
+    op.rename_table("requests", "old_requests")
+    for name in ("at", "answer_id", "conversation", "line"):
+        op.drop_index(f"ix_requests_{name}", "old_requests")
+    for new in (tables.requests, tables.conversations, tables.summaries, tables.unsummarized):
+        new.create(op.get_bind())
+    _copy_records()
+    op.drop_table("old_requests")
+    summaries.summarize(op.get_bind(), tables.totals)
 
 
-def _fill_from_records(names: tuple[str, ...]) -> None:
-    connection, requests = op.get_bind(), table("requests", *map(column, ("id", "record", *names)))
-    step = select(requests.c.id, requests.c.record).order_by(requests.c.id).limit(STEP_RECORDS)
-    update, last_id = requests.update().where(requests.c.id == bindparam("given_id")), ""
-    while stored := connection.execute(step.where(requests.c.id > last_id)).all():
-        rows = [row_of(msgspec.json.decode(each.record, type=Record)) for each in stored]
-        connection.execute(update, [{"given_id": row["id"]} | {name: row[name] for name in names} for row in rows])
-        last_id = stored[-1].id
+def _copy_records() -> None:
+    connection, packer, old = op.get_bind(), Packer(), table("old_requests", column("id"), column("record")).c
+    step, last_id = select(old.record).order_by(old.id).limit(STEP_RECORDS), ""
+    while stored := connection.scalars(step.where(old.id > last_id)).all():
+        if not last_id and len(stored) == STEP_RECORDS:
+            print("Upgrading the ledger, which may take a few minutes. Stopping loses nothing.", file=sys.stderr)
+        rows = [tables.row_of(msgspec.json.decode(each, type=Record), packer) for each in stored]
+        insert_many(connection, tables.requests, rows)
+        conversations.count(connection, rows)
+        last_id = rows[-1].id
