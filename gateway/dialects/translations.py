@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from threading import Lock
 from typing import Any, Literal, TypeVar
 
@@ -21,6 +23,8 @@ VOICES: dict[str, Voice] = {"assistant": "assistant", "system": "system", "devel
 _BEFORE_AN_ANSWER = re.compile(r".*us*(?=o*a)")
 """Over the voices' initials, up to the last place where a history can be cut."""
 _ITEMS_SEARCHED = 64
+_BYTES_FOR_A_SMALL_ONE = 16 * LEAST_BYTES
+"""So that the short tool lists take a small share of the memory."""
 _ITEMS = msgspec.json.Decoder(list[Raw])
 
 
@@ -70,6 +74,7 @@ class _Translated(Bookmark, frozen=True, eq=False):
 class Translations:
     def __init__(self, max_bytes: int) -> None:
         self._bookmarks = Bookmarks[_Translated](max_bytes)
+        self._small: Callable[..., Any] = lru_cache(max_bytes // _BYTES_FOR_A_SMALL_ONE)(operator.call)
         self._lock = Lock()
         """A body that is about as long as a large one may be parsed in their thread and translated outside it."""
 
@@ -93,12 +98,14 @@ class Translations:
 
     def whole(self, document: bytes, translate: Callable[[bytes], T]) -> T:
         """For an array that comes again unchanged, such as the tools. The result is shared, and about as large."""
+        translation: T
         if len(document) < LEAST_BYTES:
-            return translate(document)
+            translation = self._small(translate, document)
+            return translation
         mark = self._take(document, (translate,))
         mark = mark or _bookmark((translate,), document, translate(document), len(document))
         self._leave(mark)
-        translation: T = mark.value
+        translation = mark.value
         return translation
 
     def _take(self, document: bytes, key: object) -> _Translated | None:
