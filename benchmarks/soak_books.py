@@ -1,81 +1,134 @@
-"""After a soak: does the ledger agree with the clients, with itself, and with the paid upstream's own bill?"""
+"""After each round: does the ledger agree with the clients and the upstreams' own bills, and were the caps kept?"""
 
 import math
-import sqlite3
-from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-import msgspec
+from benchmarks.soak_clients import BAD_OUTCOMES, Seen
+from benchmarks.soak_site import BUDGETED, LIMITS, PAID
+from gateway.ledger.record import Record
 
-from benchmarks.soak_load import Seen
-from gateway.ledger.packing import unpack
-from gateway.ledger.record import copy_as
+FAULTS = (*BAD_OUTCOMES, "wrong record", "wrong charge", "budget passed", "limit passed", "place lost")
 
-Finding = tuple[bool, str]
-_STATUS = {"whole": "ok", "refused": "failed", "error event": "failed"}
+Bills = Mapping[str, dict[int, list[float]]]
+"""By backend and the request's number, the dollars for each answer that was finished."""
 
-
-class _Attempt(msgspec.Struct):
-    backend: str
-    cost_usd: float
-    cost_basis: str
-    budget_usd: float | None
+_FAILED = ("refused", "error event", "over budget", "rate limited")
+_STATUS = {"whole": "ok", "dissent": "ok"} | dict.fromkeys(_FAILED, "failed")
 
 
-class _Record(msgspec.Struct):
-    id: str
-    status: str
-    error: str | None
-    verdict: str | None
-    cost_usd: float
-    attempts: list[_Attempt]
+class Fault(NamedTuple):
+    name: str
+    detail: str
 
 
-def audit(ledger: Path, seen: Seen, bill: dict[int, float], metrics_usd: float) -> Iterator[Finding]:
-    with closing(sqlite3.connect(ledger)) as database:
-        rows = database.execute("SELECT record FROM requests")
-        records = [copy_as(_Record, unpack(row)) for (row,) in rows]
-        counted, totals_usd = database.execute("SELECT sum(requests), sum(cost_usd) FROM totals").fetchone()
-        (spent_usd,) = database.execute("SELECT total(usd) FROM spending").fetchone()
-        (holds,) = database.execute("SELECT count(*) FROM holds").fetchone()
-    yield from _records(records, seen, counted)
+class Use(NamedTuple):
+    """A request that a key's limit let in. That happened between these two times, and so did its end."""
 
-    records_usd = math.fsum(record.cost_usd for record in records)
-    sums = f"records ${records_usd:.6f}, totals ${totals_usd:.6f}, metrics ${metrics_usd:.6f}"
-    yield math.isclose(records_usd, totals_usd) and math.isclose(records_usd, metrics_usd), f"All spend: {sums}"
-    paid = [each for record in records for each in record.attempts if each.backend == "paid"]
-    paid_usd = math.fsum(each.budget_usd or each.cost_usd for each in paid)
-    sums = f"attempts ${paid_usd:.6f}, budget ${spent_usd:.6f}, {holds} reservations left"
-    yield paid_usd > 0 and math.isclose(paid_usd, spent_usd) and not holds, f"Paid spend: {sums}"
-    yield from _bill(records, seen, bill)
+    sent_at: float
+    ended_at: float
+    amount: int
 
 
-def _records(records: list[_Record], seen: Seen, counted: float) -> Iterator[Finding]:
-    by_id, sent = {record.id: record for record in records}, seen.outcomes.total()
-    is_one_each = len(records) == sent == counted and seen.by_id.keys() <= by_id.keys()
-    yield is_one_each, f"{len(records):,} records, and {counted:,.0f} in the totals, for {sent:,} requests"
-    told = {request_id: _STATUS[outcome] for request_id, (_, outcome) in seen.by_id.items() if outcome in _STATUS}
-    wrong = sum(record.status != told.get(record.id, record.status) or record.error == "internal" for record in records)
-    yield not wrong, f"{wrong} records tell of a fault in Stoker, or differ from what their client saw"
-    kept = sum(record.verdict == seen.verdicts.get(record.id, "") for record in records)
-    yield 0 < kept == len(seen.verdicts), f"{kept:,} of {len(seen.verdicts):,} acknowledged verdicts are stored"
+class Books:
+    """Keeps only sums from round to round, and the last minute of each key that has a limit."""
+
+    def __init__(self) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.paths: Counter[str] = Counter()
+        """Whole answers, by the way that they came."""
+        self.refusals: Counter[str] = Counter()
+        """By key, for its budget or its limit."""
+        self.billed_usd: Counter[str] = Counter()
+        """By key, on the upstreams' own bills."""
+        self.counts: Counter[str] = Counter()
+        self.usd: Counter[str] = Counter()
+        self._uses: dict[str, list[Use]] = {"hasty": [], "wordy": []}
+
+    def audit(
+        self, records: Iterable[Record], seen: dict[str, Seen], bills: Bills, budget_usd: float
+    ) -> Iterator[Fault]:
+        """Takes what it has matched out of `seen` and `bills`."""
+        for each in seen.values():
+            self.outcomes[each.outcome] += 1
+            if each.outcome in BAD_OUTCOMES:
+                yield Fault(each.outcome, f"request {each.number}: {each.answer!r}")
+        for record in records:
+            self.counts["records"] += 1
+            self.usd["records"] += record.cost_usd
+            if (client := seen.pop(record.id, None) or seen.pop(record.run or "", None)) is None:
+                yield Fault("wrong record", f"{record.id} is of no request that ended")
+                continue
+            if difference := _difference(record, client):
+                yield Fault("wrong record", f"{record.id}, request {client.number}: {difference}")
+            self._count(record, client)
+            for backend in {each.backend for each in record.attempts} & PAID.keys():
+                yield from self._charges(record, client, backend, bills[backend].pop(client.number, []))
+        yield from (Fault("wrong record", f"request {each.number} has none") for each in seen.values())
+        for backend, bill in bills.items():
+            yield from (
+                Fault("wrong charge", f"{backend} billed request {number}, never sent there") for number in bill
+            )
+        for key in BUDGETED:
+            if self.billed_usd[key] > budget_usd:
+                yield Fault("budget passed", f"{key} was billed ${self.billed_usd[key]:.6f} of ${budget_usd:.6f}")
+        for key, uses in self._uses.items():
+            (limit,) = LIMITS[key].values()
+            yield from (Fault("limit passed", f"{key} was let in at {used:,}") for used in _overruns(uses, limit))
+            latest = max((use.ended_at for use in uses), default=0)
+            uses[:] = [use for use in uses if use.sent_at > latest - 60]
+
+    def _count(self, record: Record, client: Seen) -> None:
+        self.counts["verdicts"] += client.verdict is not None
+        if client.outcome in ("over budget", "rate limited") and not any(
+            each.upstream_status for each in record.attempts
+        ):
+            self.refusals[client.key] += 1
+        if client.outcome != "whole":
+            return
+        self.paths[f"{record.endpoint} to {record.backend if record.backend in PAID else 'local'}"] += 1
+        if record.agreement:
+            self.paths[f"vote: {record.agreement.outcome}"] += 1
+        if record.deferral and record.deferral.rounds > 1:
+            self.paths["after a search"] += 1
+        if client.key in self._uses:
+            tokens = (record.usage.prompt_tokens or 0) + (record.usage.completion_tokens or 0)
+            self._uses[client.key].append(Use(client.sent_at, client.ended_at, tokens if client.key == "wordy" else 1))
+
+    def _charges(self, record: Record, client: Seen, backend: str, bill: list[float]) -> Iterator[Fault]:
+        """Each charge that is called exact is on the bill. Each other answer on the bill has an estimate."""
+        attempts = [each for each in record.attempts if each.backend == backend]
+        charges = [(each.cost_basis, each.cost_usd) for each in attempts if each.cost_usd]
+        self.billed_usd[client.key] += sum(bill)
+        self.usd["attempts"] += sum(each.budget_usd or each.cost_usd for each in attempts)
+        left, exact = list(bill), [usd for basis, usd in charges if basis == "reported"]
+        matched = [_take(left, usd) for usd in exact]
+        self.counts.update({"exact": len(exact), "estimated": len(left)})
+        self.usd.update({"billed": sum(matched), "charged": sum(exact)})
+        if not all(matched) or len(left) > len(charges) - len(exact):
+            yield Fault("wrong charge", f"{record.id}, request {client.number}: {backend} billed {bill}, for {charges}")
 
 
-def _bill(records: list[_Record], seen: Seen, bill: dict[int, float]) -> Iterator[Finding]:
-    """An answer whose counts never reached Stoker is charged by estimate."""
-    charges = {record.id: each for record in records for each in record.attempts if each.backend == "paid"}
-    charges = {request_id: each for request_id, each in charges.items() if each.cost_usd}
-    by_number = {seen.by_id[request_id][0]: each for request_id, each in charges.items() if request_id in seen.by_id}
-    exact = {number: each.cost_usd for number, each in by_number.items() if each.cost_basis == "reported"}
-    wrong = sum(not math.isclose(usd, bill.get(number, 0)) for number, usd in exact.items())
-    sums = f"billed ${math.fsum(bill.get(number, 0) for number in exact):.6f}, charged ${math.fsum(exact.values()):.6f}"
-    yield bool(exact) and not wrong, f"{len(exact):,} paid answers with counts: {sums}, {wrong} differ"
+def _take(bill: list[float], usd: float) -> float:
+    return next((bill.pop(at) for at, each in enumerate(bill) if math.isclose(each, usd)), 0.0)
 
-    # A client that left early never learned its id, so those charges can only be counted.
-    known, unmatched = {number for number, _ in seen.by_id.values()}, bill.keys() - by_number.keys()
-    missed = len(unmatched & known) + max(len(unmatched - known) - (len(charges) - len(by_number)), 0)
-    yield (
-        not missed,
-        f"{len(bill) - len(exact):,} other answers on the bill, left early or uncounted: {missed} not charged",
-    )
+
+def _difference(record: Record, client: Seen) -> str | None:
+    if record.status != _STATUS.get(client.outcome, record.status) or record.error == "internal":
+        return f"{record.status} ({record.error}), where the client saw: {client.outcome}"
+    if record.key != client.key:
+        return f"the key is {record.key}, not {client.key}"
+    if client.verdict not in (None, record.verdict):
+        return "its verdict was lost"
+    if client.outcome == "dissent" and not (record.agreement and record.agreement.outcome == "unconfirmed"):
+        return "one voter's answer was served as if it were confirmed"
+    return None
+
+
+def _overruns(uses: list[Use], limit: int) -> Iterator[int]:
+    """For a request that should have been refused, what the key had surely used in the minute before it."""
+    for use in uses:
+        used = sum(each.amount for each in uses if use.ended_at - 60 < each.sent_at and each.ended_at < use.sent_at)
+        if used >= limit:
+            yield used

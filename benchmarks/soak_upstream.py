@@ -1,13 +1,17 @@
-"""An engine that dies, stalls and lies by a seed, and keeps its own bill. Run as a process, or launched by Stoker."""
+"""An upstream that dies, stalls and lies by a seed, and keeps its own bill. Run as a process, or launched by Stoker."""
 
 import argparse
 import asyncio
+import itertools
 import re
+from collections import defaultdict
 from random import Random
 
 import httptools
 import msgspec
 import uvloop
+
+from benchmarks.soak_answers import APIS, DISSENT, ERROR, PREFACE, SEARCH, Answer, Api, pieces
 
 PRICE = {"input": 3.0, "output": 15.0, "cache_read": 0.3}
 FAULTS = {
@@ -26,78 +30,48 @@ FAULTS = {
     "stall midway": 2,
 }
 """In thousandths. Those from `cut` on come in the middle of an answer."""
+VOTER = "voter"
+"""A model with this in its name gives a wrong answer of its own one time in ten."""
 
+_FAULTS = [fault for fault, share in FAULTS.items() for _ in range(share)]
 _MARK = re.compile(rb"<<(\d+) (\w+)>>")
-_ERROR = b'{"error":{"message":"Out of order.","type":"server_error"}}'
+_LIMIT = re.compile(rb'"(?:max_tokens|max_completion_tokens|max_output_tokens|maxOutputTokens)": ?(\d+)')
 _OK = b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\nTransfer-Encoding: chunked\r\n\r\n"
+_WHOLE = b"HTTP/1.1 %d -\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 _END = b"0\r\n\r\n"
 _json = msgspec.json.encode
 
 
-def mark(number: int, kind: str) -> str:
-    """Ends a prompt. The kind is `text`, `long`, `call`, `vector`, or `held`: a stream that waits for /release."""
-    return f"<<{number} {kind}>>"
-
-
-def pieces(number: int, kind: str) -> list[str]:
-    """The one right answer to a request: its text, or its call's arguments."""
-    if kind == "call":
-        return ['{"path":', f'"file-{number}', '.py"', "}"]
-    if kind == "long":
-        return [" ".join(f"{number}.{at}.{word}é" for word in range(400)) + "\n" for at in range(60)]
-    return [f"word {number}.{at} " for at in range(4 + number % 9)]
-
-
 def _whole(body: bytes, status: int = 200) -> bytes:
-    return b"HTTP/1.1 %d -\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (
-        status,
-        len(body),
-        body,
-    )
+    return _WHOLE % (status, len(body), body)
 
 
-def _framed(data: bytes) -> bytes:
-    return b"%x\r\n%b\r\n" % (len(data), data)
+def _framed(*parts: bytes) -> bytes:
+    return b"".join([b"%x\r\n%b\r\n" % (len(part), part) for part in parts])
 
 
-def _event(data: bytes) -> bytes:
-    return b"data: %b\n\n" % data
-
-
-def _message(kind: str, text: str, is_first: bool = True) -> dict[str, object]:
-    if kind != "call":
-        return {"role": "assistant", "content": text}
-    named = {"name": "read"} if is_first else {}
-    return {"tool_calls": [{"index": 0, "id": "call_1", "type": "function", "function": named | {"arguments": text}}]}
-
-
-def _parts(answer_id: str, number: int, kind: str, stream: bool, usage: object) -> list[bytes]:
-    head = {"id": answer_id, "created": 1, "model": "soak"}
-    finish, said = "tool_calls" if kind == "call" else "stop", pieces(number, kind)
-    if stream:
-        choices = [{"index": 0, "delta": _message(kind, piece, at == 0)} for at, piece in enumerate(said)]
-        chunks = [{"choices": [choice]} for choice in (*choices, {"index": 0, "delta": {}, "finish_reason": finish})]
-        chunks += [{"choices": [], "usage": usage}] * bool(usage)
-        return [*(_event(_json(head | chunk)) for chunk in chunks), _event(b"[DONE]")]
-    answer = {"choices": [{"index": 0, "message": _message(kind, "".join(said)), "finish_reason": finish}]}
-    body = _json(head | ({"data": [{"embedding": [number]}]} if kind == "vector" else answer) | {"usage": usage})
-    return [body[:10], body[10:20], body[20:]]
+def _usd(answer: Answer) -> float:
+    fresh = answer.prompt_tokens - answer.cached_tokens
+    prompt = fresh * PRICE["input"] + answer.cached_tokens * PRICE["cache_read"]
+    return (prompt + answer.output_tokens * PRICE["output"]) / 1e6
 
 
 class Engine:
-    def __init__(self, seed: str) -> None:
-        self.bill: dict[int, float] = {}
-        """Dollars for each answer that it finished, by the request's number."""
-        self.release = asyncio.Event()
-        self._seed = seed
+    def __init__(self, seed: str, is_paid: bool) -> None:
+        self._bill: defaultdict[int, list[float]] = defaultdict(list)
+        """Dollars for each answer that it has finished since it was last asked, by the request's number."""
+        self._release = asyncio.Event()
+        self._seed, self._is_paid, self._serial = seed, is_paid, itertools.count()
 
-    async def answer(self, body: bytes, out: asyncio.Transport) -> None:
-        found = _MARK.findall(body)[-1]
-        number, kind, stream = int(found[0]), found[1].decode(), b'"stream":true' in body
-        rng = Random(f"{self._seed}/{number}")
-        fault = None if kind == "held" else rng.choices(list(FAULTS), list(FAULTS.values()))[0]
+    async def answer(self, endpoint: bytes, body: bytes, out: asyncio.Transport) -> None:
+        api, found = APIS[endpoint], _MARK.findall(body)[-1]
+        number, kind = int(found[0]), found[1].decode()
+        stream = endpoint.startswith(b"stream") or b'"stream":true' in body or b'"stream": true' in body
+        must_search = kind == "search" and b"find-%d " % number not in body
+        rng = Random(f"{self._seed}/{number}/{must_search}")
+        fault = None if kind == "held" else rng.choice(_FAULTS)
         if fault in ("500", "429"):
-            return out.write(_whole(_ERROR, int(fault)))
+            return out.write(_whole(_json(ERROR), int(fault)))
         if fault == "html in a 200":
             return out.write(_whole(b"<html>Please sign in.</html>"))
         if fault in ("hang up", "not http"):
@@ -106,42 +80,56 @@ class Engine:
         if fault == "stall at once":
             return None
 
-        answer_id, prompt, output = f"answer-{number}-{self._seed}", len(body) // 4, 4 + number % 9
-        cached = rng.choice([0, prompt // 2, prompt - 1])
-        usage = {"prompt_tokens": prompt, "completion_tokens": output}
-        usage["prompt_tokens_details"] = {"cached_tokens": cached}
-        out.write(_OK % (b"text/event-stream" if stream else b"application/json"))
-        millionths = (prompt - cached) * PRICE["input"] + cached * PRICE["cache_read"] + output * PRICE["output"]
-        parts = _parts(answer_id, number, kind, stream, None if fault == "no usage" else usage)
-        for at, part in enumerate(parts):
-            if at == 2 and fault not in (None, "no usage"):
-                return _break_off(fault, part, out)
-            if at == len(parts) - 1 - stream:  # the last before `[DONE]`
-                self.bill[number] = self.bill.get(number, 0) + millionths / 1e6
-            out.write(_framed(part))
-            if kind == "held" and at == 0:
-                await self.release.wait()
-            elif stream and at % 3 == 0:
-                await asyncio.sleep(0.002)
-            if out.is_closing():
-                return None
-        return out.write(_END)
+        said = self._said(rng, body, number, kind, must_search)
+        prompt, limit = len(body) // 4, _LIMIT.search(body)
+        output = min(rng.randrange(10, 400), int(limit[1]) if limit else 400)
+        counts = prompt, rng.choice([0, prompt // 2, prompt - 1]), output
+        answer = Answer(f"{number}-{next(self._serial)}", *said, *counts, tells_usage=fault != "no usage")
+        parts = api.parts(answer, stream)
+        # Anthropic's last event comes after the end has been told, so an answer must break off before both.
+        at = 1 if kind == "held" else rng.randrange(1, max(len(parts) - 1, 2))
+        out.write(_OK % (b"text/event-stream" if stream else b"application/json") + _framed(*parts[:at]))
+        if stream:
+            await (self._release.wait() if kind == "held" else asyncio.sleep(0.002))
+        if fault not in (None, "no usage"):
+            return _break_off(fault, api, parts[at], out)
+        if self._is_paid:
+            self._bill[number].append(_usd(answer))
+        return out.write(_framed(*parts[at:]) + _END)
 
-    def page(self, path: bytes) -> bytes:
-        if path == b"/release":
-            self.release.set()
-            self.release = asyncio.Event()
-        pages = {b"/v1/models": {"data": [{"id": "soak"}]}, b"/bill": self.bill, b"/health": {}, b"/release": {}}
-        return _whole(_json(pages[path])) if path in pages else _whole(b"{}", 404)
+    def _said(
+        self, rng: Random, body: bytes, number: int, kind: str, must_search: bool
+    ) -> tuple[list[str], str | None, list[str]]:
+        """Its text, the tool that it calls, and the arguments."""
+        if must_search:
+            return [PREFACE] * rng.randrange(2), SEARCH, ['{"query":', f'"find-{number} read a file"', "}"]
+        if rng.random() < 0.1 and VOTER.encode() in body:
+            return [DISSENT, f", said {self._seed}."], None, []
+        return ([], "read", pieces(number, kind)) if kind in ("call", "search") else (pieces(number, kind), None, [])
+
+    def page(self, name: bytes, body: bytes) -> bytes:
+        page: object = {}
+        if name == b"release":
+            self._release.set()
+            self._release = asyncio.Event()
+        elif name == b"bill":
+            page, self._bill = self._bill, defaultdict(list)
+        elif name in (b"count_tokens", b"input_tokens"):
+            page = {"input_tokens": len(body) // 4 + 20}  # the request itself has a few more fields
+        elif name == b"models":
+            page = {"data": [{"id": "soak"}]}
+        elif name != b"health":
+            return _whole(b"{}", 404)
+        return _whole(_json(page))
 
 
-def _break_off(fault: str, next_part: bytes, out: asyncio.Transport) -> None:
+def _break_off(fault: str, api: Api, next_part: bytes, out: asyncio.Transport) -> None:
     if fault == "cut":
         out.write(_framed(next_part)[:-12])
         out.close()
     elif fault != "stall midway":
-        last = {"error in a 200": _ERROR, "garbage": b'{"choices":[\xff'}.get(fault)
-        out.write((_framed(_event(last) + _event(b"[DONE]")) if last else b"") + _END)
+        last = {"error in a 200": api.breaking_off(), "garbage": b'data: {"choices":[\xff\n\n' + api.done}.get(fault)
+        out.write((_framed(last) if last else b"") + _END)
 
 
 class Connection(asyncio.Protocol):
@@ -163,10 +151,11 @@ class Connection(asyncio.Protocol):
         self._body += body
 
     def on_message_complete(self) -> None:
-        if _MARK.search(self._body):
-            self._answering = asyncio.create_task(self._engine.answer(self._body, self._transport))
+        name = re.split(rb"[/:]", self._path.partition(b"?")[0])[-1]
+        if name in APIS and _MARK.search(self._body):
+            self._answering = asyncio.create_task(self._engine.answer(name, self._body, self._transport))
         else:
-            self._transport.write(self._engine.page(self._path))
+            self._transport.write(self._engine.page(name, self._body))
         self._path = self._body = b""
 
     def connection_lost(self, error: Exception | None) -> None:
@@ -174,8 +163,8 @@ class Connection(asyncio.Protocol):
             answering.cancel()
 
 
-async def serve(port: int, seed: str) -> None:
-    engine, loop = Engine(seed), asyncio.get_running_loop()
+async def serve(port: int, seed: str, is_paid: bool) -> None:
+    engine, loop = Engine(seed, is_paid), asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(engine), "127.0.0.1", port, backlog=4096)
     await server.serve_forever()
 
@@ -184,5 +173,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--port", type=int)
     parser.add_argument("--seed")
+    parser.add_argument("--paid", action="store_true")
     options, _ = parser.parse_known_args()  # a launched engine is given SGLang's as well
-    uvloop.run(serve(options.port, options.seed))
+    uvloop.run(serve(options.port, options.seed, options.paid))
