@@ -6,6 +6,7 @@ python -m benchmarks.soak [--requests 100000] [--streams 1000] [--seed 0]
 import argparse
 import asyncio
 import math
+import re
 import resource
 import sqlite3
 import sys
@@ -33,7 +34,7 @@ from gateway.ledger.packing import unpack
 ROUNDS = 10
 CLIENTS = 100
 RELOADS_A_ROUND = 4
-BUDGET_USD_A_REQUEST = 2e-5
+BUDGET_USD_A_REQUEST = 7e-6
 """Each round raises the budgets by this much for each of its requests, which is about a third of what they want."""
 SHOWN_FAULTS = 5
 """Of each name, in each round."""
@@ -58,8 +59,8 @@ async def _await_ready(url: str) -> None:
             await asyncio.sleep(0.1)
 
 
-async def _samples(site: Site) -> list[tuple[str, float]]:
-    lines = (await _get(f"{site.url}/metrics")).decode().splitlines()
+def _samples(metrics: bytes) -> list[tuple[str, float]]:
+    lines = metrics.decode().splitlines()
     return [(line.split()[0].partition("{")[0], float(line.split()[-1])) for line in lines if line[0] != "#"]
 
 
@@ -134,10 +135,12 @@ class Soak:
             await asyncio.sleep(0.2)
 
     async def _measure(self, requests: int) -> None:
-        samples, process = await _samples(self._site), psutil.Process(self._site.stoker.pid)
+        metrics, process = await _get(f"{self._site.url}/metrics"), psutil.Process(self._site.stoker.pid)
+        samples, values = _samples(metrics), Counter(name for name, _ in set(re.findall(rb'(\w+)="(.*?)"', metrics)))
         times = round(time.monotonic() - self._started), round(sum(process.cpu_times()[:2]))
         tasks = int(dict(samples)["stoker_asyncio_tasks"])
-        level = Level(requests, *times, process.memory_info().rss >> 20, tasks, process.num_fds(), len(samples))
+        held_now = process.memory_info().rss >> 20, tasks, process.num_fds()
+        level = Level(requests, *times, *held_now, len(samples), max(values.values()))
         self.levels.append(level)
         print(*level, sep="\t", flush=True)
 
@@ -160,7 +163,8 @@ async def run(folder: Path, requests: int, streams: int, seed: str) -> Outcome:
         print(*Level._fields, sep="\t")
         for first in range(0, size * ROUNDS, size):
             await soak.round(range(first, first + size), streams)
-        metrics_usd = math.fsum(value for name, value in await _samples(site) if name == "stoker_cost_usd_total")
+        samples = _samples(await _get(f"{site.url}/metrics"))
+        metrics_usd = math.fsum(value for name, value in samples if name == "stoker_cost_usd_total")
         site.stoker.terminate()
         code = site.stoker.wait(90)
         books = list(spending(ledger, soak.books, metrics_usd, soak.budget_usd))

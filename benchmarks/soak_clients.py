@@ -38,7 +38,7 @@ class Seen(msgspec.Struct, gc=False):
 class Clients:
     def __init__(self, port: int, session: aiohttp.ClientSession) -> None:
         self.seen: dict[str, Seen] = {}
-        """By the request's id. One that did not stay for that goes by the session that it named."""
+        """By the request's id. One that did not stay for that goes by the run that it named."""
         self._port, self._session = port, session
         self._url = f"http://127.0.0.1:{port}/v1"
 
@@ -56,11 +56,11 @@ class Clients:
             seen.outcome, seen.answer = "dropped", repr(error).encode()
         self.seen[name] = seen
 
-    async def _leave(self, request: Request, seen: Seen, session: str) -> None:
+    async def _leave(self, request: Request, seen: Seen, run: str) -> None:
         """On a bare socket, so that the request has surely been sent."""
         _, writer = await asyncio.open_connection("127.0.0.1", self._port)
         headers = request.headers | {"host": "localhost", "content-length": len(request.body)}
-        lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | {"x-stoker-run": session}).items())
+        lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | {"x-stoker-run": run}).items())
         writer.write(f"POST /v1/{request.endpoint} HTTP/1.1\r\n{lines}\r\n".encode() + request.body)
         await asyncio.sleep(request.number % 40 / 200)
         writer.close()
@@ -130,7 +130,9 @@ def _plain(endpoint: str, answer: Any) -> str:
 def _delta(endpoint: str, event: Any) -> str:
     if endpoint == "messages":
         return event.get("delta", {}).get("text") or event.get("delta", {}).get("partial_json", "")
-    return event.get("delta", "") if endpoint == "responses" else _chat_text(event["choices"][0]["delta"])
+    if endpoint == "responses":
+        return event.get("delta", "")
+    return _chat_text(event["choices"][0]["delta"]) if event["choices"] else ""
 
 
 def _chat_text(message: Any) -> str:

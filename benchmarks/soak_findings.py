@@ -8,6 +8,7 @@ from typing import NamedTuple
 from benchmarks.soak_books import Books
 from benchmarks.soak_load import DIALECTS
 from benchmarks.soak_site import BUDGETED, LIMITS, PAID
+from gateway.metrics.report import MAX_TASK_LABELS
 
 GROWTH = 1.1
 """Level means that the last rounds' highest figure is within this of the middle rounds'."""
@@ -29,9 +30,19 @@ class Level(NamedTuple):
     tasks: int
     sockets: int
     series: int
+    label_values: int
+    """Of the label that has most."""
 
 
-_TITLES = ("Seconds", "Stoker's CPU, seconds", "Memory, MiB", "Tasks", "Open files and sockets", "Metric series")
+_TITLES = (
+    "Seconds",
+    "Stoker's CPU, seconds",
+    "Memory, MiB",
+    "Tasks",
+    "Open files and sockets",
+    "Metric series",
+    "Most values of a label",
+)
 
 
 def _listed(counts: Mapping[str, int]) -> str:
@@ -59,7 +70,8 @@ def spending(ledger: sqlite3.Connection, books: Books, metrics_usd: float, budge
     (holds,) = ledger.execute("SELECT count(*) FROM holds").fetchone()
     counts, usd, sent = books.counts, books.usd, books.outcomes.total()
 
-    text = f"{counts['records']:,}, and {counted:,.0f} in the totals, for {sent:,} requests; {counts['verdicts']:,} verdicts"
+    text = f"{counts['records']:,}, and {counted:,.0f} in the totals, for {sent:,} requests"
+    text += f"; {counts['verdicts']:,} acknowledged verdicts"
     yield Finding("Records", text, counts["records"] == counted == sent and counts["verdicts"] > 0)
     text = f"Records ${usd['records']:.6f}, totals ${totals_usd:.6f}, metrics ${metrics_usd:.6f}"
     yield Finding("All spend", text, all(math.isclose(usd["records"], each) for each in (totals_usd, metrics_usd)))
@@ -75,9 +87,9 @@ def spending(ledger: sqlite3.Connection, books: Books, metrics_usd: float, budge
 
 def growth(levels: list[Level], streams: int) -> Finding:
     # Idle connections to upstreams are kept for a while, so sockets swing by up to a crowd's worth.
-    # Rare combinations of labels keep coming for a while; a label without bound would add thousands of series.
+    # Rare combinations of labels keep adding series for a long while, but no label may keep taking new values.
     texts, is_level = [], True
-    for name, slack in {"memory_mib": 0, "tasks": 2, "sockets": streams, "series": 500}.items():
+    for name, slack in {"memory_mib": 0, "tasks": 2, "sockets": streams, "label_values": MAX_TASK_LABELS}.items():
         middle, last = (max(getattr(level, name) for level in part) for part in (levels[3:7], levels[7:]))
         texts.append(f"{name} {middle:,} and {last:,}")
         is_level &= last <= middle * GROWTH + slack

@@ -15,11 +15,11 @@ def _deck(shares: Mapping[str, int]) -> list[str]:
 
 
 DIALECTS = ("chat/completions", "messages", "responses")
-PAID_MODELS = {"paid": 20, "anthropic": 100, "openai": 70, "litellm": 10}
-MODELS = {"auto": 490, "engine": 150, "cheapest": 90, "deferring": 30, "vote": 40} | PAID_MODELS
-KEYS = {"owner": 500, "member": 425} | dict.fromkeys((*LIMITS, *BUDGETED), 15)
+PAID_MODELS = {"paid": 20, "anthropic": 80, "openai": 56, "litellm": 4}
+MODELS = {"auto": 540, "engine": 150, "cheapest": 90, "deferring": 30, "vote": 30} | PAID_MODELS
+KEYS = {"owner": 500, "member": 460} | dict.fromkeys(LIMITS, 10) | dict.fromkeys(BUDGETED, 5)
 HABITS = {"reads": 895, "leaves early": 30, "leaves midway": 70, "reads slowly": 5}
-"""These four are in thousandths. A key with a budget asks only for paid models."""
+"""Models, keys and habits are in thousandths. A key with a budget asks only for paid models."""
 SEARCHING = {"deferring": 1.0, "vote": 0.1, "anthropic": 0.1, "openai": 0.1, "litellm": 0.1}
 """The share of a route's conversations that bring enough tools to have them deferred."""
 
