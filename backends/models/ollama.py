@@ -25,7 +25,7 @@ _ATTACH = "Attach to Ollama instead, with `engine: ollama` and its `url`."
 
 class _Layer(msgspec.Struct, rename="camel"):
     media_type: str
-    digest: Annotated[str, msgspec.Meta(pattern=r"^sha256[:-][0-9a-fA-F]+$")]
+    digest: Annotated[str, msgspec.Meta(pattern=r"^sha256[:-][0-9a-fA-F]{1,64}$")]
     size: int = 0
 
 

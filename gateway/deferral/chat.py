@@ -26,7 +26,7 @@ class ChatSplicer(Splicer):
     def tool(name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
-    def exchange(self, searches: Sequence[Search]) -> list[Json]:
+    def _exchange(self, searches: Sequence[Search]) -> list[Json]:
         message, name = joined(self._message), self._catalog.search_name
         calls = [
             joined(call) | {"function": {"name": name, "arguments": search.arguments}}

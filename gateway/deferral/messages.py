@@ -24,7 +24,7 @@ class MessagesSplicer(Splicer):
     def tool(name: str, description: str, parameters: Json) -> Json:
         return {"name": name, "description": description, "input_schema": parameters}
 
-    def exchange(self, searches: Sequence[Search]) -> list[Json]:
+    def _exchange(self, searches: Sequence[Search]) -> list[Json]:
         content = [block for block in self._whole_blocks() if self.is_shown or block.get("type") != "text"]
         results = []
         # A translated call may have been given another id, so they are paired by their order.

@@ -20,7 +20,7 @@ class ResponsesSplicer(Splicer):
     def tool(name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
 
-    def exchange(self, searches: Sequence[Search]) -> list[Json]:
+    def _exchange(self, searches: Sequence[Search]) -> list[Json]:
         items = [dict(item) for item in self._items if self.is_shown or item.get("type") != "message"]
         results = []
         for call, search in zip(filter(self._is_search, items), searches, strict=False):

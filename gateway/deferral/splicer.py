@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Self
 
 import msgspec
@@ -13,6 +14,16 @@ from backends.http import sse
 from gateway.deferral.catalog import Catalog
 from gateway.dialects.body import Json
 from gateway.dialects.reader import Reader
+from gateway.failures import Failure
+
+
+@contextmanager
+def _in_its_apis_form() -> Iterator[None]:
+    """A native answer was checked only as far as relaying it needs. Splicing reads more of it."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError) as error:
+        raise Failure("upstream_error", "its answer is not in the form that its API has") from error
 
 
 class Search(Struct, frozen=True):
@@ -50,16 +61,19 @@ class Splicer(Reader):
     @abstractmethod
     def tool(name: str, description: str, parameters: Json) -> Json: ...
 
-    @abstractmethod
+    @_in_its_apis_form()
     def exchange(self, searches: Sequence[Search]) -> list[Json]:
         """This round and its results, as a client would put them in the history. It has only text that has gone out."""
+        return self._exchange(searches)
 
+    @_in_its_apis_form()
     def splice(self, events: bytes) -> bytes:
         shown = self.feed(events)
         if self.failure:
             raise self.failure
         return shown
 
+    @_in_its_apis_form()
     def close(self) -> bytes:
         return self._framed(self._ended())
 
@@ -67,6 +81,7 @@ class Splicer(Reader):
         events = [] if data == b"[DONE]" else self._content(msgspec.json.decode(data, type=Json))
         return self._framed(events) if events else b""
 
+    @_in_its_apis_form()
     def _whole(self, body: bytes) -> bytes:
         return msgspec.json.encode(self._answer(msgspec.json.decode(body, type=Json)))
 
@@ -89,6 +104,9 @@ class Splicer(Reader):
     @abstractmethod
     def _content(self, event: Json) -> list[Json]:
         """What may go out now. It keeps back the opening and the closing."""
+
+    @abstractmethod
+    def _exchange(self, searches: Sequence[Search]) -> list[Json]: ...
 
     @abstractmethod
     def _ended(self) -> list[Json]: ...

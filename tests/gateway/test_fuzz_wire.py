@@ -85,13 +85,13 @@ def test_a_damaged_request_is_repaired_translated_and_diagnosed_or_refused(path)
     assert passed > 30
 
 
-def answer_to(upstream_request, stream):
+def answer_to(upstream_request, stream, turn=ANSWER):
     """As an upstream of that API would give it: one document, or the events of a stream."""
     upstream = (
         AnthropicUpstream() if upstream_request.endpoint == "messages" else OpenAIUpstream(timings={"prompt_ms": 1})
     )
     path = f"/v1/{upstream_request.endpoint}"
-    answer = upstream.endpoints()[path](Request(path, {}, upstream_request.body, 1), ANSWER)
+    answer = upstream.endpoints()[path](Request(path, {}, upstream_request.body, 1), turn)
     return [each.data for each in answer] if stream else [answer]
 
 

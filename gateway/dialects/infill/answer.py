@@ -144,7 +144,7 @@ class ToInfill(_FillReader):
     def __init__(self, read: Callable[[bytes], Piece], model: str, response_fields: Sequence[str]) -> None:
         super().__init__(read, model)
         self._response_fields = response_fields
-        self._last = Piece()
+        self._last: bytes | None = None
 
     def _answer(self, piece: Piece) -> bytes:
         whole = piece.llamas_own or msgspec.json.encode(self._summary(piece.text or ""))
@@ -158,12 +158,12 @@ class ToInfill(_FillReader):
         if piece.llamas_own is None:
             return sse.event({"index": 0, "content": piece.text, "stop": False}) if piece.text else b""
         if piece.finish_reason:
-            self._last = piece
+            self._last = self._answer(piece)
             return b""
         return sse.frame(piece.llamas_own)
 
     def _ending(self) -> bytes:
-        return sse.frame(self._answer(self._last))
+        return sse.frame(self._last or self._answer(Piece()))
 
     def _summary(self, text: str) -> Json:
         stop_type = "limit" if self.transcript.finish_reason == "length" else "eos"
