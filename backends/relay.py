@@ -115,10 +115,10 @@ class _Relayed:
         self._answer = answer
         self._host = host
         self._loop = asyncio.get_running_loop()
-        self._deadline: float | None = deadline
+        self._first_token_deadline = deadline
         self._idle_seconds = idle_seconds or 0.0
         self._has_begun = False
-        self._is_waiting = False
+        self._waiting_since: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._on_close: Callable[[], None] | None = on_close
 
@@ -127,20 +127,17 @@ class _Relayed:
         return retry_after_seconds(self._answer.headers)
 
     async def read(self) -> bytes:
+        self._waiting_since = self._loop.time()
+        if self._timer is None and not self._answer.has_all_come():
+            self._set_timer(self._waiting_since)
         try:
-            if (data := self._answer.take()) is None:
-                self._watch()
-                data = await self._answer.wait()
+            return await self._answer.wait()
         finally:
-            self._is_waiting = False
-        if self._has_begun:
-            self._deadline = None
-        return data
+            self._waiting_since = None
 
     def began(self) -> None:
         if self._idle_seconds and not self._has_begun:
             self._has_begun = True
-            self._deadline = None
             self._stop_timer()
 
     def close(self) -> None:
@@ -150,19 +147,18 @@ class _Relayed:
             self._answer.close()
             on_close()
 
-    def _watch(self) -> None:
-        self._is_waiting = True
-        if self._deadline is None:
-            self._deadline = self._loop.time() + self._idle_seconds
-        if self._timer is None:
-            self._timer = self._loop.call_at(self._deadline, self._check_deadline)
+    def _deadline(self, waiting_since: float) -> float:
+        return waiting_since + self._idle_seconds if self._has_begun else self._first_token_deadline
+
+    def _set_timer(self, waiting_since: float) -> None:
+        self._timer = self._loop.call_at(self._deadline(waiting_since), self._check_deadline)
 
     def _check_deadline(self) -> None:
         self._timer = None
-        if not self._is_waiting or self._deadline is None:
+        if self._waiting_since is None:
             return
-        if self._loop.time() < self._deadline:
-            self._watch()
+        if self._loop.time() < self._deadline(self._waiting_since):
+            self._set_timer(self._waiting_since)
         elif self._has_begun:
             self._answer.fail(TimedOut(f"{self._host} fell silent for longer than `timeouts.idle`"))
         else:

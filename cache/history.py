@@ -153,6 +153,8 @@ class PromptHistory:
         possible = dict.fromkeys(
             islice(filter(None, self._possible_predecessors(turn, lengths)), MAX_POSSIBLE_PREDECESSORS)
         )
+        if not possible:
+            return exact
         present = {each.digest for each in turn.prompt.segments}
         ranks = {each: similarity(each, turn, present) for each in possible if each.prompt.is_conversation or not exact}
         related = {each: rank for each, rank in ranks.items() if rank}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -57,6 +58,7 @@ class Policy:
         aliases = [(alias, self.routes[name]) for name, route in routes.items() for alias in route.aliases]
         # An exact alias beats a pattern, and a pattern with more letters one with fewer, wherever they stand.
         self._aliases = sorted(aliases, key=lambda pair: ("*" in pair[0], -len(pair[0].replace("*", ""))))
+        self._by_other_name = lru_cache(maxsize=1024)(self._by_alias_or_model)
 
         self.has_default_budget = config.budget is None and any(map(_mixes_local_and_paid, self.routes.values()))
         overall = DEFAULT_BUDGET if self.has_default_budget else config.budget
@@ -80,7 +82,7 @@ class Policy:
 
     def resolve(self, model: str | None, key: KeyConfig | None) -> Destination:
         name = (model or "")[:MAX_MODEL_NAME_CHARS]
-        found = self._names.get(name) or self._by_alias(name) or self._by_model_name(name, key)
+        found = self._names.get(name) or self._by_other_name(name, key.routes if key else None)
         if found and _may_use(key, found):
             return found
         choices = ", ".join(destination.name for destination in self.destinations(key)) or "nothing"
@@ -107,10 +109,12 @@ class Policy:
     def _by_alias(self, name: str) -> Destination | None:
         return next((to for alias, to in self._aliases if matches_name(alias, name)), None)
 
-    def _by_model_name(self, name: str, key: KeyConfig | None) -> Destination | None:
-        """The backend that has this model. Without `routes`, any other name leads to the one default route."""
+    def _by_alias_or_model(self, name: str, usable: tuple[str, ...] | None) -> Destination | None:
+        """After aliases, the backend that has this model. Without `routes`, any other name leads to the default."""
+        if aliased := self._by_alias(name):
+            return aliased
         backends = [self._names[each.name] for each in named(self.profiles.values(), name)]
-        allowed = [each for each in backends if _may_use(key, each)]
+        allowed = [each for each in backends if usable is None or each.name in usable]
         if self.config.routes:
             return next(iter(allowed or backends), None)
         return allowed[0] if len(allowed) == 1 else self.routes[DEFAULT_ROUTE]

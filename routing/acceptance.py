@@ -118,6 +118,8 @@ class Acceptance:
     def __init__(self) -> None:
         self._shared = _Scope()
         self._by_key: defaultdict[str, _Scope] = defaultdict(_Scope)
+        self._estimated: Recent[Hashable, AcceptanceOdds] = Recent(MAX_RATES)
+        """Since anything was last learned, by the minute: evidence takes weeks to fade."""
 
     def odds(
         self,
@@ -129,6 +131,25 @@ class Acceptance:
         rng: Random | None = None,
     ) -> AcceptanceOdds:
         """With `rng`, the rates are sampled around their estimates, so that a little-known backend is tried too."""
+        if rng:
+            return self._odds(profile, features, check_set_id, is_retry, now, rng)
+        backend, work = (
+            (profile.identity, profile.prior_acceptance),
+            (features.confined_to, features.shape, features.task),
+        )
+        asked = backend, work, check_set_id, is_retry, now // 60
+        known = self._estimated.get(asked)
+        return known or self._estimated.put(asked, self._odds(profile, features, check_set_id, is_retry, now, None))
+
+    def _odds(
+        self,
+        profile: Profile,
+        features: RequestFeatures,
+        check_set_id: str,
+        is_retry: bool,
+        now: float,
+        rng: Random | None,
+    ) -> AcceptanceOdds:
         scopes, shape, task = self._scopes(features.confined_to), features.shape, features.task
 
         def learned(about: str, prior: float, retry_discount: float) -> tuple[float, float]:
@@ -154,6 +175,7 @@ class Acceptance:
         return AcceptanceOdds(passes, right, min(passes + 2 * _standard_error(passes, checked), 1.0), judged)
 
     def learn(self, observation: Observation, good: float, count: float, now: float) -> None:
+        self._estimated = Recent(MAX_RATES)
         scope = self._shared if observation.key is None else self._by_key[observation.key]
         if observation.about == "being_right":
             if observation.check_set_id:

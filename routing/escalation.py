@@ -63,7 +63,8 @@ class StickyEscalation:
 
     def assess(self, conversation: Hashable, prompt: Prompt, repeat_key: Hashable) -> Escalation:
         """Changes nothing."""
-        state = self._conversations.get(conversation) or _Conversation()
+        if (state := self._conversations.get(conversation)) is None:
+            return Escalation((), (), repeat_key)
         stuck_on, is_repeat = state.stuck_on, state.is_repeated_by(repeat_key)
         rejected = list(state.rejected.values())
         twice = tuple(each for each in dict.fromkeys(rejected) if rejected.count(each) > 1 and each not in stuck_on)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -69,7 +70,7 @@ class EngineTraits(Struct, frozen=True):
     """The shapes on which it is assumed to be the fastest, until speeds are measured."""
 
 
-class Profile(Struct, frozen=True):
+class Profile(Struct, frozen=True, dict=True):
     """What the config says of a backend."""
 
     name: str
@@ -79,12 +80,12 @@ class Profile(Struct, frozen=True):
     price: Price
     prior_acceptance: float = 0.8
 
-    @property
+    @cached_property
     def identity(self) -> tuple[str, str]:
         """What evidence is filed under, so that a new model behind an old name starts afresh."""
         return self.name, self.model
 
-    @property
+    @cached_property
     def is_billed(self) -> bool:
         return bool(self.price.tiers) and not self.local
 

@@ -15,6 +15,7 @@ from routing.filters import filter_backends
 from routing.inputs import BackendSnapshot, RequestFeatures, RetryProgress
 from routing.names import named
 from routing.ordering import best_first_attempt, by_expected_cost, escalated, with_requested_first
+from routing.routine_passes import RoutinePasses
 from routing.shape import Shape
 from routing.speed import Mean
 from routing.speed_probes import SpeedProbes
@@ -36,6 +37,7 @@ class Router:
         self.agreement = Agreement()
         self.targets = Targets()
         self._acceptance = Acceptance()
+        self._routine_passes = RoutinePasses()
         self._speed_probes = SpeedProbes()
         self._most_expensive_usd: defaultdict[tuple[str | None, str, Shape], Mean] = defaultdict(Mean)
         """By key too, so that one key's long prompts do not raise the price of another's wrong answers."""
@@ -130,14 +132,16 @@ class Router:
         if observation.is_about_votes:
             self.agreement.learn(observation, good, count)
             return
-        self.targets.learn(observation, good, count, now)
-        if observation.target:
-            return
-        self._acceptance.learn(observation, good, count, now)
-        if observation.is_verdict and is_recent:
+        for due_good, due_count in self._routine_passes.due(observation, good, count):
+            self.targets.learn(observation, due_good, due_count, now)
+            if not observation.target:
+                self._acceptance.learn(observation, due_good, due_count, now)
+        if is_recent and not observation.target and observation.is_verdict:
             self._explorations_left[observation.key] = EXPLORING_REQUESTS
 
     def _exploring_for(self, features: RequestFeatures) -> set[str | None]:
+        if not self._explorations_left:
+            return set()
         return {key for key in (None, features.confined_to) if self._explorations_left.get(key)}
 
     def _rank(
@@ -212,7 +216,7 @@ def _escalate(
 
 def _requested(features: RequestFeatures, snapshots: Sequence[BackendSnapshot]) -> set[str]:
     """The backends, other than local ones, that have the model which the client asked for."""
-    if features.requested_model == features.route:
+    if features.requested_model == features.route or all([snapshot.profile.local for snapshot in snapshots]):
         return set()
     profiles = named([snapshot.profile for snapshot in snapshots], features.requested_model)
     return {profile.name for profile in profiles if not profile.local}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 from weakref import WeakSet
 
@@ -40,19 +42,18 @@ def _translated(error: Exception, host: str) -> BackendError:
 
 
 class _Pool(aiohttp.TCPConnector):
-    """Keeps connections alive, and knows which tasks were last handed a used one."""
+    """Keeps connections alive, and knows whether the current task was last handed a used one."""
 
     def __init__(self) -> None:
         super().__init__(limit=0)
         self._used: WeakSet[object] = WeakSet()
-        self.reusing: WeakSet[object] = WeakSet()
+        self.is_reusing = ContextVar("is_reusing", default=False)
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        task = asyncio.current_task()
-        self.reusing.discard(task)
+        self.is_reusing.set(False)
         connection = await super().connect(*args, **kwargs)
         if connection.protocol in self._used:
-            self.reusing.add(task)
+            self.is_reusing.set(True)
         else:
             self._used.add(connection.protocol)
         return connection
@@ -64,21 +65,21 @@ def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
     )
 
 
+@cache
+def _connecting_within(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, connect=seconds)
+
+
 class HttpResponse:
     """An answer whose headers have come."""
 
     def __init__(self, response: aiohttp.ClientResponse, host: str) -> None:
         self.status, self.headers = response.status, response.headers
         self._response, self._content, self._host = response, response.content, host
-
-    def take(self) -> bytes | None:
-        """What has arrived: empty at the end, and None if there is nothing yet."""
-        try:
-            return self._content.read_nowait() or (b"" if self._content.at_eof() else None)
-        except _FOREIGN_ERRORS as error:
-            raise _translated(error, self._host) from None
+        self.has_all_come = self._content.is_eof
 
     async def wait(self) -> bytes:
+        """What has arrived, or else what comes next. Empty at the end."""
         try:
             return await self._content.readany()
         except _FOREIGN_ERRORS as error:
@@ -109,14 +110,14 @@ class HttpClient:
             response = await (self._pooled if reuse else self._one_shot).request(
                 "GET" if body is None else "POST",
                 address.url,
-                data=body,
+                data=None if body is None else aiohttp.BytesPayload(body, content_type="application/json"),
                 headers={**headers, "Accept-Encoding": "identity"},  # a compressor would hold tokens back
                 proxy=address.proxy,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=None, connect=connect_seconds),
+                timeout=_connecting_within(connect_seconds),
             )
         except _FOREIGN_ERRORS as error:
-            was_reused = reuse and asyncio.current_task() in self._pool.reusing
+            was_reused = reuse and self._pool.is_reusing.get()
             failed_at_once = self._loop.time() - started < STALE_WITHIN_SECONDS
             if was_reused and failed_at_once and isinstance(error, aiohttp.ClientConnectionError):
                 raise StaleConnection(f"{address.host} closed a connection that had been kept open") from None

@@ -7,6 +7,8 @@ import msgspec
 from backends.interface import BackendError
 
 MAX_EVENT_BYTES = 32 * 2**20
+_CR, _LF = b"\r\n"
+"""As numbers, which `in` finds several times as fast: it tries bytes as a number first, and that raises."""
 
 
 class EventSplitter:
@@ -20,7 +22,7 @@ class EventSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The events that this chunk completes, with plain newlines and without their closing blank line."""
-        if self._after_cr or b"\r" in chunk:
+        if self._after_cr or _CR in chunk:
             chunk = chunk.removeprefix(b"\n") if self._after_cr else chunk
             self._after_cr = chunk.endswith(b"\r")
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -43,7 +45,7 @@ class EventSplitter:
 
 def data_of(event: bytes) -> bytes:
     """An event's data. Comments and other fields have none, and are never passed on: some crash the SDKs."""
-    if event.startswith(b"data: ") and b"\n" not in event:
+    if event.startswith(b"data: ") and _LF not in event:
         return event[6:]
     return b"\n".join(line[5:].strip() for line in event.split(b"\n") if line.startswith(b"data:"))
 

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Sequence
+from operator import attrgetter
 
 import msgspec
 
@@ -25,7 +26,7 @@ class Review:
         self, checks: Sequence[Check], check_set_id: str, context: CheckContext, model_calls: list[AttemptRecord]
     ) -> None:
         """`model_calls` is where `context.ask_model` books its attempts."""
-        self._checks = sorted(checks, key=lambda check: check.waits_on_others)
+        self._checks = sorted(checks, key=attrgetter("waits_on_others"))
         self._results: list[CheckResult] = []
         self._check_set_id = check_set_id
         self._context = context
@@ -38,11 +39,12 @@ class Review:
 
     async def run(self, *, may_wait: bool) -> None:
         """Without `may_wait`, it stops before the checks that wait on others, and a later call runs those."""
-        while not self.is_finished:
-            check = self._checks[len(self._results)]
+        for check in () if self.is_finished else self._checks[len(self._results) :]:
             if check.waits_on_others and not may_wait:
                 return
             self._results.append(result := await self._result_of(check))
+            if result.outcome == "rejected":
+                return
             if result.outcome == "undecided" and result.why:
                 request_id = self._context.request_id
                 log.warning("Request %s got no verdict from its %s check: %s", request_id, check.name, result.why)

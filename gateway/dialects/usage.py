@@ -10,6 +10,7 @@ from routing.bill import Extras, Step
 from routing.price import Usage
 
 _MOST = 2**40
+_NUMBERS = (int, float)
 _DECIMAL = re.compile(r"[0-9]+(?:\.[0-9]+)?(?:[eE]-?[0-9]+)?")
 _STANDARD = (None, "", "auto", "default", "standard", "on_demand", "global", "not_available")
 """Names for the ordinary service tier, speed and region."""
@@ -26,42 +27,43 @@ def counts_in(report: object) -> Usage:
     if not isinstance(report, dict):
         return Usage()
     details = _part(report, "prompt_tokens_details", "input_tokens_details")
-    read_apart, written_apart = _count(report, "cache_read_input_tokens"), _count(report, "cache_creation_input_tokens")
-    prompt, total = _count(report, "prompt_tokens", "input_tokens"), _count(report, "total_tokens") or 0
-    completion, apart = _count(report, "completion_tokens", "output_tokens"), (read_apart or 0) + (written_apart or 0)
-    if prompt is not None:
+    count, detail = _counts(report).get, _counts(details).get
+    read_apart, written_apart = count("cache_read_input_tokens"), count("cache_creation_input_tokens")
+    prompt, total = count("prompt_tokens", count("input_tokens")), count("total_tokens", 0)
+    completion, apart = count("completion_tokens", count("output_tokens")), (read_apart or 0) + (written_apart or 0)
+    if prompt is not None and apart:
         # Anthropic leaves the cache out of the prompt, and so do some that resell it under OpenAI's names.
-        is_anthropics = _count(report, "prompt_tokens") is None and not details
+        is_anthropics = count("prompt_tokens") is None and not details
         if is_anthropics or apart > prompt or total == prompt + apart + (completion or 0):
             prompt += apart
     if prompt and completion is not None:  # some count thinking only in the total, or only in the details
-        thinking = _reasoning_tokens(report)
-        completion = max(completion + (thinking if thinking > completion and not total else 0), total - prompt)
-    read = _largest(_count(details, "cached_tokens"), read_apart, *(_count(report, name) for name in _OTHER_READS))
-    by_lifetime = _part(report, "cache_creation") or _part(
+        thinking = 0 if total else _reasoning_tokens(report)
+        completion = max(completion + (thinking if thinking > completion else 0), total - prompt)
+    lifetimes = _part(report, "cache_creation") or _part(
         details, "cache_write_tokens_details", "cache_creation_token_details"
     )
+    by_lifetime = _counts(lifetimes or _part(report, "cache_write_tokens_details")).get
     return Usage(
         prompt or None,  # a prompt has tokens: a zero stands for a server that does not count
         completion if prompt else completion or None,
-        read,
-        _largest(written_apart, *(_count(details, name) for name in _WRITES)),
-        _largest(_count(by_lifetime, "ephemeral_1h_input_tokens"), _count(details, "cache_write_1h_tokens")),
-        _count(by_lifetime or _part(report, "cache_write_tokens_details"), "ttl_12h_tokens"),
+        _largest(detail("cached_tokens"), read_apart, *map(count, _OTHER_READS)),
+        _largest(written_apart, *map(detail, _WRITES)),
+        _largest(by_lifetime("ephemeral_1h_input_tokens") if lifetimes else None, detail("cache_write_1h_tokens")),
+        by_lifetime("ttl_12h_tokens"),
     )
 
 
 def extras_in(report: object, service_tier: object = None, hosted_calls: Sequence[str] = ()) -> Extras:
     """OpenAI's APIs have the last two beside `usage`, in the answer itself."""
     report = report if isinstance(report, dict) else {}
-    tools, tier = _part(report, "server_tool_use"), report.get("service_tier") or service_tier
-    prompt = _part(report, "prompt_tokens_details", "input_tokens_details")
-    completion = _part(report, "completion_tokens_details", "output_tokens_details")
-    unknown = [name for name in tools if name not in _FREE_TOOLS and _count(tools, name)]
-    unknown += [name for name in ("audio_tokens",) if _count(prompt, name) or _count(completion, name)]
-    unknown += [name for name in _UNPRICED_COUNTS if _count(report, name)]
+    tools, tier = _counts(_part(report, "server_tool_use")), report.get("service_tier") or service_tier
+    prompt = _counts(_part(report, "prompt_tokens_details", "input_tokens_details"))
+    completion = _counts(_part(report, "completion_tokens_details", "output_tokens_details"))
+    unknown = [name for name in tools if name not in _FREE_TOOLS and tools[name]]
+    unknown += [name for name in ("audio_tokens",) if prompt.get(name) or completion.get(name)]
+    unknown += filter(_counts(report).get, _UNPRICED_COUNTS)
     unknown += sorted(set(hosted_calls) - {"web_search_call"})
-    searches = _count(tools, "web_search_requests") or _count(prompt, "web_search_requests")
+    searches = tools.get("web_search_requests") or prompt.get("web_search_requests")
     modes = report.get("speed"), report.get("inference_geo")
     iterations = report.get("iterations")
     return Extras(
@@ -76,7 +78,7 @@ def extras_in(report: object, service_tier: object = None, hosted_calls: Sequenc
 
 
 def _reasoning_tokens(report: dict[str, Any]) -> int:
-    return _count(_part(report, "completion_tokens_details", "output_tokens_details"), "reasoning_tokens") or 0
+    return _counts(_part(report, "completion_tokens_details", "output_tokens_details")).get("reasoning_tokens", 0)
 
 
 def _step(iteration: object) -> Step:
@@ -96,11 +98,13 @@ def _cost_usd(report: dict[str, Any]) -> float | None:
     return cost
 
 
-def _count(report: dict[str, Any], *names: str) -> int | None:
-    for name in names:
-        if type(count := report.get(name, "")) in (int, float) and 0 <= count <= _MOST and count == int(count):
-            return int(count)
-    return None
+def _counts(report: dict[str, Any]) -> dict[str, int]:
+    """Those of its fields that are sound counts."""
+    return {
+        name: int(count)
+        for name, count in report.items()
+        if type(count) in _NUMBERS and 0 <= count <= _MOST and not count % 1
+    }
 
 
 def _part(report: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -112,13 +116,13 @@ def _part(report: dict[str, Any], *names: str) -> dict[str, Any]:
 
 def _largest(*counts: int | None) -> int | None:
     """Of one count's spellings. A server may fill those that it does not use with zeros."""
-    return max((count for count in counts if count is not None), default=None)
+    return max(filter(None, counts), default=0 if 0 in counts else None)
 
 
 def _dollars(value: Any) -> float | None:
     if isinstance(value, str) and _DECIMAL.fullmatch(value):
         value = float(value)
-    return float(value) if type(value) in (int, float) and 0 <= value <= _MOST else None
+    return float(value) if type(value) in _NUMBERS and 0 <= value <= _MOST else None
 
 
 def _name(value: object) -> str | None:

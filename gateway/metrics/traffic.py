@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from prometheus_client import (
     CollectorRegistry,
-    Counter,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
@@ -27,6 +28,23 @@ from gateway.views.status import BackendView, BudgetView, Overview
 
 _SECONDS = (0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0)
 
+_Sums = defaultdict[str | tuple[str, ...], float]
+"""By the value of a counter's label, or of each of several."""
+
+
+@dataclass(eq=False)
+class _Counter(Collector):
+    """Only the event loop adds to it, so it does without the lock and the checks of the library's own."""
+
+    name: str
+    text: str
+    labels: list[str]
+    sums: _Sums
+
+    def collect(self) -> Iterator[Metric]:
+        rows = (([key] if isinstance(key, str) else list(key), total) for key, total in self.sums.copy().items())
+        yield _family(CounterMetricFamily, self.name, self.text, self.labels, rows)
+
 
 class Metrics:
     """Counters are this process's own, for rates. The ledger's totals, which replicas share, are added at a scrape."""
@@ -36,21 +54,21 @@ class Metrics:
         self._report = ReportMetrics(database)
         self._registry = registry = CollectorRegistry()
         self._tasks: set[str] = set()
-        # `labels` checks its values and takes a lock each time, which costs more than the increment.
+        # `labels` checks its values and takes a lock each time, which costs more than the observation.
         self._series: Callable[..., Any] = cache(lambda metric, *values: metric.labels(*values))
-        self._by_backend: list[Counter | Histogram] = []
+        self._counters: list[_Counter] = []
+        self._histograms: list[Histogram] = []
         disable_created_metrics()  # type: ignore[no-untyped-call]  # they would double the number of series
         ProcessCollector(namespace="stoker", registry=registry)
 
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            made = Counter(f"stoker_{name}", text, labels, registry=registry)
-            if labels == ("backend",):
-                self._by_backend.append(made)
-            return made
+        def counter(name: str, text: str, *labels: str) -> _Sums:
+            self._counters.append(made := _Counter(name, text, list(labels), defaultdict(float)))
+            registry.register(made)
+            return made.sums
 
         def timings(name: str, text: str) -> Histogram:
             made = Histogram(f"stoker_{name}", text, ["backend"], buckets=_SECONDS, registry=registry)
-            self._by_backend.append(made)
+            self._histograms.append(made)
             return made
 
         work = ("route", "backend", "shape", "task")
@@ -75,16 +93,14 @@ class Metrics:
 
     def count(self, record: Record) -> None:
         if not record.is_refresh:
-            self._series(self._requests, *self._work(record, record.backend), record.status).inc()
+            self._requests[*self._work(record, record.backend), record.status] += 1
         self.count_attempts(record, [each for attempt in record.attempts for each in (attempt, *attempt.model_calls)])
         self.count_verdict(record)
 
     def count_attempts(self, record: Record, attempts: list[AttemptRecord]) -> None:
         for attempt in attempts:
-            self._series(self._cost, *self._work(record, attempt.backend), "true" if attempt.local else "false").inc(
-                attempt.cost_usd
-            )
-            self._series(self._attempts, attempt.backend, attempt.outcome, attempt.error or "").inc()
+            self._cost[*self._work(record, attempt.backend), "true" if attempt.local else "false"] += attempt.cost_usd
+            self._attempts[attempt.backend, attempt.outcome, attempt.error or ""] += 1
             self._count_tokens(attempt)
             self._count_time(attempt)
             if attempt.cache:
@@ -92,9 +108,7 @@ class Metrics:
 
     def count_verdict(self, record: Record) -> None:
         if record.verdict:
-            self._series(
-                self._verdicts, *self._work(record, record.backend), record.verdict, record.verdict_source or ""
-            ).inc()
+            self._verdicts[*self._work(record, record.backend), record.verdict, record.verdict_source or ""] += 1
 
     async def exposition(self) -> bytes:
         report = await self._report.exposition()
@@ -108,18 +122,21 @@ class Metrics:
 
     def _start_at_zero(self, backend: str) -> None:
         """A rate cannot see what a series held when it first appeared."""
-        for metric in self._by_backend:
-            metric.labels(backend)
+        for histogram in self._histograms:
+            histogram.labels(backend)
+        for counter in self._counters:
+            if counter.labels == ["backend"]:
+                counter.sums.setdefault(backend, 0.0)
 
     def _count_tokens(self, attempt: AttemptRecord) -> None:
         backend, usage = attempt.backend, attempt.usage
-        self._series(self._prompt, backend).inc(usage.prompt_tokens or 0)
-        self._series(self._cached, backend).inc(usage.cached_tokens or 0)
-        self._series(self._written, backend).inc(usage.cache_write_tokens or 0)
-        self._series(self._completion, backend).inc(usage.completion_tokens or 0)
+        self._prompt[backend] += usage.prompt_tokens or 0
+        self._cached[backend] += usage.cached_tokens or 0
+        self._written[backend] += usage.cache_write_tokens or 0
+        self._completion[backend] += usage.completion_tokens or 0
         if attempt.drafts:
-            self._series(self._drafted, backend).inc(attempt.drafts.tokens)
-            self._series(self._accepted, backend).inc(attempt.drafts.accepted_tokens)
+            self._drafted[backend] += attempt.drafts.tokens
+            self._accepted[backend] += attempt.drafts.accepted_tokens
 
     def _count_time(self, attempt: AttemptRecord) -> None:
         backend, first_token_seconds = attempt.backend, attempt.first_token_seconds
@@ -128,18 +145,18 @@ class Metrics:
         if attempt.outcome in ("ok", "rejected"):
             self._series(self._duration, backend).observe(attempt.seconds)
             if first_token_seconds is not None and attempt.usage.completion_tokens:
-                self._series(self._decoded, backend).inc(attempt.usage.completion_tokens - 1)
-                self._series(self._decoding, backend).inc(attempt.seconds - first_token_seconds)
+                self._decoded[backend] += attempt.usage.completion_tokens - 1
+                self._decoding[backend] += attempt.seconds - first_token_seconds
 
     def _count_cache(self, attempt: AttemptRecord, cache: CacheRecord) -> None:
         backend = attempt.backend
         if attempt.usage.cached_tokens is not None:
-            self._series(self._reported, backend).inc(attempt.usage.prompt_tokens or 0)
-            self._series(self._predicted, backend).inc(cache.predicted_tokens or 0)
+            self._reported[backend] += attempt.usage.prompt_tokens or 0
+            self._predicted[backend] += cache.predicted_tokens or 0
         if cache.miss_cause:
-            self._series(self._misses, backend, cache.miss_cause).inc()
+            self._misses[backend, cache.miss_cause] += 1
         for repair in cache.repairs:
-            self._series(self._repairs, backend, repair).inc()
+            self._repairs[backend, repair] += 1
 
     def _work(self, record: Record, backend: str | None) -> tuple[str, str, str, str]:
         return record.route or "", backend or "", record.shape or "", self._task_label(record.task)

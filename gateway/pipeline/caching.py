@@ -69,7 +69,7 @@ class Caching:
 
     def release(self, plan: AttemptPlan, has_begun: asyncio.Event) -> None:
         """The attempt is over, so nothing should wait for its writes."""
-        for prefix in _prefixes_written(plan):
+        for prefix in _prefixes_written(plan) if self._writers else ():
             if self._writers.get(prefix) is has_begun:
                 del self._writers[prefix]
         has_begun.set()

@@ -21,6 +21,7 @@ from backends.interface import (
     StaleConnection,
     TimedOut,
 )
+from backends.threads import LARGE_BODY_BYTES
 from backends.translated import Translated
 from gateway.dialects.base import UpstreamRequest
 from gateway.dialects.headers import for_backend
@@ -96,7 +97,8 @@ class Transfer:
             if translator:
                 response = Translated(response, translator)
             if stream_to:
-                await self._relay(response, stream_to, hold)
+                # In a task of its own, each token wakes only the relay, and not every step that waits for it.
+                await asyncio.create_task(self._relay(response, stream_to, hold))
             else:
                 body = await read_all(response)
                 self.unsent = await off_the_loop_if_large(len(body), self.reader.whole, body)
@@ -155,7 +157,8 @@ class Transfer:
                 break  # only the usage is lost
             if not chunk:
                 break
-            unsent += await off_the_loop_if_large(len(chunk), reader.feed, chunk)
+            is_small = len(chunk) < LARGE_BODY_BYTES  # as a token is, for which a coroutine is a large part of the cost
+            unsent += reader.feed(chunk) if is_small else await off_the_loop_if_large(len(chunk), reader.feed, chunk)
             if reader.failure:
                 if sink.has_content and unsent:
                     await sink.write(bytes(unsent), reader, backend)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from urllib.parse import quote
 
 import msgspec
@@ -80,9 +80,9 @@ class AsgiClient:
     def note_headers(self, backend: str, headers: Mapping[str, str]) -> None:
         self._backends_headers[backend] = for_client(headers)
 
-    async def write(self, events: bytes, reader: Reader, backend: str) -> None:
+    def write(self, events: bytes, reader: Reader, backend: str) -> Awaitable[None]:
         self._reader, self._headers["x-stoker-backend"] = reader, backend
-        await self._write_events(events)
+        return self._write_events(events)
 
     async def finish(self, record: Record, unsent: bytes) -> None:
         self._headers = _about_request(record) | _about_answer(record)

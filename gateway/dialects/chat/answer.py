@@ -48,7 +48,7 @@ class ChatReader(Reader):
 
     def feed(self, chunk: bytes) -> bytes:
         if self._is_plain is False:
-            return super().feed(chunk)
+            return Reader.feed(self, chunk)  # for each token, where `super()` is slow enough to matter
         if self._is_plain is None:
             chunk = chunk.removeprefix(b"\xef\xbb\xbf").lstrip()
             self._is_plain = chunk.startswith(b"{") if chunk else None
@@ -162,8 +162,10 @@ class ChatReader(Reader):
             if not self._think_tags.is_past and choice.index == 0:
                 self.began |= bool(delta.content)
                 self._think_tags.separate(delta, is_last=bool(choice.finish_reason))
-            size += len(str(delta.content or delta.refusal or ""))
-            size += len(str(delta.reasoning_content or delta.reasoning or ""))
+            if said := delta.content or delta.refusal:
+                size += len(str(said))
+            if thought := delta.reasoning_content or delta.reasoning:
+                size += len(str(thought))
             for call in delta.tool_calls or ():
                 size += len(f"{call.function.name or ''}{call.function.arguments or ''}") if call.function else 0
         self.output_bytes += size

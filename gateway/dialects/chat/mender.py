@@ -62,6 +62,12 @@ class Mender:
         """For each choice that has begun."""
 
     def whole(self, body: bytes) -> tuple[bytes, Chunk]:
+        try:
+            if self.is_chat and _is_sound_text_answer(chunk := CHUNK.decode(body)):
+                self.model = chunk.model or self.model
+                return body, chunk
+        except msgspec.ValidationError:
+            pass
         return self._mended(body, "message", "chat.completion" if self.is_chat else "text_completion")
 
     def event(self, data: bytes) -> tuple[bytes, Chunk]:
@@ -159,6 +165,18 @@ class Mender:
         else:
             pieces = calls.streamed(pieces, is_all, reason)
         return message | {"tool_calls": pieces} if pieces or given.get("tool_calls") else message
+
+
+def _is_sound_text_answer(chunk: Chunk) -> bool:
+    """Most whole answers are, and so are decoded only once."""
+    if not (chunk.id and chunk.object == "chat.completion" and chunk.model and chunk.created and chunk.choices):
+        return False
+    if chunk.error or not 0 < chunk.created <= _FURTHEST_SECOND or len(chunk.choices) > 1:
+        return False
+    choice = chunk.choices[0]
+    if choice.index or choice.delta or choice.finish_reason not in ("stop", "length") or not (said := choice.message):
+        return False
+    return said.role == "assistant" and type(said.content) is str and not (said.tool_calls or said.function_call)
 
 
 def _as_text(content: Any, reasoning: Any) -> Json:
