@@ -118,7 +118,9 @@ class _Relayed:
         self._first_token_deadline = deadline
         self._idle_seconds = idle_seconds or 0.0
         self._has_begun = False
-        self._waiting_since: float | None = None
+        self._is_waiting = False
+        self._waiting_since = 0.0
+        """For the next piece, even across reads that were interrupted."""
         self._timer: asyncio.TimerHandle | None = None
         self._on_close: Callable[[], None] | None = on_close
 
@@ -127,13 +129,15 @@ class _Relayed:
         return retry_after_seconds(self._answer.headers)
 
     async def read(self) -> bytes:
-        self._waiting_since = self._loop.time()
+        self._is_waiting, self._waiting_since = True, self._waiting_since or self._loop.time()
         if self._timer is None and not self._answer.has_all_come():
-            self._set_timer(self._waiting_since)
+            self._set_timer()
         try:
-            return await self._answer.wait()
+            data = await self._answer.wait()
         finally:
-            self._waiting_since = None
+            self._is_waiting = False
+        self._waiting_since = 0.0
+        return data
 
     def began(self) -> None:
         if self._idle_seconds and not self._has_begun:
@@ -147,18 +151,19 @@ class _Relayed:
             self._answer.close()
             on_close()
 
-    def _deadline(self, waiting_since: float) -> float:
-        return waiting_since + self._idle_seconds if self._has_begun else self._first_token_deadline
+    @property
+    def _deadline(self) -> float:
+        return self._waiting_since + self._idle_seconds if self._has_begun else self._first_token_deadline
 
-    def _set_timer(self, waiting_since: float) -> None:
-        self._timer = self._loop.call_at(self._deadline(waiting_since), self._check_deadline)
+    def _set_timer(self) -> None:
+        self._timer = self._loop.call_at(self._deadline, self._check_deadline)
 
     def _check_deadline(self) -> None:
         self._timer = None
-        if self._waiting_since is None:
+        if not self._is_waiting:
             return
-        if self._loop.time() < self._deadline(self._waiting_since):
-            self._set_timer(self._waiting_since)
+        if self._loop.time() < self._deadline:
+            self._set_timer()
         elif self._has_begun:
             self._answer.fail(TimedOut(f"{self._host} fell silent for longer than `timeouts.idle`"))
         else:

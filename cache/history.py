@@ -19,8 +19,8 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from itertools import accumulate, islice
-from operator import xor
+from itertools import accumulate, islice, repeat, zip_longest
+from operator import attrgetter, xor
 
 from msgspec import Struct
 
@@ -46,6 +46,7 @@ MIN_REPORTED_MISS_BYTES = 128
 """Between two unrelated prompts, a difference is reported as a miss only if this much after it is the same."""
 MIN_REPORTED_QUESTION_MISS_BYTES = 2048
 """The same for a difference in a user's message. Those are meant to differ, and often end in the same words."""
+_DIGEST = attrgetter("digest")
 
 
 class PrefixMatch(Struct):
@@ -112,10 +113,10 @@ class PromptHistory:
             turn.cache_id = before.cache_id  # where the conversation is warm, until this turn has been served
             if before.prompt.is_conversation or match.is_repeat:
                 self._forget(before)
-        owner, count = turn.chain[0], len(turn.prompt.segments)
+        owner = turn.chain[0]
         lookup_keys = [
             turn.chain[-1],
-            _last_two_segments(turn, count),
+            next(_endings(turn)),
             ("all but last", turn.chain[-2]),
             *_fuzzy_keys(turn),
         ]
@@ -144,15 +145,14 @@ class PromptHistory:
         return list(self._turns)
 
     def _turn_before(self, turn: Turn) -> Turn | None:
-        lengths = range(len(turn.chain) - 1, max(len(turn.chain) - 1 - LOOKBACK_SEGMENTS, 0), -1)
-        exact = next(filter(None, (self._by_lookup_key.get(turn.chain[length]) for length in lengths)), None)
+        prefixes = turn.chain[: max(len(turn.chain) - 1 - LOOKBACK_SEGMENTS, 0) : -1]
+        exact = next(filter(None, map(self._by_lookup_key.get, prefixes)), None)
         if exact and not (exact.is_continued and turn.prompt.is_conversation):
             return exact
         # If the exact prefix has been continued already, this may be another user who began alike, or the same
         # conversation after an edit to its later messages. So look for a better match first.
-        possible = dict.fromkeys(
-            islice(filter(None, self._possible_predecessors(turn, lengths)), MAX_POSSIBLE_PREDECESSORS)
-        )
+        found = filter(None, self._possible_predecessors(turn, prefixes))
+        possible = dict.fromkeys(islice(found, MAX_POSSIBLE_PREDECESSORS))
         if not possible:
             return exact
         present = {each.digest for each in turn.prompt.segments}
@@ -160,15 +160,16 @@ class PromptHistory:
         related = {each: rank for each, rank in ranks.items() if rank}
         return max(related, key=related.__getitem__, default=exact)
 
-    def _possible_predecessors(self, turn: Turn, lengths: range) -> Iterator[Turn | None]:
+    def _possible_predecessors(self, turn: Turn, prefixes: list[int]) -> Iterator[Turn | None]:
         """Turns that this one may follow with a change: found by how they ended, or by what else they share."""
         prompt, found = turn.prompt, self._by_lookup_key.get
-        yield from (found(_last_two_segments(turn, length)) for length in lengths)
+        yield from filter(None, map(found, islice(_endings(turn), len(prefixes))))
         if prompt.is_conversation:
-            others = [found(("all but last", turn.chain[length])) for length in lengths if length > prompt.preamble]
+            past_preamble = prefixes[: len(prompt.segments) - prompt.preamble]
+            others = list(map(found, zip(repeat("all but last"), past_preamble)))
             others += [found(("opening", turn.chain[prompt.opening])), *self._session_threads(turn)]
             others += map(found, _fuzzy_keys(turn))
-            yield from (other for other in others if other and len(other.chain) < len(turn.chain))
+            yield from (other for other in filter(None, others) if len(other.chain) < len(turn.chain))
             yield found(("last", turn.chain[0], prompt.segments[prompt.preamble].digest))
             yield found(("answer", turn.chain[prompt.preamble], _start(prompt.segments[prompt.opening].text)))
 
@@ -177,7 +178,7 @@ class PromptHistory:
             return None
         lookup_keys = [
             ("all but last", turn.chain[-2]),
-            _last_two_segments(turn, len(turn.prompt.segments)),
+            next(_endings(turn)),
             *_fuzzy_keys(turn),
         ]
         others = [
@@ -214,10 +215,12 @@ def _start(answer: bytes) -> bytes:
     return answer.strip()[:ANSWER_START_BYTES]
 
 
-def _last_two_segments(turn: Turn, length: int) -> Hashable:
+def _endings(turn: Turn) -> Iterator[Hashable]:
+    """The last two segments of the prompt, and then those of each shorter prefix. The preamble is never the first."""
     segments = turn.prompt.segments
-    before_last = segments[length - 2].digest if length - 2 >= turn.prompt.preamble else None
-    return "last two", turn.chain[0], before_last, segments[length - 1].digest
+    last = map(_DIGEST, reversed(segments))
+    before_last = map(_DIGEST, islice(reversed(segments), 1, len(segments) - turn.prompt.preamble))
+    return zip(repeat(("last two", turn.chain[0])), zip_longest(last, before_last))
 
 
 def _fuzzy_keys(turn: Turn) -> Iterator[Hashable]:

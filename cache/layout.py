@@ -39,10 +39,9 @@ class PreambleLayout(Struct, frozen=True, gc=False):
 
     def prefixes(self, shortest: float, longest: float) -> Iterator[int]:
         """The longest first."""
-        return map(
-            self.prefix,
-            reversed(HASHED_LENGTHS[bisect_left(HASHED_LENGTHS, shortest) : bisect_right(HASHED_LENGTHS, longest)]),
-        )
+        sizes = HASHED_LENGTHS[bisect_left(HASHED_LENGTHS, shortest) : bisect_right(HASHED_LENGTHS, longest)]
+        text, seed = memoryview(self.text), self.owner % 2**64
+        return (digest(text[:size], seed) for size in reversed(sizes))
 
     def weight(self, size: int) -> float:
         """Of a prefix, in bytes of prose that would take as many tokens."""

@@ -42,18 +42,27 @@ class Prompt(Struct, frozen=True):
     opening: int
     """How many stand before the first answer. They are the same in every request of a conversation."""
     has_media: bool
+    has_tools: bool
+    is_conversation: bool
+    """It holds an answer. A first turn does not: nothing yet tells it from a single question."""
+    size: int
+    tools_size: int
 
     @classmethod
     def of(cls, segments: list[Segment]) -> Prompt:
-        count = len(segments)
-        preamble = next((at for at, each in enumerate(segments) if each.role not in ("tools", "system")), count)
-        opening = next((at for at, each in enumerate(segments) if each.role == "assistant"), count)
+        preamble = opening = 0
+        for each in segments:
+            if each.role == "assistant":
+                break
+            preamble += preamble == opening and each.role in ("tools", "system")
+            opening += 1
         ends = list(accumulate([each.size for each in segments], initial=0))
-        return cls(tuple(segments), ends, preamble, opening, True in [each.has_media for each in segments])
-
-    @property
-    def size(self) -> int:
-        return self.ends[-1]
+        has_media = bool([each for each in segments if each.has_media])
+        has_tools = bool(segments) and segments[0].role == "tools"
+        tools_size, is_conversation = ends[has_tools], opening < len(segments)
+        return cls(
+            tuple(segments), ends, preamble, opening, has_media, has_tools, is_conversation, ends[-1], tools_size
+        )
 
     @property
     def tokens(self) -> int:
@@ -69,19 +78,6 @@ class Prompt(Struct, frozen=True):
     def media_tokens(self) -> int:
         """The part of `tokens` that is a guess for images and files."""
         return sum([each.size - len(each.text) for each in self.segments if each.has_media]) // BYTES_PER_TOKEN
-
-    @property
-    def has_tools(self) -> bool:
-        return bool(self.segments) and self.segments[0].role == "tools"
-
-    @property
-    def tools_size(self) -> int:
-        return self.ends[1] if self.has_tools else 0
-
-    @property
-    def is_conversation(self) -> bool:
-        """It holds an answer. A first turn does not: nothing yet tells it from a single question."""
-        return self.opening < len(self.segments)
 
     @property
     def asks_about_media(self) -> bool:

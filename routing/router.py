@@ -216,7 +216,7 @@ def _escalate(
 
 def _requested(features: RequestFeatures, snapshots: Sequence[BackendSnapshot]) -> set[str]:
     """The backends, other than local ones, that have the model which the client asked for."""
-    if features.requested_model == features.route or all([snapshot.profile.local for snapshot in snapshots]):
+    if features.requested_model == features.route or all(snapshot.profile.local for snapshot in snapshots):
         return set()
     profiles = named([snapshot.profile for snapshot in snapshots], features.requested_model)
     return {profile.name for profile in profiles if not profile.local}

@@ -15,6 +15,7 @@ MAX_MESSAGES = 20_000
 MAX_DEPTH = 200
 MAX_VALUES = 500_000
 MAX_TOOLS = 4096
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -39,12 +40,12 @@ class reading:  # a class, since a generator would cost every request several ti
         pass
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error is None:
-            return
-        if isinstance(error, msgspec.DecodeError | UnicodeDecodeError):
-            raise Failure("invalid_request", f"Invalid {self._where}: {error}") from None
-        if isinstance(error, RecursionError):
-            raise Failure("invalid_request", _TOO_DEEP) from None
+        if error and isinstance(error, UNREADABLE):
+            raise refusal_of(error, self._where) from None
+
+
+def refusal_of(error: Exception, where: str) -> Failure:
+    return Failure("invalid_request", _TOO_DEEP if isinstance(error, RecursionError) else f"Invalid {where}: {error}")
 
 
 def split(body: bytes, history: str) -> dict[str, Raw]:

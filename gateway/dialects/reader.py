@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-import msgspec
-
 from backends.http.sse import EventSplitter, data_of
 from backends.interface import BackendError
+from gateway.dialects.body import UNREADABLE
 from gateway.dialects.tool_names import with_original_names
 from gateway.dialects.transcript import Transcript
 from gateway.dialects.upstream_errors import failure_from
@@ -16,7 +15,6 @@ from routing.price import Usage
 from routing.speed import Drafts
 
 NO_USAGE = Usage()
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class Reader(ABC):
@@ -53,7 +51,7 @@ class Reader(ABC):
     def whole(self, body: bytes) -> bytes:
         try:
             return self._whole(with_original_names(body, self.tool_names) if self.tool_names else body)
-        except _UNREADABLE:
+        except UNREADABLE:
             raise Failure("upstream_error", "its answer is not the JSON that was expected") from None
         except BackendError as error:
             raise Failure("upstream_error", str(error)) from None
@@ -65,7 +63,7 @@ class Reader(ABC):
             for event in self._splitter.feed(chunk):
                 if not self.ended and (data := data_of(event)):
                     out.append(self._event(with_original_names(data, self.tool_names) if self.tool_names else data))
-        except _UNREADABLE:
+        except UNREADABLE:
             self.failure = Failure("upstream_error", "it sent an event that is not the JSON that was expected")
         except BackendError as error:
             self.failure = Failure("upstream_error", str(error))

@@ -11,7 +11,16 @@ from xxhash import xxh3_64_intdigest as digest
 
 from cache.config import DEFAULT_MEMORY_BYTES
 from cache.prompt import BYTES_PER_TOKEN, SEGMENT_BYTES, Role, Segment
-from gateway.dialects.body import MAX_BODY_BYTES, MAX_DEPTH, MAX_TOOLS, Fields, check_depth, items, reading
+from gateway.dialects.body import (
+    MAX_BODY_BYTES,
+    MAX_DEPTH,
+    MAX_TOOLS,
+    UNREADABLE,
+    Fields,
+    check_depth,
+    items,
+    refusal_of,
+)
 from gateway.dialects.bookmarks import LEAST_BYTES, UNSETTLED_ITEMS, Bookmark, Bookmarks, glance_at, start_of
 from gateway.dialects.translations import Translations
 from gateway.failures import Failure
@@ -24,14 +33,14 @@ ENTRY_BYTES = 400
 
 def segment(role: Role, texts: Iterable[str | bytes], media: Iterable[Any] = (), calls: Iterable[Any] = ()) -> Segment:
     """Calls come without their ids: few templates show those, and some clients make up new ones each turn."""
-    called = [msgspec.json.encode(call) for call in calls]
+    called = list(map(msgspec.json.encode, calls)) if calls else []
     text = b"\n".join([part.encode() if isinstance(part, str) else part for part in texts] + called)
     if role == "tools" and text.count(b"\n") >= MAX_TOOLS:
         raise Failure("invalid_request", f"There are more than {MAX_TOOLS:,} tools.")
-    attached = [msgspec.json.encode(item) for item in media]
+    attached = list(map(msgspec.json.encode, media)) if media else []
     size = len(text) + (len(attached) * MEDIA_TOKENS + ROLE_TOKENS) * BYTES_PER_TOKEN
     whole = digest(b"\0".join([role.encode(), text, *attached]))
-    return Segment(role, whole, size, text, bool(attached), calls=b"\n".join(called))
+    return Segment(role, whole, size, text, bool(attached), 0, b"\n".join(called))
 
 
 class _Read(Bookmark, frozen=True, eq=False):
@@ -81,22 +90,24 @@ class SegmentMemo:
         text_bytes = 0
         try:
             for index in [index for index, known in enumerate(found) if known is None]:
-                known = self._old.get(keys[index]) or _read(raws[index], normalise, f"`{name}[{first + index}]`")
+                known = self._old.get(keys[index]) or _read(raws[index], normalise)
                 found[index] = self._new[keys[index]] = known
                 self._new_bytes += len(known.text) + ENTRY_BYTES
                 if (text_bytes := text_bytes + len(known.text)) > 2 * MAX_BODY_BYTES:  # namespaces multiply text
                     raise Failure("too_large", f"`{name}` comes to over {MAX_BODY_BYTES >> 19} MiB, spelt out.")
+        except UNREADABLE as error:
+            raise refusal_of(error, f"`{name}[{first + index}]`") from None
         finally:  # or requests that are refused would fill it without end
             if self._new_bytes > self._generation_bytes:
                 self._old, self._new, self._new_bytes = self._new, {}, 0
         return found
 
 
-def _read(raw: Raw, normalise: Callable[[Raw], Segment], where: str) -> Segment:
+def _read(raw: Raw, normalise: Callable[[Raw], Segment]) -> Segment:
     document = bytes(raw)
-    check_depth(document, MAX_DEPTH - 2)
-    with reading(where):
-        found = normalise(raw)
-    if b'"cache_control"' in document:  # inside a string, its quotes would be escaped
+    if len(document) > MAX_DEPTH:
+        check_depth(document, MAX_DEPTH - 2)
+    found = normalise(raw)
+    if document.find(b'"cache_control"') > 0:  # inside a string, its quotes would be escaped
         return msgspec.structs.replace(found, mark_seconds=3600 if b'"1h"' in document else 300)
     return found

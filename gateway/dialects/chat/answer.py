@@ -10,6 +10,7 @@ from gateway.dialects.body import Json, edited
 from gateway.dialects.chat.assembly import assembled, is_stream
 from gateway.dialects.chat.chunk import Choice, Chunk, Delta, ToolCallDelta, as_text
 from gateway.dialects.chat.mender import Mender
+from gateway.dialects.chat.text_events import TextEvent
 from gateway.dialects.chat.think_tags import ThinkTags
 from gateway.dialects.reader import Reader
 from gateway.dialects.usage import counts_in
@@ -17,6 +18,8 @@ from gateway.failures import Failure
 from routing.speed import Drafts
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
+_EVENTS_PER_LOOK = 8
+"""How often a stream's usual event is learned anew. Some servers put the time in each, and some random padding."""
 
 
 class ChatReader(Reader):
@@ -45,6 +48,8 @@ class ChatReader(Reader):
         self._is_plain: bool | None = None
         """Whether one JSON document is coming, where a stream was asked for."""
         self._last_usage: tuple[bytes, Chunk] | None = None
+        self._text_event: TextEvent | None = None
+        self._events_read = 0
 
     def feed(self, chunk: bytes) -> bytes:
         if self._is_plain is False:
@@ -72,6 +77,11 @@ class ChatReader(Reader):
         return edited(body, sglext=None) if chunk.sglext and self._hides_extras else body
 
     def _event(self, data: bytes) -> bytes:
+        if self._text_event and (text := self._text_event.text_in(data)):
+            self.transcript.text.append(text)
+            self.output_bytes += len(text)
+            self._first_choice_bytes += len(text)
+            return self._framed(data)
         if data == b"[DONE]":
             if not self.began:
                 raise Failure("upstream_error", "its stream ended without an answer")
@@ -85,6 +95,9 @@ class ChatReader(Reader):
             return self._framed(edited(data, usage=None)) if chunk.choices else b""
         if not chunk.choices and (self._hides_extras or not chunk.sglext):
             return b""  # clients that asked for no usage take the first choice unseen
+        self._events_read += 1
+        if self._events_read % _EVENTS_PER_LOOK == 3 and self._think_tags.is_past and self.transcript.text:
+            self._text_event = TextEvent.like(data, self.transcript.text[-1])
         return self._framed(data)
 
     def _framed(self, data: bytes) -> bytes:
@@ -99,7 +112,7 @@ class ChatReader(Reader):
 
     def _with_sound_usage(self, data: bytes, report: Json | None) -> bytes:
         """The schema has no way to say that a count is unknown, so the client gets an estimate. The record says so."""
-        if report and report is self.report and all(type(report.get(name)) is int for name in _COUNTS):
+        if report and report is self.report and set(map(type, map(report.get, _COUNTS))) == {int}:
             return data
         prompt = self.usage.prompt_tokens or self._estimated_prompt_tokens
         completion = self.usage.completion_tokens or -(-self.output_bytes // BYTES_PER_TOKEN)

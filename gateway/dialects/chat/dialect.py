@@ -180,8 +180,9 @@ def _message_segment(raw: Raw) -> Segment:
                 media.append(part.get(str(part.get("type"))))
     elif message.content:
         texts.append(message.content)
-    calls = [call.get("function") or call.get("custom") for call in message.tool_calls or ()]
-    calls += [message.function_call] if message.function_call else []
+    calls = [call.get("function") or call.get("custom") for call in message.tool_calls] if message.tool_calls else []
+    if message.function_call:
+        calls.append(message.function_call)
     return segment(_ROLES.get(message.role, "user"), texts, media, calls)
 
 

@@ -1,0 +1,47 @@
+"""An event that looks like an earlier one is read more quickly, and to the same effect."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.dialects.chat.answer import ChatReader
+from gateway.dialects.chat.text_events import TextEvent
+from tests.support.properties import seeded
+
+ENVELOPE = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+texts = st.sampled_from(["a", "m", "c", "é", '"', "\\", "", "content", '","role":"x', "<think>", "</think>", None, 7])
+beside_the_text = st.sampled_from([{}] * 6 + [{"role": "assistant"}, {"reasoning_content": "a"}, {"refusal": "a"}])
+beside_the_choices = st.sampled_from([{}] * 6 + [{"usage": {"prompt_tokens": 3}}, {"id": "d"}, {"token": "a"}])
+
+
+def event(delta, beside=None, is_ascii=False):
+    document = ENVELOPE | {"choices": [{"index": 0, "delta": delta}]} | (beside or {})
+    return json.dumps(document, ensure_ascii=is_ascii).encode()
+
+
+def outcome(events):
+    reader = ChatReader(wants_usage=True)
+    out = reader.feed(b"".join(b"data: %b\n\n" % each for each in [*events, b"[DONE]"]))
+    return out, reader.transcript, reader.output_bytes, reader.usage, reader.failure is None
+
+
+@seeded
+@given(st.lists(st.tuples(texts, beside_the_text, beside_the_choices, st.booleans()), min_size=6, max_size=24))
+def test_a_stream_comes_to_the_same_as_when_each_event_is_read_in_full(parts):
+    events = [event({"content": text} | more, beside, is_ascii) for text, more, beside, is_ascii in parts]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TextEvent, "like", lambda *_: None)
+        in_full = outcome(events)
+    assert outcome(events) == in_full
+
+
+def test_only_an_event_that_differs_in_nothing_but_its_text_is_taken():
+    known = TextEvent.like(event({"content": "a"}), "a")
+    assert known.text_in(event({"content": 'é"'})) == 'é"'
+    assert known.text_in(event({"content": "b", "refusal": "No."})) is None
+
+
+def test_the_same_text_in_another_field_is_not_mistaken_for_the_content():
+    assert TextEvent.like(event({"content": "a"}, {"token": "a"}), "a") is None
