@@ -75,7 +75,7 @@ class App:
         with BodyClaim(self._bodies, key.name if key else None, self._stoker.policy.config.server.body_memory) as claim:
             if dialect:
                 state["record"] = record = new_record(dialect.endpoint, key)
-                client = AsgiClient(headers, dialect, receive, send, claim)
+                client = AsgiClient(headers, dialect, receive, send, claim, state["line"])
                 await self._stoker.pipeline.serve(client, dialect, key, headers, record)
             else:
                 state["claim"] = claim

@@ -17,6 +17,7 @@ from gateway.failures import Failure
 from gateway.ledger.record import AttemptRecord, Record
 from gateway.web.body import read_body
 from gateway.web.body_memory import BodyClaim
+from gateway.web.connection import Line
 from gateway.web.errors import retry_advice
 
 QUIET_SECONDS = 10.0
@@ -31,9 +32,11 @@ _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cac
 class AsgiClient:
     """Implements the pipeline's `Client`, which says what each method is for."""
 
-    def __init__(self, headers: Headers, dialect: Dialect, receive: Receive, send: Send, claim: BodyClaim) -> None:
+    def __init__(
+        self, headers: Headers, dialect: Dialect, receive: Receive, send: Send, claim: BodyClaim, line: Line
+    ) -> None:
         self.has_left = False
-        self._claim = claim
+        self._claim, self._line = claim, line
         self._request_headers, self._dialect = headers, dialect
         self._receive, self._send = receive, send
         self._headers: dict[str, str] = {}
@@ -46,7 +49,7 @@ class AsgiClient:
         self._writes = 0
         self._reader: Reader | None = None
         """Of the answer that has begun to go out."""
-        self._watcher: asyncio.Task[None] | None = None
+        self._watched: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._keep_alive: asyncio.Task[None] | None = None
 
@@ -58,18 +61,18 @@ class AsgiClient:
         return await read_body(self._request_headers, self._receive, self._claim)
 
     def watch(self, record: Record, stream: bool) -> None:
-        loop, task = asyncio.get_running_loop(), asyncio.current_task()
-        self._is_stream = stream
-        self._watcher = loop.create_task(self._await_disconnect(task))
+        self._watched, self._is_stream = asyncio.current_task(), stream
+        self._line.watch(self._leave)
         if stream:
             self._headers = _about_request(record)
-            self._timer = loop.call_later(QUIET_SECONDS, self._check_silence, task, 0, 0.0)
+            self._timer = asyncio.get_running_loop().call_later(QUIET_SECONDS, self._check_silence, 0, 0.0)
 
     def unwatch(self) -> None:
-        for pending in (self._watcher, self._timer, self._keep_alive):
+        self._line.unwatch(self._leave)
+        for pending in (self._timer, self._keep_alive):
             if pending:
                 pending.cancel()
-        self._watcher = self._timer = self._keep_alive = None  # they refer back here, and would keep the body alive
+        self._watched = self._timer = self._keep_alive = None  # they refer back here, and would keep the body alive
 
     def expect(self, attempt: AttemptRecord) -> None:
         self._headers = {name: value for name, value in self._headers.items() if name not in (_LEFT_OUT, _LOWERED)}
@@ -119,25 +122,21 @@ class AsgiClient:
         encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
-    async def _await_disconnect(self, task: asyncio.Task[None] | None) -> None:
-        await self._receive()  # after the body, the only message is the disconnect
-        self._leave(task)
-
-    def _leave(self, task: asyncio.Task[None] | None) -> None:
-        if task and not self.has_left:
+    def _leave(self, _: object = None) -> None:
+        if self._watched and not self.has_left:
             self.has_left = True
-            task.cancel()
+            self._watched.cancel()
 
-    def _check_silence(self, task: asyncio.Task[None] | None, writes_before: int, blocked_seconds: float) -> None:
+    def _check_silence(self, writes_before: int, blocked_seconds: float) -> None:
         """If nothing was written since the last check, either the upstream is slow or the client is not reading."""
         loop, is_silent = asyncio.get_running_loop(), self._writes == writes_before
         blocked_seconds = blocked_seconds + QUIET_SECONDS / 2 if is_silent and self._is_writing else 0.0
         if blocked_seconds >= STALL_SECONDS:
-            self._leave(task)
+            self._leave()
             return
         if is_silent and not self._is_writing:
             self._keep_alive = loop.create_task(self._write_events(self._dialect.keep_alive(self._request_headers)))
-        self._timer = loop.call_later(QUIET_SECONDS / 2, self._check_silence, task, self._writes, blocked_seconds)
+        self._timer = loop.call_later(QUIET_SECONDS / 2, self._check_silence, self._writes, blocked_seconds)
 
 
 def _about_request(record: Record) -> dict[str, str]:

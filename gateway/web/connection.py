@@ -4,10 +4,27 @@ from __future__ import annotations
 
 import asyncio
 import socket
+from collections.abc import Callable
 
+from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 64 * 1024
+
+
+class Line:
+    """In each request's `state`. Through ASGI itself, hearing that a client has gone would take a task per request."""
+
+    def __init__(self, flow: FlowControl, lost: asyncio.Future[None]) -> None:
+        self._flow, self._lost = flow, lost
+
+    def watch(self, on_lost: Callable[[object], None]) -> None:
+        self._flow.resume_reading()  # a large body pauses it, and only a read finds the line closed
+        self._lost.add_done_callback(on_lost)
+
+    def unwatch(self, on_lost: Callable[[object], None]) -> None:
+        """A call that is already on its way still comes."""
+        self._lost.remove_done_callback(on_lost)
 
 
 class Connection(HttpToolsProtocol):
@@ -15,13 +32,16 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._lost: asyncio.Future[None] = self.loop.create_future()
+        self.app_state = {**self.app_state, "line": Line(self.flow, self._lost)}
         self._close_if_silent()
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # closing waits to send what is left, for ever if nobody reads it
-            line = transport.get_extra_info("socket")
-            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(self.timeout_keep_alive * 1000))
+            sock = transport.get_extra_info("socket")
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(self.timeout_keep_alive * 1000))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._lost.set_result(None)
         self._unset_keepalive_if_required()  # after a reset, the timer would keep the last request in memory
 
     def data_received(self, data: bytes) -> None:
