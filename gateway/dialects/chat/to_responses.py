@@ -13,7 +13,10 @@ from msgspec.structs import replace
 from gateway.dialects.base import Target, UpstreamRequest
 from gateway.dialects.body import Json
 from gateway.dialects.chat.from_responses import REASONING_FORMAT, FromResponses
+from gateway.dialects.chat.history import voice_of
+from gateway.dialects.quirks.draft import decoded
 from gateway.dialects.responses.native import LEAST_OUTPUT_TOKENS
+from gateway.dialects.translations import Part, Source, Translations
 from gateway.failures import Declined
 
 _VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?(?!.*chat)")
@@ -23,55 +26,75 @@ _ONLY_IN_CHAT = (
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
-def through_responses_if_needed(sent: UpstreamRequest, target: Target) -> UpstreamRequest:
+def through_responses_if_needed(sent: UpstreamRequest, target: Target, translations: Translations) -> UpstreamRequest:
     """Whatever dialect `sent` was made from, its reader still gets a chat answer."""
-    if sent.endpoint != "chat/completions" or not _needs_responses(sent.body, target):
+    if sent.endpoint != "chat/completions" or not (fields := _fields_if_needed(sent.body, target)):
         return sent
-    chat: Json = {name: value for name, value in msgspec.json.decode(sent.body).items() if value is not None}
+    messages, tools = fields.pop("messages"), bytes(fields.pop("tools", b"null"))
+    chat: Json = {name: value for name, value in decoded(fields).items() if value is not None}
     if chat.pop("n", 1) != 1 or "audio" in chat:
         raise Declined("it takes this request only as Responses, which has no `n` or `audio`")
     left_out = tuple(name for name in _ONLY_IN_CHAT if chat.pop(name, None))
     try:
-        body = msgspec.json.encode(_responses_request(chat, target.capabilities.thinks))
+        items, offered = _input(messages, translations), translations.whole(tools, _tools)
+        body = msgspec.json.encode(_responses_request(chat, items, offered, target.capabilities.thinks))
     except (AttributeError, KeyError, TypeError):
         raise Declined("a message, a tool or an option is not as OpenAI's chat API describes it") from None
     translator = FromResponses(is_stream=bool(chat.get("stream")))
     return replace(sent, endpoint="responses", body=body, left_out=sent.left_out + left_out, translator=translator)
 
 
-def _needs_responses(body: bytes, target: Target) -> bool:
+def _fields_if_needed(body: bytes, target: Target) -> dict[str, Raw] | None:
     """From gpt-5.4 on, the chat API refuses tools with a reasoning effort, and from 5.6 with the default one too."""
     capabilities = target.capabilities
     if "use_responses" in target.workarounds:
-        return True
+        return _FIELDS.decode(body)
     if "responses" not in capabilities.native:
-        return False
+        return None
     if capabilities.supports.get("chat_api") is False:
-        return True
+        return _FIELDS.decode(body)
     found = _VERSION.match(capabilities.model or "")
     if not found or (version := (int(found[1]), int(found[2] or 0))) < (5, 4):
-        return False
+        return None
     fields = _FIELDS.decode(body)
     effort = msgspec.json.decode(fields.get("reasoning_effort", b"null"))
     has_tools = bytes(fields.get("tools", b"null")) not in (b"null", b"[]")
-    return has_tools and effort != "none" and (effort is not None or version >= (5, 6))
+    return fields if has_tools and effort != "none" and (effort is not None or version >= (5, 6)) else None
 
 
-def _responses_request(chat: Json, thinks: bool) -> Json:
+def _input(messages: Raw, translations: Translations) -> list[Any]:
+    """A result does not say that it is a custom tool's, so each part is told of all such calls."""
+    has_custom_calls = b'"custom"' in bytes(messages)
+    custom_ids = _custom_ids(msgspec.json.decode(messages) if has_custom_calls else [])
+
+    def translate(part: list[Raw], is_first: bool) -> Part:
+        return Part([item for message in map(msgspec.json.decode, part) for item in _items(message, custom_ids)])
+
+    settled, latest = translations.history(Source(messages, voice_of, translate, ("to responses", custom_ids)))
+    return settled.before(translate(latest, False).messages)
+
+
+def _custom_ids(messages: list[Json]) -> set[str]:
+    return {call["id"] for message in messages for call in message.get("tool_calls") or () if "custom" in call}
+
+
+def _tools(listed: bytes) -> list[Raw]:
+    return [Raw(msgspec.json.encode(_tool(tool))) for tool in msgspec.json.decode(listed) or ()]
+
+
+def _responses_request(chat: Json, items: list[Any], offered: list[Raw], thinks: bool) -> Json:
     """Takes from `chat` what has another form. What is left goes as it is."""
     for name in ("stream_options", "modalities"):
         chat.pop(name, None)
     limits = [chat.pop(name) for name in ("max_tokens", "max_completion_tokens") if name in chat]
-    tools = [_tool(tool) for tool in chat.pop("tools", ())]
+    tools: list[object] = [*offered]
     if (search := chat.pop("web_search_options", None)) is not None:
         location = {"user_location": _flat(search["user_location"])} if search.get("user_location") else {}
         tools.append({"type": "web_search", **search, **location})
     text = {"format": _flat(chat.pop("response_format", None)), "verbosity": chat.pop("verbosity", None)}
     effort = chat.pop("reasoning_effort", None)
-    messages = chat.pop("messages")
-    custom_ids = {call["id"] for message in messages for call in message.get("tool_calls") or () if "custom" in call}
     changed = {
-        "input": [item for message in messages for item in _items(message, custom_ids)],
+        "input": items,
         "tools": tools,
         "tool_choice": _tool_choice(chat.pop("tool_choice", None)),
         "text": {name: value for name, value in text.items() if value},

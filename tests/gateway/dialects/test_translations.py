@@ -12,12 +12,14 @@ from backends.interface import Capabilities
 from benchmarks.overhead_coding import coding_turns
 from gateway.dialects import translations
 from gateway.dialects.base import Target
+from gateway.dialects.chat.to_responses import through_responses_if_needed
 from gateway.dialects.hints import Hints, Mark
 from gateway.dialects.quirks.table import QUIRKS
 from gateway.dialects.reasoning import StateCollector, maker_of
 from gateway.dialects.segments import SegmentMemo
 from gateway.dialects.table import DIALECTS
 from gateway.dialects.translations import Part, Source, Translations
+from gateway.failures import Declined
 
 CHAT, MESSAGES, RESPONSES = PATHS = "/v1/chat/completions", "/v1/messages", "/v1/responses"
 BACKENDS = [
@@ -25,6 +27,7 @@ BACKENDS = [
     Capabilities("gemma", "llama.cpp", needs_strict_roles=True),
     Capabilities("qwen", "vllm"),
     Capabilities("gpt-5", "openai"),
+    Capabilities("gpt-5.6", "openai", native=frozenset({"chat/completions", "responses"})),
     Capabilities("deepseek-reasoner", "deepseek"),
     Capabilities("devstral", "mistral"),
     Capabilities("gemini-3", "gemini"),
@@ -54,6 +57,7 @@ def seal(rng):
 
 def chat_item(rng):
     calls = [{"id": call_id(rng), "type": "function", "function": {"name": "read", "arguments": text(rng)[:4]}}]
+    calls += [{"id": call_id(rng), "type": "custom", "custom": {"name": "patch", "input": "+"}}] * (rng.random() < 0.1)
     return rng.choice([
         {"role": rng.choice(["system", "developer", "user", "assistant"]), "content": text(rng)},
         {"role": "user", "name": "me", "content": [{"type": "image_url", "image_url": {"url": IMAGE}}]},
@@ -136,7 +140,10 @@ def conversation(rng, path):
 
 def sent(path, body, target, memo):
     parsed = DIALECTS[path].parse(body, memo)
-    request = parsed.dialect.request_for(parsed, target)
+    try:
+        request = through_responses_if_needed(parsed.dialect.request_for(parsed, target), target, parsed.translations)
+    except Declined as refusal:
+        return str(refusal)
     return json.loads(request.body), sorted(request.left_out), request.reader.tool_names
 
 
