@@ -24,6 +24,14 @@ LEAST_UNIQUE_ID_CHARS = 9
 """Shorter ids, such as `call_0`, come again in the next turn, and Anthropic refuses a repeat."""
 
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
+_DELTAS = {
+    kind: sse.event(
+        {"type": "content_block_delta", "index": Raw("%d"), "delta": {"type": f"{kind}_delta", kind: Raw("%b")}},
+        "content_block_delta",
+    )
+    for kind in ("text", "thinking")
+}
+"""The event that each token makes, with gaps for the block's index and the text."""
 _ARGUMENTS = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -72,6 +80,8 @@ class FromChat(ChatReader):
         return msgspec.json.encode(self._message(content + calls) | self._stop(bool(calls)))
 
     def _event(self, data: bytes) -> bytes:
+        if self._open_kind == "text" and (text := self._usual_text(data)):
+            return _DELTAS["text"] % (self._index, msgspec.json.encode(text))
         if data == b"[DONE]":
             return super()._event(data)
         out = b""
@@ -80,7 +90,7 @@ class FromChat(ChatReader):
                 out += self._open(_block("thinking", "", ""))
             if kind != self._open_kind:
                 out += self._open(_block(kind, "", ""))
-            out += self._delta({"type": f"{kind}_delta", kind: text})
+            out += _DELTAS[kind] % (self._index, msgspec.json.encode(text))
         return out
 
     def _ending(self) -> bytes:

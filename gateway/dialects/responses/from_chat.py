@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypeVar
 
 import msgspec
+from msgspec import Raw
 
 from backends.http import sse
 from gateway.dialects.body import Fields, Json
@@ -54,6 +55,7 @@ class TranslatingReader(ChatReader):
         self._state = StateCollector(maker)
         self._reasoning_tokens = 0
         self._events: list[bytes] = []
+        self._templates: dict[int, bytes] = {}
         for name in ("created", "in_progress"):
             self._emit(name, {"response": self._response("in_progress")})
 
@@ -62,6 +64,9 @@ class TranslatingReader(ChatReader):
         return msgspec.json.encode(self._completed())
 
     def _event(self, data: bytes) -> bytes:
+        if type(self._prose) is OutputMessage and (text := self._usual_text(data)):
+            self._prose.pieces.append(text)
+            return self._delta(self._prose, text)
         if data == b"[DONE]":
             return super()._event(data)
         self._read(data)
@@ -139,16 +144,27 @@ class TranslatingReader(ChatReader):
         self._emit("output_item.added", {"output_index": output.index, "item": output.item()})
 
     def _grow(self, output: Output, piece: str) -> None:
-        for name, fields in output.growth(piece):
-            self._emit(name, {"item_id": output.id, "output_index": output.index, **fields})
+        for name, fields in () if output.pieces else output.opening():
+            self._emit(name, _of(output, fields))
         output.pieces.append(piece)
+        if self._stream and output.delta:
+            self._events.append(self._delta(output, piece))
+
+    def _delta(self, output: Output, piece: str) -> bytes:
+        """Each token makes one, so all but its number and text is encoded only once."""
+        if not (template := self._templates.get(output.index)):
+            assert output.delta, "it is an output that streams"
+            name, fields = output.delta
+            template = self._templates[output.index] = _event(name, Raw("%d"), _of(output, fields | {"delta": Raw("%b")}))
+        self.sequence_number += 1
+        return template % (self.sequence_number - 1, msgspec.json.encode(piece))
 
     def _close(self, output: Output, status: str) -> None:
         output.status = status
         if isinstance(output, Reasoning):
             output.seal = self._state.seal()
         for name, fields in output.ending():
-            self._emit(name, {"item_id": output.id, "output_index": output.index, **fields})
+            self._emit(name, _of(output, fields))
         self._emit("output_item.done", {"output_index": output.index, "item": output.item()})
 
     def _completed(self) -> Json:
@@ -183,10 +199,18 @@ class TranslatingReader(ChatReader):
 
     def _emit(self, name: str, fields: Json) -> None:
         if self._stream:
-            kind = f"response.{name}"
-            self._events.append(sse.event({"type": kind, "sequence_number": self.sequence_number, **fields}, kind))
+            self._events.append(_event(name, self.sequence_number, fields))
             self.sequence_number += 1
 
     def _flushed(self) -> bytes:
         events, self._events = self._events, []
         return b"".join(events)
+
+
+def _event(name: str, number: int | Raw, fields: Json) -> bytes:
+    kind = f"response.{name}"
+    return sse.event({"type": kind, "sequence_number": number, **fields}, kind)
+
+
+def _of(output: Output, fields: Json) -> Json:
+    return {"item_id": output.id, "output_index": output.index, **fields}

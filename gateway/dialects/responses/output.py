@@ -16,6 +16,8 @@ Event = tuple[str, Json]
 
 class Output(ABC):
     id_prefix: ClassVar[str]
+    delta: ClassVar[Event | None] = None
+    """The event that carries each piece, as its `delta`."""
 
     def __init__(self) -> None:
         self.id = ""
@@ -30,9 +32,9 @@ class Output(ABC):
     @abstractmethod
     def item(self) -> Json: ...
 
-    @abstractmethod
-    def growth(self, piece: str) -> Iterator[Event]:
-        """Called before the piece joins the others."""
+    def opening(self) -> Iterator[Event]:
+        """What comes before the first piece."""
+        yield from ()
 
     @abstractmethod
     def ending(self) -> Iterator[Event]: ...
@@ -40,15 +42,14 @@ class Output(ABC):
 
 class OutputMessage(Output):
     id_prefix = "msg"
+    delta: ClassVar[Event] = "output_text.delta", {"content_index": 0, "logprobs": []}
 
     def item(self) -> Json:
         content = [self._part(self.text)] if self.pieces else []
         return {"type": "message", "id": self.id, "role": "assistant", "status": self.status, "content": content}
 
-    def growth(self, piece: str) -> Iterator[Event]:
-        if not self.pieces:
-            yield "content_part.added", {"content_index": 0, "part": self._part("")}
-        yield self._delta(piece)
+    def opening(self) -> Iterator[Event]:
+        yield "content_part.added", {"content_index": 0, "part": self._part("")}
 
     def ending(self) -> Iterator[Event]:
         yield self._done()
@@ -57,19 +58,15 @@ class OutputMessage(Output):
     def _part(self, text: str) -> Json:
         return {"type": "output_text", "text": text, "annotations": []}
 
-    def _delta(self, piece: str) -> Event:
-        return "output_text.delta", {"content_index": 0, "delta": piece, "logprobs": []}
-
     def _done(self) -> Event:
         return "output_text.done", {"content_index": 0, "text": self.text, "logprobs": []}
 
 
 class Refusal(OutputMessage):
+    delta: ClassVar[Event] = "refusal.delta", {"content_index": 0}
+
     def _part(self, text: str) -> Json:
         return {"type": "refusal", "refusal": text}
-
-    def _delta(self, piece: str) -> Event:
-        return "refusal.delta", {"content_index": 0, "delta": piece}
 
     def _done(self) -> Event:
         return "refusal.done", {"content_index": 0, "refusal": self.text}
@@ -79,6 +76,7 @@ class Reasoning(Output):
     """The whole thought goes in the summary, which is the part that clients show and send back."""
 
     id_prefix = "rs"
+    delta: ClassVar[Event] = "reasoning_summary_text.delta", {"summary_index": 0}
 
     def __init__(self) -> None:
         super().__init__()
@@ -88,10 +86,8 @@ class Reasoning(Output):
         summary = [self._part(self.text)] if self.pieces else []
         return {"type": "reasoning", "id": self.id, "summary": summary, "encrypted_content": SEAL + self.seal}
 
-    def growth(self, piece: str) -> Iterator[Event]:
-        if not self.pieces:
-            yield "reasoning_summary_part.added", {"summary_index": 0, "part": self._part("")}
-        yield "reasoning_summary_text.delta", {"summary_index": 0, "delta": piece}
+    def opening(self) -> Iterator[Event]:
+        yield "reasoning_summary_part.added", {"summary_index": 0, "part": self._part("")}
 
     def ending(self) -> Iterator[Event]:
         if self.pieces:
@@ -104,6 +100,7 @@ class Reasoning(Output):
 
 class FunctionCall(Output):
     id_prefix = "fc"
+    delta: ClassVar[Event | None] = "function_call_arguments.delta", {}
 
     def __init__(self, call_id: str, origin: ToolOrigin) -> None:
         super().__init__()
@@ -115,13 +112,10 @@ class FunctionCall(Output):
     def item(self) -> Json:
         return {"type": "function_call", "id": self.id, **self._naming, "arguments": self.text, "status": self.status}
 
-    def growth(self, piece: str) -> Iterator[Event]:
-        yield "function_call_arguments.delta", {"delta": piece}
-
     def ending(self) -> Iterator[Event]:
         if not self.pieces:
             self.pieces.append("{}")
-            yield from self.growth("{}")
+            yield "function_call_arguments.delta", {"delta": "{}"}
         yield "function_call_arguments.done", {"name": self._naming["name"], "arguments": self.text}
 
 
@@ -129,13 +123,11 @@ class CustomCall(FunctionCall):
     """Its text comes wrapped in JSON, so it can be given only once it is whole."""
 
     id_prefix = "ctc"
+    delta = None
 
     def item(self) -> Json:
         text = custom_input(self.text)
         return {"type": "custom_tool_call", "id": self.id, **self._naming, "input": text, "status": self.status}
-
-    def growth(self, piece: str) -> Iterator[Event]:
-        yield from ()
 
     def ending(self) -> Iterator[Event]:
         text = custom_input(self.text)
