@@ -77,10 +77,7 @@ class ChatReader(Reader):
         return edited(body, sglext=None) if chunk.sglext and self._hides_extras else body
 
     def _event(self, data: bytes) -> bytes:
-        if self._text_event and (text := self._text_event.text_in(data)):
-            self.transcript.text.append(text)
-            self.output_bytes += len(text)
-            self._first_choice_bytes += len(text)
+        if self._usual_text(data):
             return self._framed(data)
         if data == b"[DONE]":
             if not self.began:
@@ -95,10 +92,22 @@ class ChatReader(Reader):
             return self._framed(edited(data, usage=None)) if chunk.choices else b""
         if not chunk.choices and (self._hides_extras or not chunk.sglext):
             return b""  # clients that asked for no usage take the first choice unseen
+        self._learn_from(data)
+        return self._framed(data)
+
+    def _usual_text(self, data: bytes) -> str | None:
+        """The text of an event that is like the usual one, which is then read."""
+        if self._text_event and (text := self._text_event.text_in(data)):
+            self.transcript.text.append(text)
+            self.output_bytes += len(text)
+            self._first_choice_bytes += len(text)
+            return text
+        return None
+
+    def _learn_from(self, data: bytes) -> None:
         self._events_read += 1
         if self._events_read % _EVENTS_PER_LOOK == 3 and self._think_tags.is_past and self.transcript.text:
             self._text_event = TextEvent.like(data, self.transcript.text[-1])
-        return self._framed(data)
 
     def _framed(self, data: bytes) -> bytes:
         return sse.frame(data)
@@ -130,8 +139,9 @@ class ChatReader(Reader):
         return body, chunk
 
     def _read(self, data: bytes) -> Chunk:
-        _, chunk = self._mender.event(data)
+        data, chunk = self._mender.event(data)
         self._take(chunk)
+        self._learn_from(data)
         return chunk
 
     def _take(self, chunk: Chunk) -> None:

@@ -155,7 +155,9 @@ class TranslatingReader(ChatReader):
         if not (template := self._templates.get(output.index)):
             assert output.delta, "it is an output that streams"
             name, fields = output.delta
-            template = self._templates[output.index] = _event(name, Raw("%d"), _of(output, fields | {"delta": Raw("%b")}))
+            template = self._templates[output.index] = _event(
+                name, Raw("%d"), _of(output, fields | {"delta": Raw("%b")})
+            )
         self.sequence_number += 1
         return template % (self.sequence_number - 1, msgspec.json.encode(piece))
 

@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 
 from gateway.dialects.chat.answer import ChatReader
 from gateway.dialects.chat.text_events import TextEvent
+from gateway.dialects.messages.from_chat import FromChat
+from gateway.dialects.responses.from_chat import TranslatingReader
+from gateway.dialects.responses.tools import Toolbox
 from tests.support.properties import seeded
 
 ENVELOPE = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
@@ -21,20 +24,29 @@ def event(delta, beside=None, is_ascii=False):
     return json.dumps(document, ensure_ascii=is_ascii).encode()
 
 
-def outcome(events):
-    reader = ChatReader(wants_usage=True)
+READERS = {
+    "chat": lambda: ChatReader(wants_usage=True),
+    "messages": lambda: FromChat("m", 3),
+    "responses": lambda: TranslatingReader("0", {}, Toolbox(), stream=True),
+}
+
+
+def outcome(dialect, events):
+    reader = READERS[dialect]()
+    reader.answer_id = "the same"
     out = reader.feed(b"".join(b"data: %b\n\n" % each for each in [*events, b"[DONE]"]))
     return out, reader.transcript, reader.output_bytes, reader.usage, reader.failure is None
 
 
+@pytest.mark.parametrize("dialect", READERS)
 @seeded
 @given(st.lists(st.tuples(texts, beside_the_text, beside_the_choices, st.booleans()), min_size=6, max_size=24))
-def test_a_stream_comes_to_the_same_as_when_each_event_is_read_in_full(parts):
+def test_a_stream_comes_to_the_same_as_when_each_event_is_read_in_full(dialect, parts):
     events = [event({"content": text} | more, beside, is_ascii) for text, more, beside, is_ascii in parts]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(TextEvent, "like", lambda *_: None)
-        in_full = outcome(events)
-    assert outcome(events) == in_full
+        in_full = outcome(dialect, events)
+    assert outcome(dialect, events) == in_full
 
 
 def test_only_an_event_that_differs_in_nothing_but_its_text_is_taken():
