@@ -142,7 +142,7 @@ async def _built(
     size_bytes = parsed.size_bytes
     with reading("request body"):  # translation reads parts that parsing passed over
         sent = await off_the_loop_if_large(size_bytes, build, parsed, target)
-        sent = await off_the_loop_if_large(size_bytes, through_responses_if_needed, sent, target)
+        sent = await off_the_loop_if_large(size_bytes, through_responses_if_needed, sent, target, parsed.translations)
     return replace(sent, headers={**sent.headers, **span_headers}) if span_headers else sent
 
 

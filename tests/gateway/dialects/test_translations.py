@@ -27,7 +27,6 @@ BACKENDS = [
     Capabilities("gemma", "llama.cpp", needs_strict_roles=True),
     Capabilities("qwen", "vllm"),
     Capabilities("gpt-5", "openai"),
-    Capabilities("gpt-5.6", "openai", native=frozenset({"chat/completions", "responses"})),
     Capabilities("deepseek-reasoner", "deepseek"),
     Capabilities("devstral", "mistral"),
     Capabilities("gemini-3", "gemini"),
@@ -109,6 +108,7 @@ def options(rng, path):
 
 def target(rng):
     workarounds = frozenset(rng.sample(WORKAROUNDS, rng.choice([0, 1, 6])))
+    workarounds |= {"use_responses"} if rng.random() < 0.2 else set()
     hints = rng.choice([Hints()] * 6 + [Hints((Mark(0, None), Mark(3, 0))), Hints(for_an_hour=True)])
     return Target(rng.choice(BACKENDS), None, workarounds, {}, hints)
 
