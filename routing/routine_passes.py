@@ -7,7 +7,7 @@ from routing.acceptance import Observation
 from routing.evidence import MAX_RATES
 
 LONG_RUN = 400
-"""By then a batch moves a rate by less than a thousandth."""
+"""By then a few more passes hardly move a rate."""
 BATCH = 16
 
 

@@ -72,7 +72,8 @@ async def serve(path: Path | None, read: Callable[[], Config], access_log: LineW
             loop.add_signal_handler(signal.SIGINT, stop)
             log.info("Listening on %s/v1", config.server.model_copy(update={"port": listener.getsockname()[1]}).url)
             stoker.fleet.preload()
-            sys.setswitchinterval(0.001)  # so that the ledger's threads keep up with a loop that never idles
+            # While the ledger's thread runs, the loop waits this long at each of a request's steps, and the reverse.
+            sys.setswitchinterval(0.0002)
             gc.freeze()  # what start-up made is never garbage, so collections need not walk it
             gc.set_threshold(20_000)  # requests leave few cycles, and their records outlive them briefly
             try:
