@@ -29,7 +29,7 @@ def pieces(number: int, kind: str) -> list[str]:
         return ['{"path":', f'"file-{number}', '.py"', "}"]
     if kind == "long":
         return [f"word {number}.{at}é " * 300 + "\n" for at in range(60)]
-    return [f"word {number}.{at} " for at in range(4 + number % 9)]
+    return [f"word {number}.{at} " for at in range(2 + number % 5)]
 
 
 class Answer(NamedTuple):

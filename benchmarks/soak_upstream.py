@@ -104,7 +104,8 @@ class Engine:
         if must_search:
             return [PREFACE] * rng.randrange(2), SEARCH, ['{"query":', f'"find-{number} read a file"', "}"]
         if rng.random() < 0.1 and VOTER.encode() in body:
-            return [DISSENT, f", said {self._seed}."], None, []
+            wrong = f"{DISSENT}, said {self._seed}."  # with tools on offer, any two texts agree that none fits
+            return ([], "read", [f'{{"path":"{wrong}"}}']) if b'"tools":' in body else ([wrong], None, [])
         return ([], "read", pieces(number, kind)) if kind in ("call", "search") else (pieces(number, kind), None, [])
 
     def page(self, name: bytes, body: bytes) -> bytes:
