@@ -27,7 +27,7 @@ import openai
 
 from backends.cloud import litellm_replies as replies
 from backends.cloud.account import Account, Place
-from backends.cloud.litellm_claude import mended_history, with_fitted_thinking
+from backends.cloud.claude import mended_history, with_fitted_thinking
 from backends.cloud.litellm_requests import Json, UnsendableRequest, arguments, extra_arguments, options_taken, pick
 from backends.cloud.litellm_response import Head, Pieces, Produced
 from backends.extras import with_extra_body, with_headers

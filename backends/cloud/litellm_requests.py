@@ -54,7 +54,7 @@ _BASE64 = re.compile(r"[\w+/=\s-]*")
 
 
 class UnsendableRequest(Exception):
-    """The request cannot go through litellm as it stands. The message tells the client why."""
+    """The request cannot be put to the provider as it stands. The message tells the client why."""
 
 
 class _Function(Struct):
@@ -196,9 +196,7 @@ def _media(kind: str, media: Json, provider: str) -> Json:
         "input_audio": ("data", "format", _BASE64),
     }[kind]
     source = str(media.get(source_field, ":"))
-    # Anthropic fetches an https image itself, but litellm would look at a link that might be a PDF.
-    is_left_to_provider = provider == "anthropic" and kind == "image_url" and source.startswith("https://")
-    if not (inline.fullmatch(source) or (is_left_to_provider and "pdf" not in source.lower())):
+    if not inline.fullmatch(source):
         raise UnsendableRequest(
             f"Stoker does not download what a request links to: send `{kind}` to {provider} as base64 data"
         )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from backends.cloud.account import Account
 from backends.cloud.apis import Api
+from backends.cloud.claude import CHAT_OPTIONS
 from backends.cloud.options import AS_HEADERS
 from backends.config import BackendConfig
 from backends.extras import with_extra_body, with_headers
@@ -35,7 +36,7 @@ class Cloud:
         self._obstacles = tuple(map(account.obstacle, account.places))
         self._bridge: Bridge | None = None
         self._warming = asyncio.Lock()
-        listed = account.listed
+        listed, native = account.listed, account.api.endpoints if account.api else frozenset()
         self.capabilities = Capabilities(
             model=account.model,
             server=account.provider,
@@ -47,14 +48,15 @@ class Cloud:
             images=listed.images if config.images is None else config.images,
             thinks=listed.thinks,
             slots=config.max_concurrent,
-            native=account.api.endpoints if account.api else frozenset(),
+            native=native,
+            options=CHAT_OPTIONS if "messages" in native else None,
             notes=tuple(account.lacks()),
         )
 
     async def warm(self) -> None:
         """Load litellm off the event loop, if this backend's usual requests need it."""
         usual = {"embedding": "embeddings", "rerank": "rerank"}.get(self.capabilities.serves or "", "chat/completions")
-        if not self._is_native(usual):
+        if self._needs_litellm(usual):
             await self._warm_bridge()
 
     async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
@@ -71,6 +73,11 @@ class Cloud:
             on_close()
             raise
         return await bridge.post(request, on_close=on_close)
+
+    def _needs_litellm(self, endpoint: str) -> bool:
+        """Chat for Anthropic has become Messages before it comes here."""
+        is_translated = endpoint == "chat/completions" and "messages" in self.capabilities.native
+        return not (is_translated or self._is_native(endpoint))
 
     def _is_native(self, endpoint: str) -> bool:
         """litellm has nothing to add to OpenAI's API. Others get Responses only when their chat API points there."""
@@ -98,7 +105,7 @@ class Cloud:
         async with self._warming:
             if self._bridge is None:
                 self._bridge = await asyncio.get_running_loop().run_in_executor(_LOADER, self._load_bridge)
-                if not self._is_native("chat/completions"):
+                if self._needs_litellm("chat/completions"):
                     self.capabilities = replace(self.capabilities, options=self._bridge.options)
             return self._bridge
 

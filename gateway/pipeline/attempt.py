@@ -15,7 +15,7 @@ from gateway.causes import cause_of
 from gateway.checks.review import Review
 from gateway.dialects.base import ParsedRequest, Target, UpstreamRequest
 from gateway.dialects.body import reading
-from gateway.dialects.chat.to_responses import through_responses_if_needed
+from gateway.dialects.chat.other_apis import in_the_backends_api
 from gateway.dialects.hints import Hints
 from gateway.dialects.transcript import Transcript
 from gateway.failures import Declined, Failure, MalformedToolCall, Overflow
@@ -142,7 +142,7 @@ async def _built(
     size_bytes = parsed.size_bytes
     with reading("request body"):  # translation reads parts that parsing passed over
         sent = await off_the_loop_if_large(size_bytes, build, parsed, target)
-        sent = await off_the_loop_if_large(size_bytes, through_responses_if_needed, sent, target, parsed.translations)
+        sent = await off_the_loop_if_large(size_bytes, in_the_backends_api, sent, target, parsed.translations)
     return replace(sent, headers={**sent.headers, **span_headers}) if span_headers else sent
 
 

@@ -73,7 +73,7 @@ def complete_arrays(draft: Draft) -> None:
         kinds = schema.get("type")
         return {"items": {}} | schema if "array" in (kinds if isinstance(kinds, list) else [kinds]) else schema
 
-    _edit_parameters(draft, lambda schema: _throughout(schema, complete))
+    _edit_parameters(draft, lambda schema: throughout(schema, complete))
 
 
 def simplify_for_grammars(draft: Draft) -> None:
@@ -81,7 +81,7 @@ def simplify_for_grammars(draft: Draft) -> None:
         draft.left_out += [f"tools.{name}" for name in _HARD_FOR_GRAMMARS if schema.pop(name, None) is not None]
         return schema
 
-    _edit_parameters(draft, lambda schema: _throughout(schema, simple))
+    _edit_parameters(draft, lambda schema: throughout(schema, simple))
 
 
 def use_openapi_schemas(draft: Draft) -> None:
@@ -126,8 +126,8 @@ def _referred(root: Json, reference: str) -> Json:
     return found if isinstance(found, dict) else {}
 
 
-def _throughout(schema: Json, edit: Callable[[Json], Json]) -> Json:
-    return _with_inner(edit(schema), lambda inner: _throughout(inner, edit))
+def throughout(schema: Json, edit: Callable[[Json], Json]) -> Json:
+    return _with_inner(edit(schema), lambda inner: throughout(inner, edit))
 
 
 def _with_inner(schema: Json, edit: Callable[[Json], Json]) -> Json:

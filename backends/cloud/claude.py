@@ -1,4 +1,4 @@
-"""Making a chat request acceptable to Claude, whichever models wrote its history.
+"""Making a chat request acceptable to Claude, at Anthropic or behind litellm, whichever models wrote its history.
 
 A message is mended by what stands before it alone, so a longer conversation still extends a shorter one.
 """
@@ -11,9 +11,15 @@ from itertools import takewhile
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
-from backends.cloud.litellm_requests import Json, UnsendableRequest, pick
+from backends.cloud.litellm_requests import Json, UnsendableRequest
 
+CHAT_OPTIONS = frozenset({
+    "max_tokens", "max_completion_tokens", "temperature", "top_p", "stop", "tools", "tool_choice",
+    "parallel_tool_calls", "response_format", "reasoning_effort", "thinking",
+})  # fmt: skip
+"""Those that have a form in Anthropic's own API."""
 LEAST_BUDGET_TOKENS = 1024
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _TOOL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _LIMITS = ("max_completion_tokens", "max_tokens")
 
@@ -24,20 +30,20 @@ def mended_history(messages: list[Json]) -> list[Json]:
     mended = []
     for position, given in enumerate(messages):
         _check_parts(given)
-        message = given | {"thinking_blocks": _signed(given.get("thinking_blocks", []))}
-        calls: list[Json] = []
-        for call in given.get("tool_calls", ()):
+        message = dict(given)
+        if thoughts := _signed(message.pop("thinking_blocks", None) or []):
+            message["thinking_blocks"] = thoughts
+        for number, call in enumerate(message.pop("tool_calls", None) or ()):
             call_id = call["id"]
             if call_id in taken or not _TOOL_ID.fullmatch(call_id):
-                call_id = f"call_{xxh3_64_hexdigest(f'{position} {len(calls)} {call_id}'.encode())}"
+                call_id = f"call_{xxh3_64_hexdigest(f'{position} {number} {call_id}'.encode())}"
             taken.add(call_id)
             latest_ids[call["id"]] = call_id
-            arguments = _as_object(call["function"].get("arguments") or "{}")
-            calls.append(call | {"id": call_id, "function": call["function"] | {"arguments": arguments}})
+            function = call["function"] | {"arguments": _as_object(call["function"].get("arguments") or "{}")}
+            message.setdefault("tool_calls", []).append(call | {"id": call_id, "function": function})
         if given.get("tool_call_id") in latest_ids:
             message["tool_call_id"] = latest_ids[given["tool_call_id"]]
-        message["tool_calls"] = calls or None
-        mended.append({"content": None} | pick(message, tuple(message)))
+        mended.append(message)
     return mended
 
 
@@ -59,17 +65,17 @@ def _opened_without_thought(messages: list[Json]) -> bool:
     own = [messages[at] for at in turn if roles[at] == "assistant"]
     if not own or own[-1].get("thinking_blocks"):
         return False
-    return not (isinstance(parts := own[-1]["content"], list) and any("thinking" in part["type"] for part in parts))
+    return not (isinstance(parts := own[-1].get("content"), list) and any("thinking" in part["type"] for part in parts))
 
 
 def _check_parts(message: Json) -> None:
-    """litellm would drop or garble these without a word."""
-    for part in message["content"] if isinstance(message["content"], list) else ():
+    """Claude has no form for these."""
+    for part in message["content"] if isinstance(message.get("content"), list) else ():
         if part["type"] == "input_audio" or (message["role"] in ("system", "developer") and part["type"] != "text"):
             raise UnsendableRequest(f"Claude takes no `{part['type']}` in a {message['role']} message")
 
 
-def _signed(fragments: list[Json]) -> list[Json] | None:
+def _signed(fragments: list[Json]) -> list[Json]:
     """Clients bring a stream's fragments back as they came. A block ends with its signature."""
     blocks: list[Json] = []
     begun: Json = {}
@@ -81,12 +87,12 @@ def _signed(fragments: list[Json]) -> list[Json] | None:
         if begun.get("signature"):
             blocks.append(begun)
             begun = {}
-    return blocks or None
+    return blocks
 
 
 def _as_object(arguments: str) -> str:
     try:
-        msgspec.json.decode(arguments, type=dict[str, msgspec.Raw])
+        _OBJECT.decode(arguments)
     except (msgspec.DecodeError, RecursionError):
         return msgspec.json.encode({"invalid_arguments": arguments}).decode()
     return arguments
