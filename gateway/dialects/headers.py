@@ -16,6 +16,11 @@ _REQUEST_IDS = frozenset({
     "x-ds-trace-id",
 })  # fmt: skip
 _RATE_LIMITS = ("x-ratelimit", "ratelimit", "anthropic-ratelimit-")
+_OPENAIS_NAMES = {
+    f"anthropic-ratelimit-{unit}-{figure}": f"x-ratelimit-{figure}-{unit}"
+    for unit in ("requests", "tokens")
+    for figure in ("limit", "remaining")
+}
 MAX_HEADERS, MAX_VALUE_CHARS = 40, 512
 
 
@@ -26,12 +31,13 @@ def for_backend(server: str, given: Mapping[bytes, bytes]) -> dict[str, str]:
 
 
 def for_client(given: Mapping[str, str]) -> dict[str, str]:
-    """A backend's request id and rate limits."""
+    """A backend's request id and rate limits. Anthropic's also get the names that chat clients look for."""
     chosen = [
         (lower, value)
         for name, value in given.items()
         if ((lower := name.lower()) in _REQUEST_IDS or lower.startswith(_RATE_LIMITS)) and _is_plain(value)
     ]
+    chosen += [(_OPENAIS_NAMES[name], value) for name, value in chosen if name in _OPENAIS_NAMES]
     return dict(chosen[:MAX_HEADERS])
 
 

@@ -13,7 +13,9 @@ from backends.interface import BackendError, NotSent, Outgoing, TimedOut
 from backends.relay import Relay
 from tests.support.upstreams import NO_USAGE, AnthropicUpstream, OpenAIUpstream, Tokens, Turn, eventually, signature
 
-CLAUDE, VLLM = "anthropic/claude-sonnet-4-5", "hosted_vllm/small"
+ANTHROPIC, VLLM = "anthropic/claude-sonnet-4-5", "hosted_vllm/small"
+CLAUDE = "azure_ai/claude-sonnet-4-5"
+"""Behind litellm, as on Bedrock and Vertex."""
 BRIDGED = "llamafile/small"
 """Like OpenAI, but reached through litellm."""
 QUESTION = [{"role": "user", "content": "Hi"}]
@@ -27,7 +29,7 @@ streamed_or_not = pytest.mark.parametrize("stream", [False, True])
 class Rig:
     def __init__(self, model, upstream):
         self.model, self.upstream, self.relay, self.closes = model, upstream, Relay(), 0
-        self.config = {"url": f"{upstream.url}/v1", "api_key": "sk-secret"}
+        self.config = {"url": f"{upstream.url}/v1{'/messages' * (model == CLAUDE)}", "api_key": "sk-secret"}
 
     def _closed(self):
         self.closes += 1
@@ -68,12 +70,13 @@ async def rig(model):
 
 
 def test_the_configs_word_comes_before_the_tables():
-    capabilities = Cloud(BackendConfig(engine="cloud", model=CLAUDE, context=99, images=False), None).capabilities
+    capabilities = Cloud(BackendConfig(engine="cloud", model=ANTHROPIC, context=99, images=False), None).capabilities
     assert (capabilities.model, capabilities.context) == ("claude-sonnet-4-5", 99)
     assert (capabilities.images, capabilities.tools) == (False, True)
     assert capabilities.native == {"messages", "messages/count_tokens"}
 
 
+@pytest.mark.parametrize("model", [ANTHROPIC])
 @pytest.mark.parametrize("suffix", ["", "/", "/v1", "/v1/"])
 async def test_messages_go_to_anthropic_natively(rig, suffix):
     rig.config["url"] = rig.upstream.url + suffix
@@ -83,7 +86,7 @@ async def test_messages_go_to_anthropic_natively(rig, suffix):
     assert (request.headers["x-api-key"], request.headers["anthropic-beta"]) == ("sk-secret", "b1")
 
 
-@pytest.mark.parametrize("model", ["openai/gpt-5", CLAUDE, "deepseek/deepseek-chat", BRIDGED])
+@pytest.mark.parametrize("model", ["openai/gpt-5", ANTHROPIC, "deepseek/deepseek-chat", BRIDGED])
 async def test_a_key_from_the_environment_never_goes_to_a_custom_url(rig, monkeypatch):
     for name in (
         "OPENAI_API_KEY",
@@ -266,18 +269,6 @@ async def test_a_client_cannot_make_stoker_fetch_a_url(rig):
     assert not elsewhere.probes + elsewhere.requests + rig.upstream.requests
 
 
-async def test_images_reach_anthropic_inline_or_as_a_link_that_it_fetches_itself(rig, monkeypatch):
-    fetches = []
-    await rig.ask()
-    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **named: fetches.append(host) or [])
-    urls = ["data:image/png;base64,AAAA", "https://pictures.invalid/cat"]
-    await rig.ask(
-        messages=[{"role": "user", "content": [{"type": "image_url", "image_url": {"url": u}} for u in urls]}]
-    )
-    sources = [block["source"] for block in rig.upstream.requests[1].json["messages"][0]["content"]]
-    assert (sources[0]["data"], sources[1]["url"], fetches) == ("AAAA", urls[1], [])
-
-
 @pytest.mark.parametrize("model", ["featherless_ai/small"])
 async def test_tools_are_refused_rather_than_dropped(rig):
     assert "tools: true" in (await rig.ask(tools=TOOLS, status=400))["error"]["message"]
@@ -286,7 +277,7 @@ async def test_tools_are_refused_rather_than_dropped(rig):
     assert [request.json["tools"] for request in rig.upstream.requests] == [TOOLS]
 
 
-@pytest.mark.parametrize("model", [CLAUDE, VLLM])
+@pytest.mark.parametrize("model", [ANTHROPIC, VLLM])
 async def test_completions_go_through_litellm(rig):
     assert Completion.model_validate(await rig.ask("completions", prompt="Hi"), strict=True).choices[0].text == "Hello."
     chunks = await rig.ask("completions", prompt="Hi", stream=True)

@@ -76,7 +76,7 @@ import asyncio, sys
 from backends.cloud.apis import native_providers
 from backends.cloud.provider import Cloud
 from backends.config import BackendConfig
-for name in native_providers() - {"anthropic"}:
+for name in native_providers():
     asyncio.run(Cloud(BackendConfig(engine="cloud", model=f"{name}/m"), None).warm())
 sys.exit("litellm" in sys.modules)
 """

@@ -74,7 +74,7 @@ class Chunk(Struct, gc=False):
     choices: list[Choice] | None = None
     usage: dict[str, Any] | None = None
     usage_so_far: dict[str, Any] | None = None
-    """From Stoker's bridge to litellm, in case the stream breaks off. No client is sent it."""
+    """Claude's opening counts, from Stoker's own translations, in case the stream breaks off. No client is sent it."""
     service_tier: Any = None
     error: Any = None
     timings: Timings | None = None

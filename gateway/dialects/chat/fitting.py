@@ -1,4 +1,4 @@
-"""Naming the options that will not reach the model, as litellm drops them on the way."""
+"""Naming the options that will not reach the model, as litellm or a translation drops them on the way."""
 
 from __future__ import annotations
 

@@ -3,54 +3,19 @@
 from __future__ import annotations
 
 import time
-from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
 
 from backends.http import sse
 from backends.interface import BackendError
 from gateway.dialects.body import Json
 from gateway.dialects.chat.assembly import add_piece, joined
+from gateway.dialects.chat.chunk import as_text
+from gateway.dialects.messages.events import EVENT, Event, Piece
 from gateway.dialects.messages.request import THINKING
 from gateway.dialects.usage import counts_in
 
-_NO_INPUT = Raw(b"{}")
 _RENAMED_COUNTS = ("input_tokens", "output_tokens", "output_tokens_details")
-
-
-class _Piece(Struct, gc=False):
-    """A block, or any delta."""
-
-    type: str = ""
-    text: str | None = None
-    thinking: str | None = None
-    signature: str | None = None
-    data: str | None = None
-    partial_json: str | None = None
-    id: str | None = None
-    name: str | None = None
-    input: Raw = _NO_INPUT
-    stop_reason: str | None = None
-
-
-class _Event(Struct, gc=False):
-    """An event of a stream, or a whole message."""
-
-    type: str = ""
-    id: str | None = None
-    model: str | None = None
-    index: int = 0
-    message: _Event | str | None = None
-    content: list[_Piece] | None = None
-    content_block: _Piece | None = None
-    delta: _Piece | None = None
-    stop_reason: str | None = None
-    usage: Any = None
-    error: Any = None
-
-
-_EVENT = msgspec.json.Decoder(_Event)
 
 
 class FromMessages:
@@ -79,7 +44,7 @@ class FromMessages:
         return self._event(rest) if rest.startswith(b"{") and b'"error"' in rest else self.feed(b"\n\n")
 
     def _whole(self, body: bytes) -> bytes:
-        answer = _EVENT.decode(body)
+        answer = EVENT.decode(body)
         if answer.error:
             return body
         if answer.content is None:
@@ -95,14 +60,14 @@ class FromMessages:
         return msgspec.json.encode(self._envelope | {"object": "chat.completion", "choices": [choice]} | self._usage())
 
     def _event(self, data: bytes) -> bytes:
-        event = _Event() if data == b"[DONE]" else _EVENT.decode(data)
+        event = Event() if data == b"[DONE]" else EVENT.decode(data)
         if event.type == "content_block_delta" and event.delta:
             return self._chunk(self._continuation(event.index, event.delta))
         if event.error or event.type == "error":
             return sse.event({"error": event.error or {"message": event.message}})
         if event.type == "content_block_start" and event.content_block:
             return self._chunk(self._opening(event.index, event.content_block))
-        if event.type == "message_start" and isinstance(event.message, _Event):
+        if event.type == "message_start" and isinstance(event.message, Event):
             self._begin(event.message)
             self._report.pop("output_tokens", None)  # only a placeholder as yet
             return self._chunk({"role": "assistant", "content": ""}) + self._usage_chunk("usage_so_far")
@@ -113,14 +78,14 @@ class FromMessages:
             return self._chunk({}, reason) + self._usage_chunk("usage" if self._has_stopped else "usage_so_far")
         return sse.frame(b"[DONE]") if event.type == "message_stop" and self._has_stopped else b""
 
-    def _begin(self, message: _Event) -> None:
+    def _begin(self, message: Event) -> None:
         self._envelope |= {"id": message.id, "model": message.model}
         self._count(message.usage)
 
-    def _opening(self, index: int, block: _Piece) -> Json:
+    def _opening(self, index: int, block: Piece) -> Json:
         """A block as a delta. A stream's is still empty."""
         if block.type == "tool_use":
-            arguments = "" if self._is_stream and block.input == _NO_INPUT else bytes(block.input).decode()
+            arguments = "" if self._is_stream and not block.input else as_text(block.input or {})
             call = {"id": block.id, "type": "function", "function": {"name": block.name, "arguments": arguments}}
             return {"tool_calls": [{"index": self._call_of_block.setdefault(index, len(self._call_of_block)), **call}]}
         if block.type not in THINKING:
@@ -128,7 +93,7 @@ class FromMessages:
         self._thought_of_block.setdefault(index, len(self._thought_of_block))
         return self._thought(index, block, {"text_offset": self._text_chars} if self._text_chars else {})
 
-    def _continuation(self, index: int, piece: _Piece) -> Json:
+    def _continuation(self, index: int, piece: Piece) -> Json:
         if piece.text:
             self._text_chars += len(piece.text)
             return {"content": piece.text}
@@ -138,7 +103,7 @@ class FromMessages:
             }
         return self._thought(index, piece, {}) if index in self._thought_of_block else {}
 
-    def _thought(self, index: int, piece: _Piece, place: Json) -> Json:
+    def _thought(self, index: int, piece: Piece, place: Json) -> Json:
         """The SDKs join fragments by `index`, and add up their numbers, so only the first says where it stood."""
         block: Json = {"type": "redacted_thinking", "data": piece.data}
         if piece.data is None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import msgspec
-from msgspec import Struct
 
 from backends.http import sse
 from cache.prompt import BYTES_PER_TOKEN
 from gateway.dialects.body import Json, edited
+from gateway.dialects.messages.events import EVENT, Event, Piece
 from gateway.dialects.messages.request import THINKING
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
@@ -25,37 +25,6 @@ _FINISH_REASONS = {
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
-
-
-class _Piece(Struct, gc=False):
-    """A block, or any delta."""
-
-    type: str = ""
-    text: str | None = None
-    thinking: str | None = None
-    partial_json: str | None = None
-    id: str | None = None
-    name: str | None = None
-    input: Any = None
-    stop_reason: str | None = None
-
-
-class _Event(Struct, gc=False):
-    """An event of a stream, or a whole message."""
-
-    type: str = ""
-    id: str | None = None
-    index: int = 0
-    message: _Event | str | None = None
-    content: list[_Piece] | None = None
-    content_block: _Piece | None = None
-    delta: _Piece | None = None
-    stop_reason: str | None = None
-    usage: Any = None
-    error: Any = None
-
-
-_EVENT = msgspec.json.Decoder(_Event)
 
 
 class MessagesReader(Reader):
@@ -85,7 +54,7 @@ class MessagesReader(Reader):
         elif event.type == "content_block_start" and event.content_block:
             self._open(event.index, event.content_block)
             self._place_of_block[event.index], self._blocks = self._blocks, self._blocks + 1
-        elif event.type == "message_start" and isinstance(event.message, _Event):
+        elif event.type == "message_start" and isinstance(event.message, Event):
             self.answer_id = event.message.id
             self._count(event.message.usage, ignored="output_tokens")  # only a placeholder as yet
             if event.message.content is None or event.message.usage is None:
@@ -111,7 +80,7 @@ class MessagesReader(Reader):
     def _ending(self) -> bytes:
         return MESSAGE_STOP
 
-    def _open(self, index: int, block: _Piece) -> None:
+    def _open(self, index: int, block: Piece) -> None:
         if block.type == "tool_use":
             called = self.transcript.call(self._call_of_block.setdefault(index, len(self._call_of_block)))
             called.id, called.name = block.id or "", block.name or ""
@@ -121,7 +90,7 @@ class MessagesReader(Reader):
             self.transcript.has_other_content = self.began = True
         self._extend(index, block)
 
-    def _extend(self, index: int, piece: _Piece) -> None:
+    def _extend(self, index: int, piece: Piece) -> None:
         if piece.text:
             self.transcript.text.append(piece.text)
         elif piece.partial_json and index in self._call_of_block:
@@ -147,8 +116,8 @@ class MessagesReader(Reader):
         self.report, self.usage = self._report, counts_in(self._report)
 
 
-def _read(data: bytes) -> _Event:
-    event = _EVENT.decode(data)
+def _read(data: bytes) -> Event:
+    event = EVENT.decode(data)
     if event.error or event.type == "error":
         raise failure_from(None, data)
     return event

@@ -10,8 +10,14 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}
 
 
 @pytest.fixture
-def gateway(start, engine, anthropic_api):
-    return start(backends={"small": local(engine), "sonnet": claude(anthropic_api)})
+def model():
+    return "anthropic/claude-sonnet-4-5"
+
+
+@pytest.fixture
+def gateway(start, engine, anthropic_api, model):
+    sonnet = claude(anthropic_api, model=model, url=f"{anthropic_api.url}/v1/messages")
+    return start(backends={"small": local(engine), "sonnet": sonnet})
 
 
 @pytest.fixture
@@ -32,6 +38,7 @@ def round_trip(call_id, arguments="{}", **fields):
     ]
 
 
+@pytest.mark.parametrize("model", ["anthropic/claude-sonnet-4-5", "azure_ai/claude-sonnet-4-5"], ids=["own", "litellm"])
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_thinking_conversation_moves_to_claude_and_back(gateway, engine, anthropic_api, stream):
     history, chat = [*HELLO], gateway.openai().chat.completions

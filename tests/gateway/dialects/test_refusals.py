@@ -53,7 +53,7 @@ def test_long_tool_ids_are_shortened_only_once_openai_has_refused_them(start, op
         ({"messages": [{"role": "user", "content": [LINKED_IMAGE]}]}, "does not download"),
     ],
 )
-def test_what_litellm_cannot_send_goes_to_the_next_backend(start, engine, anthropic_api, fields, cause):
+def test_what_claude_cannot_take_goes_to_the_next_backend(start, engine, anthropic_api, fields, cause):
     backends = {"sonnet": claude(anthropic_api), "small": local(engine, images=True)}
     gateway = start(backends=backends, routes=in_order("sonnet", "small"))
     for _ in range(5):
@@ -75,7 +75,7 @@ def test_garbled_arguments_in_a_history_are_the_clients_fault(start, engine):
     assert "tool call arguments" in replies[0].json["error"]["message"]
 
 
-def test_options_that_litellm_drops_are_named(start, engine, anthropic_api):
+def test_options_that_claude_lacks_are_named(start, engine, anthropic_api):
     gateway = start(backends={"sonnet": claude(anthropic_api), "small": local(engine)})
     lost = {"seed": 0, "logprobs": True, "web_search_options": {}, "response_format": {"type": "json_object"}}
     kept = {"temperature": 0.5, "stop": ["END"], "max_tokens": 9, "tools": [WEATHER], "presence_penalty": 0, "n": 1}
