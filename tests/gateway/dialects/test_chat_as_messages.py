@@ -29,7 +29,7 @@ STOP = {"type": "message_stop"}
 def translated(messages=HELLO, model=OLDER, **fields):
     target = Target(Cloud(BackendConfig(engine="cloud", model=f"anthropic/{model}"), None).capabilities)
     parsed = Chat().parse(json.dumps({"messages": messages, **fields}).encode(), SegmentMemo())
-    return in_the_backends_api(Chat().request_for(parsed, target), target)
+    return in_the_backends_api(Chat().request_for(parsed, target), target, parsed.translations)
 
 
 def sent(*arguments, **fields):
