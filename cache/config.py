@@ -11,7 +11,7 @@ DEFAULT_WARM_BYTES = 512 * 2**20
 
 
 class PolicySection(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class CacheConfig(PolicySection):

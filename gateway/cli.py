@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -216,6 +219,10 @@ def show(config: ConfigOption = None) -> None:
 
 
 def main() -> None:
+    # Most of a short command's time goes to imports, and these take a fifth off it.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads a file of every package
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except UserError as error:

@@ -16,7 +16,7 @@ from gateway.access import Access
 from gateway.config.model import BudgetConfig, Config, KeyConfig, Route
 from gateway.config.prices import price_of
 from gateway.failures import Failure
-from gateway.ledger.budgets import Budget
+from gateway.ledger.periods import Budget
 from routing.inputs import EngineTraits, Profile
 from routing.names import matches_name, named
 

@@ -87,7 +87,7 @@ async def _explain(path: Path | None, port: int | None, body: bytes, headers: di
     config = load_for_ledger(path, port)
     announce_ledger(config)
     try:
-        return msgspec.json.decode(await ask(config, "/stoker/explain", body, headers), type=Explanation)
+        return msgspec.json.decode(ask(config, "/stoker/explain", body, headers), type=Explanation)
     except NotRunning as error:
         print(f"{error} This is what a fresh start would do.", file=sys.stderr)
     try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from contextlib import closing
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def run(accepted: bool, name: str | None, whole: bool, given: Path | None, port:
 
 def _send(config: Config, feedback_request: FeedbackRequest) -> FeedbackReceipt:
     try:
-        answer = asyncio.run(ask(config, "/v1/feedback", msgspec.json.encode(feedback_request)))
+        answer = ask(config, "/v1/feedback", msgspec.json.encode(feedback_request))
     except NotRunning:  # it will learn from the ledger when it starts
         try:
             with closing(Database(config)) as database, database.transaction(exclusive=True) as connection:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Mapping
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 
-import aiohttp
 import msgspec
 
 from gateway.config.model import Config
 from gateway.errors import UserError
 
-TIMEOUT = aiohttp.ClientTimeout(total=30)
+TIMEOUT_SECONDS = 30
 
 
 class NotRunning(UserError):
@@ -29,15 +30,18 @@ def key_of(config: Config) -> str | None:
     return os.environ.get("STOKER_API_KEY") or (keys[0].key.get_secret_value() if keys else None)
 
 
-async def ask(config: Config, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> bytes:
+def ask(config: Config, path: str, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> bytes:
+    """By the standard library, as aiohttp takes longer to import than `stoker report` takes to run."""
     url, headers = config.server.url, {**(headers or {})}
     method = "GET" if body is None else "POST"
     if secret := key_of(config):
         headers["authorization"] = f"Bearer {secret}"
     try:
-        async with aiohttp.request(method, url + path, data=body, headers=headers, timeout=TIMEOUT) as response:
-            answer = await response.read()
-    except (aiohttp.ClientError, TimeoutError):
+        with closing(HTTPConnection(url.removeprefix("http://"), timeout=TIMEOUT_SECONDS)) as connection:
+            connection.request(method, path, body, {name: os.fsencode(value) for name, value in headers.items()})
+            response = connection.getresponse()
+            answer = response.read()
+    except (OSError, HTTPException):
         raise NotRunning(f"Stoker is not running at {url}.") from None
     return answer_of(url, response.status, answer)
 

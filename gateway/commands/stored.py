@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -30,7 +29,7 @@ def reading_ledger(config: Config) -> Iterator[Connection]:
 def _flush_if_running(config: Config) -> bool:
     """A running Stoker stores its latest records before it answers this."""
     try:
-        asyncio.run(ask(config, "/stoker/report?days=0"))
+        ask(config, "/stoker/requests?limit=1")
     except UserError:
         return False
     return True

@@ -46,7 +46,7 @@ def _is_tunable(backend: BackendConfig) -> bool:
 
 async def _tune_all(names: list[str], config: Config, minutes: float) -> None:
     with suppress(UserError):
-        await ask(config, "/ready")
+        ask(config, "/ready")
         _say("Stoker is running. Its engines hold memory and its traffic adds noise, so it is better stopped.")
     relay = Relay()
     try:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import json
+from itertools import pairwise
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from gateway.config.model import Config
@@ -19,6 +23,13 @@ class _AsTyped(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        described, docstrings = super().model_schema(schema), _docstrings(schema["cls"])
+        for name, field in schema["cls"].model_fields.items():
+            if name in docstrings:
+                described["properties"][field.alias or name]["description"] = docstrings[name]
+        return described
 
     def bool_schema(self, schema: Any) -> JsonSchemaValue:
         return _or_variable(super().bool_schema(schema))
@@ -47,6 +58,19 @@ class _AsTyped(GenerateJsonSchema):
         if isinstance(default, float) and described.get("type") == "string":
             return described | {"default": f"{default:g}s"}
         return described if default is None or isinstance(default, dict) else described | {"default": default}
+
+
+def _docstrings(section: type[BaseModel]) -> dict[str, str]:
+    """Of its fields. pydantic's `use_attribute_docstrings` would parse the source each time that a command starts."""
+    found = {}
+    for each in reversed(section.__mro__[: section.__mro__.index(BaseModel)]):
+        if inspect.get_annotations(each) and each.__name__ in vars(inspect.getmodule(each)):
+            (definition,) = ast.parse(inspect.getsource(each)).body
+            for pair in pairwise(ast.iter_child_nodes(definition)):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = inspect.cleandoc(text)
+    return found
 
 
 def _as_text(schema: JsonSchemaValue) -> JsonSchemaValue:

@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import date, timedelta
 from functools import lru_cache, partial
 from itertools import count
 from math import inf
@@ -20,6 +19,7 @@ from sqlalchemy import Connection, Select, Table, func, select
 from gateway.failures import Failure
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
+from gateway.ledger.periods import Budget, Period
 from gateway.ledger.tables import reservations, spending
 from gateway.ledger.totals import DAY_SECONDS
 from routing.allowance import Allowance, ReservationRequest, allow
@@ -30,27 +30,6 @@ REFRESH_SECONDS = 5.0
 POLL_SECONDS = 0.25
 """How soon a waiting request sees that another replica has settled."""
 MAX_WAIT_SECONDS = 600.0
-
-Period = Literal["day", "week", "month"]
-
-
-def first_day_of(period: Period, today: int) -> int:
-    day = date(1970, 1, 1) + timedelta(days=today)
-    return today - {"day": 0, "week": day.weekday(), "month": day.day - 1}[period]
-
-
-class Budget(Struct, frozen=True):
-    key: str | None
-    """None for the budget over all keys."""
-    usd: float
-    per: Period
-
-    def first_day(self, today: int) -> int:
-        return first_day_of(self.per, today)
-
-    def __str__(self) -> str:
-        owner = "the overall budget" if self.key is None else f"the budget of key {self.key}"
-        return f"{owner} (${self.usd:g} a {self.per})"
 
 
 class Reservation(Struct, frozen=True):

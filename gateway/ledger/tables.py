@@ -20,7 +20,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
-    column,
+    event,
     true,
 )
 
@@ -35,8 +35,12 @@ metadata = MetaData()
 _LABELS = ("backend", "route", "task", "status", "miss_cause", "other_miss_cause")
 
 
-def _partial_index(name: str, condition: ColumnElement[bool], *columns: str) -> Index:
-    return Index(name, *columns, sqlite_where=condition, postgresql_where=condition)
+def _add_partial_index(table: Table, name: str, condition: ColumnElement[bool], *columns: str) -> None:
+    """Only as the table is made: naming PostgreSQL's option imports its dialect, which would slow every command."""
+
+    @event.listens_for(table, "before_create", once=True)
+    def add(*_: object, **__: object) -> None:
+        Index(name, *(table.c[each] for each in columns), sqlite_where=condition, postgresql_where=condition)
 
 
 def _sums_table(name: str, *first: Column[Any]) -> Table:
@@ -74,12 +78,12 @@ requests = Table(
     Column("record", LargeBinary, nullable=False),  # see packing.py
     # One wide index serves any mix of filters, and costs a write far less than an index for each would.
     Index("ix_requests_search", "at", "id", "key", *_LABELS, "retried"),
-    _partial_index("ix_requests_retried", column("retried") == true(), "at", "key", "retried"),
-    _partial_index("ix_requests_example", column("example").is_not(None), "example"),
-    _partial_index("ix_requests_run", column("run").is_not(None), "run"),
     Index("ix_requests_conversation", "session_or_conversation_id", "key", "at", "cost_usd"),
     Index("ix_requests_line", "conversation_id"),
 )
+_add_partial_index(requests, "ix_requests_retried", requests.c.retried == true(), "at", "key", "retried")
+_add_partial_index(requests, "ix_requests_example", requests.c.example.is_not(None), "example")
+_add_partial_index(requests, "ix_requests_run", requests.c.run.is_not(None), "run")
 
 conversations = Table(
     "conversations",
@@ -92,17 +96,10 @@ conversations = Table(
     Column("judged_at", Double),  # of its last request to have a verdict
     Column("verdict", Text),
     Index("ix_conversations_last", "last_at", "key"),
-    _partial_index(
-        "ix_conversations_judged",
-        column("judged_at").is_not(None),
-        "judged_at",
-        "key",
-        "verdict",
-        "first_at",
-        "cost_usd",
-    ),
     sqlite_with_rowid=False,
 )
+_JUDGED = "judged_at", "key", "verdict", "first_at", "cost_usd"
+_add_partial_index(conversations, "ix_conversations_judged", conversations.c.judged_at.is_not(None), *_JUDGED)
 
 totals = _sums_table("totals")
 unsummarized = _sums_table("unsummarized")

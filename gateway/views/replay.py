@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from backends.cloud.price_table import listing
 from gateway.failures import Failure
-from gateway.ledger.budgets import Budget
 from gateway.ledger.observations import observed
+from gateway.ledger.periods import Budget
 from gateway.ledger.record import AttemptRecord, CapabilitiesRecord, Record, copy_as
 from gateway.ledger.totals import DAY_SECONDS
 from gateway.pipeline.charges import bill_for

@@ -18,7 +18,7 @@ from gateway.dialects.models import listing, model_card
 from gateway.dialects.table import CHAT, MESSAGES
 from gateway.failures import Failure
 from gateway.ledger.amendments import FeedbackReceipt, FeedbackRequest, Labels
-from gateway.ledger.budgets import Period, first_day_of
+from gateway.ledger.periods import Period, first_day_of
 from gateway.ledger.record import COUNTING, Record
 from gateway.ledger.search import Search, find_records
 from gateway.ledger.totals import DAY_SECONDS, start_of
