@@ -157,7 +157,7 @@ class Replayer:
             best = decision.candidates[0]
             steps.append((best, snapshots[best.backend]))
             snapshots[best.backend] = replace(snapshots[best.backend], exclusion=ExclusionReason("tried", "rejected"))
-            if not best.can_withdraw:
+            if not best.can_withdraw or _passed_at_once(record, snapshots[best.backend].profile):
                 break
         return steps
 
@@ -236,6 +236,12 @@ class Replayer:
         return CapabilitiesRecord(
             profile.model, config.serves or serves, config.context or context, config.tools, config.images
         )
+
+
+def _passed_at_once(record: Record, profile: Profile) -> bool:
+    """Then no later step would be reached, and ranking them is most of a replay's work."""
+    made = next((each for each in record.attempts if (each.backend, each.model) == profile.identity), None)
+    return made is not None and made is record.answer and made.outcome == "ok"
 
 
 def _repriced(profile: Profile, made: AttemptRecord, at: float, judges: set[str]) -> float:
