@@ -62,10 +62,10 @@ def time_commands(small, large, ledger, records):
     evict(ledger)
     with timed("`stoker report`"):
         run(large, "report")
-    replayed = round(records * SHARE_REPLAYED)
+    replayed, days = round(records * SHARE_REPLAYED), STRETCHES * STRETCH_DAYS * SHARE_REPLAYED
     with timed(f"`stoker replay` of the last {replayed:,}", records=replayed):
         replay = json.loads(
-            run(large, "replay", "--json", "--days", str(STRETCHES * STRETCH_DAYS * replayed / records))
+            run(large, "replay", "--json", "--days", str(days))
         )
     assert replay["requests"] + replay["unfinished"] > 0.95 * replayed
 
