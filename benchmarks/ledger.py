@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import os
+import subprocess
 import tempfile
 import time
 from contextlib import closing, contextmanager
@@ -14,7 +15,7 @@ import psutil
 from benchmarks.ledger_records import KEYS, STRETCH_DAYS, STRETCHES, fill, fill_format_1, secret_of, served
 from gateway.config.reader import read_config
 from gateway.ledger.database import Database, default_path
-from tests.support.gateways import Gateway, InProcess
+from tests.support.gateways import STOKER, Gateway, InProcess
 
 SHARE_REPLAYED = SHARE_UPGRADED = 0.03
 CALLS = [
@@ -56,7 +57,9 @@ def run(gateway, *arguments):
 
 def time_commands(small, large, ledger, records):
     run(small, "report")  # so that Python has compiled it all
-    for command in ("--version", "check", "report"):
+    with timed("`stoker --version`"):
+        subprocess.run([STOKER, "--version"], capture_output=True, check=True)
+    for command in ("check", "report"):
         with timed(f"`stoker {command}`, on a small ledger"):
             run(small, command)
     evict(ledger)
@@ -64,9 +67,7 @@ def time_commands(small, large, ledger, records):
         run(large, "report")
     replayed, days = round(records * SHARE_REPLAYED), STRETCHES * STRETCH_DAYS * SHARE_REPLAYED
     with timed(f"`stoker replay` of the last {replayed:,}", records=replayed):
-        replay = json.loads(
-            run(large, "replay", "--json", "--days", str(days))
-        )
+        replay = json.loads(run(large, "replay", "--json", "--days", str(days)))
     assert replay["requests"] + replay["unfinished"] > 0.95 * replayed
 
 
