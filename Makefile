@@ -14,7 +14,7 @@ test: install
 
 test-live: install
 	scripts/install-live-tools
-	$(BIN)/pytest tests/live $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile tests/live $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from backends.models.store import exclusive
 from tests.support.gateways import STOKER
 
 TOOLS = Path(__file__).parents[2] / ".tools"
@@ -33,10 +34,11 @@ def python_package(name, requirement):
 
 def _once(folder, version, *commands):
     marker = folder / "installed"
-    if not marker.exists() or marker.read_text() != version:
-        for command in commands:
-            subprocess.run(command, check=True)
-        marker.write_text(version)
+    with exclusive(folder):  # the suite has two workers
+        if not marker.exists() or marker.read_text() != version:
+            for command in commands:
+                subprocess.run(command, check=True)
+            marker.write_text(version)
     return folder
 
 
