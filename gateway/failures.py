@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, Self
 
 Kind = Literal[
     "invalid_request",
@@ -55,6 +55,11 @@ class Failure(Exception):
         """The HTTP status that a backend answered with, if that is what failed."""
         self.advice = ""
         """A next step, which follows the message in whatever words a dialect gives that."""
+
+    def without_frames(self) -> Self:
+        """For one that is kept. Its traceback leads back to its keeper, and that cycle would hold the body in memory."""
+        self.__context__ = None
+        return self.with_traceback(None)
 
     def with_advice(self, message: str) -> str:
         return f"{message.rstrip('.')}. {self.advice}" if self.advice else message

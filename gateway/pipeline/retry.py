@@ -60,7 +60,7 @@ class RetryState:
 
     def note_failure(self, backend: str, replica: int, replicas: int, failure: Failure) -> bool:
         """Rule out what would fail again, and say whether another attempt could do better."""
-        self._failures.append(failure)
+        self._failures.append(failure.without_frames())
         if isinstance(failure, MalformedToolCall):
             self.note_rejection(backend, has_answer=False)
             return True

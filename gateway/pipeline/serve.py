@@ -57,7 +57,7 @@ class Pipeline:
         try:
             await self._answer(client, dialect, Caller.of(key, headers), record)
         except Failure as failure:
-            await _refuse(client, record, failure)
+            await _refuse(client, record, failure.without_frames())
         except asyncio.CancelledError:
             if not client.has_left:  # the time to drain has run out
                 notice = Failure("unavailable", "Stoker is shutting down. Send the request again.")

@@ -100,7 +100,7 @@ class _Poll:
         try:
             self._results[backend] = await self._executor.execute(self._request, sink, origin)
         except Failure as failure:
-            self._failures[backend] = failure
+            self._failures[backend] = failure.without_frames()
 
     async def _ballot(self, profile: Profile, step: Ask) -> Ballot:
         if (result := self._results.get(profile.name)) is None:

@@ -1,5 +1,6 @@
 """All the bodies in memory together have a limit, which no key and no kind of request can take for itself."""
 
+import gc
 import gzip
 import http.client
 import json
@@ -9,6 +10,7 @@ import openai
 import pytest
 
 from gateway.errors import UserError
+from gateway.pipeline.request import RequestContext
 from tests.support.gateways import local, until
 from tests.support.upstreams import Tokens, Turn
 
@@ -91,6 +93,15 @@ def test_a_large_request_that_waited_for_a_slot_goes_out_whole(start, engine, ga
         gate.set()
         until(lambda: len(engine.requests) == 2)
     assert engine.requests[1].json["messages"] == picture(2)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_failed_request_is_freed_without_waiting_for_the_collector(gateway, engine, stack, status):
+    engine.default = lambda request: Turn(status=status)
+    gc.disable()
+    stack.callback(gc.enable)
+    assert gateway.chat().status >= 400
+    until(lambda: not any(type(each) is RequestContext for each in gc.get_objects()))
 
 
 def test_a_limit_that_the_largest_request_would_never_fit_is_refused(start, engine):
