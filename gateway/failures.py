@@ -57,7 +57,7 @@ class Failure(Exception):
         """A next step, which follows the message in whatever words a dialect gives that."""
 
     def without_frames(self) -> Self:
-        """For one that is kept. Its traceback leads back to its keeper, and that cycle would hold the body in memory."""
+        """For one that is kept. Its traceback leads back to its keeper, and that cycle would hold on to the body."""
         self.__context__ = None
         return self.with_traceback(None)
 

@@ -27,6 +27,7 @@ _ITEMS = msgspec.json.Decoder(list[Raw])
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _NOT_OPENINGS = bytes(set(range(256)) - set(b'[{,"'))
+_STRETCH_BYTES = 2**15
 _TOO_DEEP = f"The body is nested more than {MAX_DEPTH} deep."
 
 
@@ -83,12 +84,25 @@ def items(fields: Fields, name: str, skipped: int = 0) -> list[Raw]:
 
 def is_too_wide(document: bytes) -> bool:
     """Count values by the commas and brackets outside strings. Built, tiny ones take fifty times their size."""
-    if len(document) <= 2 * MAX_VALUES or sum(map(document.count, b"[{,")) <= MAX_VALUES:
+    if len(document) <= 2 * MAX_VALUES or _count(document, b"[{,") <= MAX_VALUES:
         return False
     marks = _unescaped(document).translate(None, _NOT_OPENINGS)
     if marks.count(b'"') > 4 * MAX_VALUES:  # more strings than a key and a text for each
         return True
     return sum(map(len, marks.replace(b'""', b"").split(b'"')[::2])) > MAX_VALUES
+
+
+def _count(document: bytes, marks: bytes) -> int:
+    """`find` passes over a stretch with none, such as an image, many times faster than `count`."""
+    if len(document) <= _STRETCH_BYTES:
+        return sum(map(document.count, marks))
+    total = 0
+    for mark in marks:
+        end = 0
+        while (start := document.find(mark, end)) >= 0:
+            end = start + _STRETCH_BYTES
+            total += document.count(mark, start, end)
+    return total
 
 
 def _unescaped(document: bytes) -> bytes:
@@ -98,7 +112,7 @@ def _unescaped(document: bytes) -> bytes:
 
 def check_depth(document: bytes, limit: int) -> None:
     """Measure valid JSON's nesting on its brackets alone, since building it could take gigabytes."""
-    if document.count(b"[") + document.count(b"{") <= limit:
+    if _count(document, b"[{") <= limit:
         return
     marks = _unescaped(document).translate(_BRACKETS, _NOT_STRUCTURE)
     brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])

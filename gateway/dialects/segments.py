@@ -72,14 +72,14 @@ class SegmentMemo:
         raws = items({name: Raw(b"[" + history[mark.length :])} if mark else fields, name, len(known))
         segments = known + self.segments(raws, normalise, name, len(known))
         unsettled = raws[-UNSETTLED_ITEMS:]
-        if len(history) > LEAST_BYTES and (length := start_of(unsettled, history)) >= LEAST_BYTES:
+        may_bookmark = len(history) > LEAST_BYTES and len(segments) > len(unsettled)
+        if may_bookmark and (length := start_of(unsettled, history)) >= LEAST_BYTES:
             self._leave_bookmark(history, length, seed, segments[: -len(unsettled)])
         return segments
 
     def _leave_bookmark(self, history: bytes, length: int, seed: int, segments: list[Segment]) -> None:
-        if segments:
-            weight, read = length + SEGMENT_BYTES * len(segments), digest(memoryview(history)[:length], hash(seed))
-            self._bookmarks.leave(_Read(seed, length, glance_at(history, length), weight, read, segments))
+        weight, read = length + SEGMENT_BYTES * len(segments), digest(memoryview(history)[:length], hash(seed))
+        self._bookmarks.leave(_Read(seed, length, glance_at(history, length), weight, read, segments))
 
     def segments(
         self, raws: list[Raw], normalise: Callable[[Raw], Segment], name: str, first: int = 0
