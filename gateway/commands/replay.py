@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import reading_ledger
-from gateway.commands.tables import dollars, percent, print_json, print_table
+from gateway.commands.tables import counted, dollars, percent, print_json, print_table
 from gateway.ledger.database import location
 from gateway.ledger.packing import unpack
 from gateway.ledger.tables import requests
@@ -28,7 +28,7 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
     if not replay.requests:
         return print(f"The ledger {location(config)} has no finished requests to replay.")
     sides, count = (replay.recorded, replay.estimated), replay.requests
-    print(f"Of {count:,} requests, {replay.moved:,} would have gone first to another backend.\n")
+    print(f"Of {counted(count, 'request')}, {replay.moved:,} would have gone first to another backend.\n")
     rows = [
         ["spend", *(dollars(side.cost_usd) for side in sides)],
         ["expected acceptance", *(percent(side.accepted / count) for side in sides)],
@@ -46,7 +46,10 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
             " `stoker eval` shows what voting would save."
         )
     if replay.accepted_by_vote:
-        print(f"{replay.accepted_by_vote:,} count as accepted only because models agreed, or the reference answered.")
+        print(
+            f"{counted(replay.accepted_by_vote, 'counts', 'count')} as accepted"
+            " only because models agreed, or the reference answered."
+        )
     if replay.without_verdicts:
         print(f"No verdicts on {', '.join(replay.without_verdicts)}: acceptance there is only its prior.")
     return None

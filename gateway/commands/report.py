@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import reading_ledger
-from gateway.commands.tables import dollars, percent, print_json, print_table
+from gateway.commands.tables import counted, dollars, percent, print_json, print_table
 from gateway.ledger.database import location
 from gateway.ledger.totals import start_of
 from gateway.views.agreement import AgreementFigures
@@ -45,15 +45,23 @@ def run(given: Path | None, days: float | None, as_json: bool) -> None:
 
 def _print_summary(found: Report) -> None:
     total = found.total
-    troubles = f"{total.failed:,} failed, {total.escalations:,} escalations"
-    print(f"{total.requests:,} requests ({troubles}) cost {dollars(total.cost_usd)}.")
-    saving = f"{dollars(abs(total.saving_usd))} {'less' if total.saving_usd >= 0 else 'more'}"
-    print(f"That is {saving} than the models that were asked for, or else each route's most expensive backend.")
+    troubles = f"{total.failed:,} failed, {counted(total.escalations, 'escalation')}"
+    print(f"{counted(total.requests, 'request')} ({troubles}) cost {dollars(total.cost_usd)}.")
+    saving = f"{dollars(abs(total.saving_usd))} {'less' if total.saving_usd >= 0 else 'more'} than"
+    compared = saving if total.saving_usd else "the same as"
+    print(f"That is {compared} the models that were asked for, or else each route's most expensive backend.")
     _print_acceptance(total, found.conversations)
+    print(f"{_cache_use(found)}\n")
+
+
+def _cache_use(found: Report) -> str:
+    total = found.total
+    if total.hit_rate is None:
+        return "No backend said how many prompt tokens came from its cache."
     unpriced = ", and some have no price" if any(miss.unpriced_backends for miss in found.misses) else ""
-    print(
+    return (
         f"Caches hit {percent(total.hit_rate)} of prompt tokens and saved {dollars(total.cache_saved_usd)};"
-        f" misses lost {dollars(total.cache_lost_usd)}{unpriced}.\n"
+        f" misses lost {dollars(total.cache_lost_usd)}{unpriced}."
     )
 
 
@@ -84,7 +92,7 @@ def _cost_of_accepted(what: str, results: Results) -> str:
 
 def _print_agreement(route: str, figures: AgreementFigures) -> None:
     print(
-        f"Route {route}: voters agreed on {percent(figures.agreed_share)} of {figures.requests:,} requests;"
+        f"Route {route}: voters agreed on {percent(figures.agreed_share)} of {counted(figures.requests, 'request')};"
         f" {figures.requests - figures.voted:,} went straight to the reference."
     )
     if figures.match_interval:
@@ -92,10 +100,11 @@ def _print_agreement(route: str, figures: AgreementFigures) -> None:
         rate = "an unknown share" if figures.match_rate is None else percent(figures.match_rate)
         print(
             f"  Answers match the reference's in {rate} of requests (95% interval: {low} to {high})."
-            f" {figures.audits_matched:,} of {figures.audits:,} audits matched."
+            f" {figures.audits_matched:,} of {counted(figures.audits, 'audit')} matched."
         )
     if figures.unconfirmed:
-        print(f"  Nothing is known of the match of {figures.unconfirmed:,} answers: the reference could not be asked.")
+        answers = counted(figures.unconfirmed, "answer")
+        print(f"  Nothing is known of the match of {answers}: the reference could not be asked.")
     print(
         f"  They cost {dollars(figures.cost_usd)}, against {dollars(figures.reference_usd)} on the reference alone:"
         f" {dollars(abs(figures.saving_usd))} {'saved' if figures.saving_usd >= 0 else 'more'}.\n"
@@ -105,18 +114,19 @@ def _print_agreement(route: str, figures: AgreementFigures) -> None:
 def _print_deferral(route: str, figures: DeferralFigures) -> None:
     if figures.requests:
         print(
-            f"Route {route}: deferring the tools of {figures.requests:,} requests"
-            f" {_effect(figures.saved_tokens, figures.saved_usd)}, with {figures.searches:,} searches counted.\n"
+            f"Route {route}: deferring the tools of {counted(figures.requests, 'request')}"
+            f" {_effect(figures.saved_tokens, figures.saved_usd)},"
+            f" with {counted(figures.searches, 'search', 'searches')} counted.\n"
         )
     if figures.deferrable_requests and figures.would_save_usd >= 0:
         print(
-            f"Route {route}: {figures.deferrable_requests:,} requests sent many tools. By estimate,"
+            f"Route {route}: {counted(figures.deferrable_requests, 'request')} sent many tools. By estimate,"
             f" `defer_tools: true` would have {_effect(figures.would_save_tokens, figures.would_save_usd)}.\n"
         )
 
 
 def _effect(tokens: int, usd: float) -> str:
-    on_tokens = f"{'saved' if tokens >= 0 else 'added'} {abs(tokens):,} tokens"
+    on_tokens = f"{'saved' if tokens >= 0 else 'added'} {counted(abs(tokens), 'token')}"
     return f"{on_tokens} and {'saved' if usd > 0 else 'cost'} {dollars(abs(usd))}" if usd else on_tokens
 
 
@@ -138,7 +148,8 @@ def _print_details(found: Report) -> None:
         for miss in costly:
             waited = f", {miss.lost_seconds:,.1f} s of prefill" if miss.lost_seconds else ""
             lost = "not priced" if miss.unpriced_backends and not miss.lost_usd else dollars(miss.lost_usd)
-            print(f"  {lost}  {miss.cause}: {miss.misses:,} times, {miss.lost_tokens:,} tokens{waited}")
+            times, tokens = counted(miss.misses, "time"), counted(miss.lost_tokens, "token")
+            print(f"  {lost}  {miss.cause}: {times}, {tokens}{waited}")
             print(f"      {miss.fix}")
             if miss.unpriced_backends:
                 print(f"      No cache price is set for {', '.join(miss.unpriced_backends)}: set `price.cache_read`.")

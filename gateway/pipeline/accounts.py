@@ -86,7 +86,7 @@ class Accounts:
         if attempt.outcome in ("ok", "rejected"):
             plan.backend.succeeded(plan.replica)
         elif isinstance(error, Failure):
-            log.warning("Request %s failed on %s: %s", record.id, attempt.backend, attempt.error)
+            log.warning("Request %s failed on %s: %s. %s", record.id, attempt.backend, attempt.error, attempt.cause)
             if error.is_backends_fault:
                 # Only the kind is kept: status pages show it to everyone, and an upstream's words may quote the prompt.
                 reason, key = error.kind.replace("_", " "), plan.request.caller.key_name

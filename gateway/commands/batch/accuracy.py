@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gateway.commands.batch.results import Agreement, Notes
-from gateway.commands.tables import percent
+from gateway.commands.tables import counted, percent
 from gateway.ledger.record import Record
 from gateway.ledger.tally import Tally
 from gateway.policy import Policy
@@ -51,7 +51,8 @@ def accuracy(answers: Sequence[Notes], labels: Mapping[str, Labels]) -> list[str
 def _by_verdicts(answers: Sequence[Notes], judged: Sequence[Notes]) -> str:
     accepted = Counter(each.backend for each in judged if each.verdict == "accepted")
     if len(judged) == len(answers):
-        return f"{percent(accepted.total() / len(answers))}, from the checks' verdicts on all {len(answers):,} answers."
+        which = f"all {len(answers):,} answers" if len(answers) > 1 else "the one answer"
+        return f"{percent(accepted.total() / len(answers))}, from the checks' verdicts on {which}."
     failed_checks = Counter(
         each.backend for each in judged if each.verdict == "rejected" and each.verdict_source == "check"
     )
@@ -82,7 +83,7 @@ def _weighted(answers: Sequence[Notes], labels: Mapping[str, Labels]) -> str:
     low, high = estimate.interval or (0.0, 1.0)
     text = f"{percent((estimate.acceptance or 0) * passed)} {_interval(low * passed, high * passed)}"
     if unjudged := sum(count for count, each in strata if not each.total):
-        text += f", with nothing known of {unjudged:,} answers"
+        text += f", with nothing known of {counted(unjudged, 'answer')}"
     return text
 
 
@@ -98,9 +99,9 @@ def _by_agreement(votes: Sequence[Agreement]) -> str:
     if match is None or match.rate is None:
         return f"unknown. The reference audited none of the voters' agreements.{unchecked}"
     if not agreed:
-        return f"that of the reference, which gave {len(votes) - unconfirmed:,} answers itself.{unchecked}"
+        return f"that of the reference, which gave {counted(len(votes) - unconfirmed, 'answer')} itself.{unchecked}"
     figure = f"{percent(match.rate)} {_interval(match.low, match.high)}"
-    basis = f"{agreed:,} answers by agreement, {len(audits):,} audits"
+    basis = f"{counted(agreed, 'answer')} by agreement, {counted(len(audits), 'audit')}"
     return f"{figure} match the reference's answers ({basis}). The reference may itself be wrong.{unchecked}"
 
 

@@ -27,7 +27,7 @@ from gateway.commands.batch.worker import is_orphaned, on_interruption, run_in_w
 from gateway.commands.progress import progress_bar
 from gateway.commands.running import running_stoker
 from gateway.commands.settings import load_for_ledger
-from gateway.commands.tables import dollars
+from gateway.commands.tables import counted, dollars
 from gateway.errors import UserError
 from gateway.failures import Failure
 from gateway.pipeline.request import label
@@ -69,7 +69,8 @@ def _work(job: Job, lock: LockFile) -> bool:
         try:
             output.tidy()
             if job.training:
-                print(f"Wrote {write_training(job.training, source, output):,} training examples to {job.training}.")
+                written = write_training(job.training, source, output)
+                print(f"Wrote {counted(written, 'training example')} to {job.training}.")
         finally:
             print(*summary(ending, source, output, policy, job.task), sep="\n")
         return output.is_complete

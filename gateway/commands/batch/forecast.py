@@ -15,7 +15,7 @@ from gateway.commands.batch.inputs import CustomId, Entry, Input, Request
 from gateway.commands.batch.sender import batch_headers
 from gateway.commands.remote import Refused
 from gateway.commands.running import RunningStoker
-from gateway.commands.tables import dollars
+from gateway.commands.tables import counted, dollars
 from gateway.ledger.record import CandidateRecord
 from gateway.policy import Policy
 from gateway.views.explanation import Explanation
@@ -64,7 +64,7 @@ async def forecast(
     length = f", if answers have about {tokens:,.0f} tokens" if tokens else ""
     if any(each.is_voted for each in lines):
         length += f" and {REFERENCE_SHARE:.0%} of the votes need the reference"
-    text = f"Forecast: about {dollars(usd)} for {len(pending):,} lines, starting on {where}{length}."
+    text = f"Forecast: about {dollars(usd)} for {counted(len(pending), 'line')}, starting on {where}{length}."
     if (most_usd := len(pending) * fmean(each.most_expensive_usd for each in lines)) > 1.5 * usd:
         text += f" All on the most expensive backend: about {dollars(most_usd)}."
     if any(policy.profiles[name].is_billed for name, _ in shares):

@@ -11,7 +11,7 @@ from sqlalchemy import select
 from gateway.commands.batch.accuracy import accuracy, labels_by_backend
 from gateway.commands.batch.inputs import Input
 from gateway.commands.batch.output import Output
-from gateway.commands.tables import dollars
+from gateway.commands.tables import counted, dollars
 from gateway.config.model import Config
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.packing import unpack
@@ -37,7 +37,7 @@ def summary(ending: Ending, source: Input, output: Output, policy: Policy, task:
         "still to do": len(source.entries) - len(output.stored),
     }
     rest = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-    yield f"{output.path}: {len(answers):,} of {len(source.entries):,} lines answered{rest}."
+    yield f"{output.path}: {len(answers):,} of {counted(len(source.entries), 'line')} answered{rest}."
     for custom_id in failed[:FAILURES_SHOWN]:
         error = output.stored[custom_id].error
         message = "".join(each if each.isprintable() else " " for each in (error.message if error else "it failed"))
@@ -48,15 +48,17 @@ def summary(ending: Ending, source: Input, output: Output, policy: Policy, task:
         routes = {entry.route for entry in source.entries.values()}
         yield from accuracy(whole, labels_by_backend(_trials(policy.config), task, routes, policy))
     if len(whole) < len(answers):
-        yield f"No estimate of accuracy covers the {len(answers) - len(whole):,} answers that were cut off."
+        cut = counted(len(answers) - len(whole), "answer that was", "answers that were")
+        yield f"No estimate of accuracy covers the {cut} cut off."
 
     if len(answers) < len(source.entries):
         if ending.stopped_because:
             yield f"Stopped. {ending.stopped_because}"
         if output.kept:
-            yield f"{output.kept:,} more answers are safe in a file beside it, and the next run will add them."
+            kept = counted(output.kept, "more answer is", "more answers are")
+            yield f"{kept} safe in a file beside it, which the next run will read."
         if output.lost:
-            yield f"{output.lost:,} answers could not be stored anywhere, and will have to be asked for again."
+            yield f"{counted(output.lost, 'answer')} could not be stored anywhere, and will have to be asked for again."
         yield "Run the same command again to do the rest. No stored answer is paid for twice."
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gateway.commands.eval.results import AGREEMENT, Evaluation, Figures
 from gateway.commands.eval.trials import Cause
-from gateway.commands.tables import dollars, percent, print_table
+from gateway.commands.tables import counted, dollars, percent, print_table
 from routing.evaluation import CloseCall
 
 _CAUSES: dict[Cause, str] = {
@@ -19,8 +19,7 @@ _CAUSES: dict[Cause, str] = {
 
 def print_summary(result: Evaluation) -> None:
     task = f", task {result.task}" if result.task else ""
-    examples = f"{result.examples:,} example{'s' * (result.examples != 1)}"
-    print(f"Route {result.route}{task}: {examples}, for {dollars(result.cost_usd)}.\n")
+    print(f"Route {result.route}{task}: {counted(result.examples, 'example')}, for {dollars(result.cost_usd)}.\n")
     rows: list[tuple[str, Figures]] = [*result.backends.items()]
     rows += [(AGREEMENT, result.agreement)] if result.agreement else []
     header = ["backend", "right", "accuracy", "interval", "cost", "per 1,000", "median time"]
@@ -81,4 +80,4 @@ def _close_call(call: CloseCall, target: str) -> str:
     question = f"is worse than {call.against}" if call.against else f"meets {target}"
     if call.more_labels is None:
         return f"Whether {call.backend} {question} is too close for more labels to settle soon."
-    return f"About {call.more_labels:,} more labels would settle whether {call.backend} {question}."
+    return f"About {counted(call.more_labels, 'more label')} would settle whether {call.backend} {question}."

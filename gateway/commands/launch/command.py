@@ -24,7 +24,7 @@ from gateway.commands.launch.opencode import OPENCODE
 from gateway.commands.launch.terminal import run_in_foreground
 from gateway.commands.running import RunningStoker, running_stoker
 from gateway.commands.settings import config_path
-from gateway.commands.tables import dollars
+from gateway.commands.tables import counted, dollars
 from gateway.dialects.body import Json
 from gateway.errors import UserError
 from gateway.policy import Policy
@@ -118,15 +118,16 @@ def _summary(totals: RunTotals) -> Iterator[str]:
     if not totals.requests:
         yield "This run sent no requests through Stoker."
         return
-    requests = f"{totals.requests:,} request{'s' * (totals.requests != 1)}"
+    requests = counted(totals.requests, "request")
     failed = f" ({totals.failed:,} failed)" if totals.failed else ""
     remote, local = dollars(totals.cost_usd - totals.local_usd), dollars(totals.local_usd)
     saving = dollars(abs(totals.saving_usd))
     yield f"This run cost {dollars(totals.cost_usd)} for {requests}{failed}: {remote} in the cloud, {local} locally."
-    yield (
-        f"It {f'saved {saving}' if totals.saving_usd >= 0 else f'cost {saving} more'},"
-        " against the models that were asked for, or else the route's most expensive backend."
-    )
+    if totals.saving_usd:
+        yield (
+            f"It {f'saved {saving}' if totals.saving_usd > 0 else f'cost {saving} more'},"
+            " against the models that were asked for, or else the route's most expensive backend."
+        )
 
 
 def _say(*lines: str) -> None:

@@ -15,7 +15,7 @@ from gateway.setup.convert.variables import Variables, names_in, unused
 from gateway.setup.writer import Commented, render
 
 Entry = dict[str, Any]
-_ABOUT_ROUTES = "Clients ask for a route or a backend by its name. With no route here, any name would get an answer."
+_ABOUT_ROUTES = "Clients ask for a route or a backend by its name. Keep one route, or unknown names get answers too."
 
 
 @dataclass
