@@ -107,3 +107,9 @@ def test_a_failed_request_is_freed_without_waiting_for_the_collector(gateway, en
 def test_a_limit_that_the_largest_request_would_never_fit_is_refused(start, engine):
     with pytest.raises(UserError, match="at least 64MiB"):
         start(server={"body_memory": "32MiB"}, backends={"small": local(engine)})
+
+
+def test_nesting_is_still_measured_on_both_sides_of_a_large_image(gateway):
+    nested = b'%b"%b",%b0%b' % (b"[" * 150, b"A" * MIB, b"[" * 100, b"]" * 250)
+    reply = gateway.request(CHAT, b'{"messages":[{"role":"user","content":"Hi"}],"metadata":%b}' % nested)
+    assert (reply.status, b"nested more than 200" in reply.body) == (400, True)
