@@ -10,7 +10,7 @@ run: install
 	$(BIN)/stoker serve $(ARGS)
 
 test: install
-	$(BIN)/pytest -n 2 --ignore=tests/live $(ARGS)
+	$(BIN)/pytest -n 3 --ignore=tests/live $(ARGS)
 
 test-live: install
 	scripts/install-live-tools

@@ -112,7 +112,7 @@ class Journal:
                 await self.flush()
             except DatabaseError as error:
                 if time.monotonic() > deadline:
-                    return log.error("%d records are lost: %s", self.waiting_records, error)
+                    return log.error("Records lost: %d. %s", self.waiting_records, error)
                 await asyncio.sleep(FLUSH_SECONDS)
         return None
 

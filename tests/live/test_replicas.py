@@ -223,7 +223,7 @@ def test_a_frozen_database_stops_neither_serving_nor_a_shutdown(two, postgres, e
         leaving.chat()
         leaving.process.terminate()
         assert leaving.process.wait(45) == 0
-    assert "1 records are lost" in leaving.log
+    assert "Records lost: 1." in leaving.log
     until(lambda: not staying.status()["ledger"]["waiting_records"], 30)
     assert (staying.record(reply.id)["status"], total(staying)["requests"]) == ("ok", 1)
 

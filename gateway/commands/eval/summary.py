@@ -22,7 +22,7 @@ def print_summary(result: Evaluation) -> None:
     print(f"Route {result.route}{task}: {counted(result.examples, 'example')}, for {dollars(result.cost_usd)}.\n")
     rows: list[tuple[str, Figures]] = [*result.backends.items()]
     rows += [(AGREEMENT, result.agreement)] if result.agreement else []
-    header = ["backend", "right", "accuracy", "interval", "cost", "per 1,000", "median time"]
+    header = ["backend", "right", "accuracy", "90% interval", "cost", "per 1,000", "median time"]
     print_table(header, [_row(name, figures) for name, figures in rows])
     for line in (*_notes(result), *_advice(result)):
         print(line)
