@@ -19,8 +19,8 @@ from gateway.pipeline.accounts import Accounts
 from gateway.pipeline.analyzer import Analyzer
 from gateway.pipeline.checker import Checker
 from gateway.pipeline.keep_warm import KeepWarm
-from gateway.pipeline.origin import Origin
-from gateway.pipeline.request import Caller
+from gateway.pipeline.origin import Origin, Result
+from gateway.pipeline.request import Caller, RequestContext
 from gateway.pipeline.rounds import Rounds
 from gateway.pipeline.sink import Client
 from gateway.pipeline.voting import Voting
@@ -75,32 +75,38 @@ class Pipeline:
     async def _answer(self, client: Client, dialect: Dialect, caller: Caller, record: Record) -> None:
         record.task, record.run = caller.task, caller.run  # so that even a body that cannot be read counts under them
         request = await self._analyzer.analyze(dialect, await client.body(), caller, record.id)
-        if (key := caller.key) and key.limits:
-            record.route, record.requested_model = request.features.route, request.features.requested_model
-            await self._limiter.admit(Ask(record.id, key.name, key.limits, request.features.prompt_tokens))
+        await self._admit(request, record)
         self._analyzer.commit(request, record)
         try:
             self._keep_warm.resumed(request)
             client.watch(record, request.parsed.stream)
-            origin = Origin(record, is_client=True, review=self._checker.review)
-            executor = self._voting if request.destination.route.strategy == "agree" else self._rounds
-            try:
-                result = await executor.execute(request, client, origin)
-            finally:
-                if key and key.limits:
-                    await self._limiter.release_everywhere(record)
+            result = await self._execute(request, client, record)
             self._rounds.commit(result, record)
             await client.finish(record, result.transfer.unsent)
             record.status = "ok"
-        except Failure as failure:
-            failure.advice = TRIAL_ADVICE if is_trial(request.policy.config) else ""
-            raise
         finally:
             self._analyzer.finish(request, record)
         if not record.example:
             self._keep_warm.answered(result)
         if result.review and not result.review.is_finished:
             self._checker.finish_later(result.review, record, request.original.size_bytes)
+
+    async def _admit(self, request: RequestContext, record: Record) -> None:
+        """Raises if the request would take its key past a limit."""
+        if (key := request.caller.key) and key.limits:
+            record.route, record.requested_model = request.features.route, request.features.requested_model
+            await self._limiter.admit(Ask(record.id, key.name, key.limits, request.features.prompt_tokens))
+
+    async def _execute(self, request: RequestContext, client: Client, record: Record) -> Result:
+        executor = self._voting if request.destination.route.strategy == "agree" else self._rounds
+        try:
+            return await executor.execute(request, client, Origin(record, is_client=True, review=self._checker.review))
+        except Failure as failure:
+            failure.advice = TRIAL_ADVICE if is_trial(request.policy.config) else ""
+            raise
+        finally:
+            if (key := request.caller.key) and key.limits:
+                await self._limiter.release_everywhere(record)
 
 
 async def _refuse(client: Client, record: Record, failure: Failure) -> None:
