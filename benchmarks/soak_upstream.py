@@ -83,6 +83,8 @@ class Engine:
         said = self._said(rng, body, number, kind, must_search)
         prompt, limit = len(body) // 4, _LIMIT.search(body)
         output = min(rng.randrange(10, 400), int(limit[1]) if limit else 400)
+        if fault == "no usage":  # then only its words can be judged by, and it has had no time to think
+            output = min(output, len("".join(said[0] + said[2])) // 4)
         counts = prompt, rng.choice([0, prompt // 2, prompt - 1]), output
         answer = Answer(f"{number}-{next(self._serial)}", *said, *counts, tells_usage=fault != "no usage")
         parts = api.parts(answer, stream)

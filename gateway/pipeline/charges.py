@@ -25,6 +25,8 @@ THINKING_TOKENS_PER_SECOND = 100
 FASTEST_TOKENS_PER_SECOND = 500
 TOKENS_BEFORE_STOPPING = 4096
 """A provider that is sending nothing may be slow to notice that the client has left."""
+TOKENS_IN_FLIGHT = 500
+"""One that is sending notices at once, but has by then written more than has arrived: a second's worth at most."""
 
 
 def record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer, limit: OutputLimit) -> None:
@@ -81,18 +83,23 @@ def budget_usd(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | N
         return attempt.cost_usd
     reservation, reader = limit.reservation, transfer.reader
     usd, token_usd = attempt.cost_usd, reservation.wanted.output_token_usd
-    written, may_have_thought = attempt.usage.completion_tokens or 0, _may_have_thought(plan, transfer)
+    written = attempt.usage.completion_tokens or 0
     if reader.usage.prompt_tokens is None and (reader.began or transfer.was_abandoned):
         usd = max(usd, reservation.wanted.ample_prompt_usd + written * token_usd)
     if reader.began or transfer.was_abandoned:
         usd += reservation.wanted.fees_usd
-    if not may_have_thought:
-        return usd
-    unseen = max(reservation.output_tokens - written, 0)
-    if plan.request.parsed.stream or reader.finished:  # a provider stops a stream that is left, but not a plain answer
-        in_that_time = round(transfer.seconds * FASTEST_TOKENS_PER_SECOND)
-        unseen = min(unseen, in_that_time + (0 if reader.began else TOKENS_BEFORE_STOPPING))
-    return usd + unseen * token_usd
+    return usd + _most_unseen_tokens(plan, transfer, max(reservation.output_tokens - written, 0)) * token_usd
+
+
+def _most_unseen_tokens(plan: AttemptPlan, transfer: Transfer, allowed: int) -> int:
+    """Of the further tokens that the call was allowed to write."""
+    reader = transfer.reader
+    most = TOKENS_IN_FLIGHT if reader.began and transfer.was_abandoned else 0
+    if _may_have_thought(plan, transfer):
+        if not (plan.request.parsed.stream or reader.finished):  # a provider goes on with a plain answer that is left
+            return allowed
+        most += round(transfer.seconds * FASTEST_TOKENS_PER_SECOND) + (0 if reader.began else TOKENS_BEFORE_STOPPING)
+    return min(most, allowed)
 
 
 def baseline_usd(plan: AttemptPlan, answer: AttemptRecord) -> float:

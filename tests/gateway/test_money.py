@@ -46,6 +46,17 @@ def test_a_paid_stream_that_is_left_is_charged_for_its_whole_prompt(start, opena
     until(lambda: gateway.status()["budgets"][0]["spent_usd"] == pytest.approx(record["attempts"][0]["budget_usd"]))
 
 
+@pytest.mark.parametrize("model", ["openai/gpt-4.1", "openai/gpt-5.5"])
+def test_a_budget_counts_the_words_that_were_on_their_way_when_a_stream_was_left(start, openai_api, model):
+    openai_api.script(Turn("a b c " + "more " * 1000, token_delay=0.01))
+    gateway = start(backends={"big": paid(openai_api, model=model, price=DEAR)}, budget={"usd": 5, "per": "day"})
+    with gateway.begin({"stream": True, "max_tokens": 400}) as connection:
+        request_id = request_id_in(read_until(connection, b'"c "'))
+
+    (attempt,) = until(lambda: gateway.record(request_id).get("attempts"))
+    assert attempt["cost_usd"] < attempt["budget_usd"] == pytest.approx(400 * DEAR["output"] / 1e6)
+
+
 def test_a_providers_refusal_costs_nothing(start, openai_api):
     openai_api.script(Turn(status=500))
     gateway = start(backends={"big": paid(openai_api)})
