@@ -44,6 +44,8 @@ logging.getLogger("LiteLLM").disabled = True  # its logs quote prompts
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, httpx.ConnectError, httpx.ConnectTimeout)
 _OPENING_POLL_SECONDS = 0.05
 _OVERFLOW = "context_length_exceeded"
+_UNREADABLE_ANSWER = 422
+"""litellm's own status for a 200 that it cannot read. That is no refusal: the provider has billed it."""
 _LITELLM_PREFIX = re.compile(r"^(?:[\w.]+(?:Error|Exception)(?::| -) )+")
 
 
@@ -242,6 +244,8 @@ def _refusal(error: Exception, key: str | None) -> tuple[Head, bytes] | None:
         head = Head(response.status_code, retry_after_seconds(response.headers), response.headers)
     elif isinstance(error, UnsendableRequest):
         head = Head(400)
+    elif getattr(error, "status_code", None) == _UNREADABLE_ANSWER:
+        return None
     elif isinstance(error, openai.BadRequestError | openai.AuthenticationError | openai.RateLimitError):
         head = Head(error.status_code)
     else:

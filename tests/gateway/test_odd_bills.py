@@ -110,3 +110,14 @@ def test_a_months_spending_still_counts_when_the_clock_goes_back_within_it(tmp_p
             statuses.append(gateway.chat(max_tokens=1000).status)
 
     assert statuses == [200, 402]
+
+
+def test_an_answer_that_litellm_cannot_read_is_charged_and_is_not_the_clients_fault(start, validator):
+    validator.reply = lambda _: {"candidates": [{"content": {"parts": [{"text": "Hi."}]}, "finishReason": "STOP"}]}
+    validator.url = validator.url.replace("/check", "/v1")
+    gateway = start(backends={"big": paid(validator, model="gemini/m")})
+
+    reply = gateway.chat()
+
+    record = gateway.record(reply.id)
+    assert (reply.status, record["cost_basis"], record["cost_usd"] > 0) == (502, "estimated", True)
