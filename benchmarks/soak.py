@@ -171,6 +171,8 @@ async def run(folder: Path, requests: int, streams: int, seed: str) -> Outcome:
 
     log = (folder / "log.txt").read_text()
     reloads, refused, tracebacks = map(log.count, ("Config reloaded", "was not reloaded", "Traceback"))
+    if tracebacks:
+        print(log[log.index("Traceback") :][:4000])
     trouble = f"{soak.most_streams:,} streams at once, {soak.kills} engine kills, {reloads} reloads, {refused} refused"
     findings = [
         Finding("Trouble", trouble, soak.most_streams == streams and soak.kills > 0 and reloads > 0),
