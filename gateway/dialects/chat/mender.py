@@ -14,7 +14,7 @@ from gateway.dialects.chat.call_mender import CallMender, is_blank
 from gateway.dialects.chat.chunk import CHUNK, Chunk
 from gateway.dialects.upstream_errors import failure_from
 
-_FINISH_REASONS = {
+FINISH_REASONS = {
     "length": "length",
     "max_tokens": "length",  # Anthropic, Gemini and Cohere, through proxies
     "max_output_tokens": "length",  # OpenAI's Responses, through proxies
@@ -129,7 +129,7 @@ class Mender:
             index = max(self._is_open) + 1
         choice, reason = given | {"index": index}, given.get("finish_reason")
         has_ended = is_whole or reason not in (None, "", "null")
-        reason = _FINISH_REASONS.get(str(reason).lower(), "stop") if has_ended else None
+        reason = FINISH_REASONS.get(str(reason).lower(), "stop") if has_ended else None
         if self.is_chat:
             other = choice.pop("delta" if is_whole else "message", None)
             said = given.get(part)

@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from backends.http import sse
 from gateway.dialects.body import Json
+from gateway.dialects.chat.mender import FINISH_REASONS
 from gateway.dialects.openai import Count
 from gateway.dialects.reader import Reader
 from gateway.dialects.upstream_errors import failure_from
@@ -87,10 +88,10 @@ def read_completion(data: bytes) -> Piece:
     if not answer.choices:
         return Piece(usage=answer.usage)
     choice = answer.choices[0]
-    if (reason := choice.finish_reason) in ("error", "abort"):
+    if reason := choice.finish_reason:
+        reason = FINISH_REASONS.get(reason.lower(), "length" if reason.endswith("length") else "stop")
+    if reason == "error":
         raise Failure("upstream_error", "it gave up in the middle of the answer")
-    if reason and reason != "content_filter":
-        reason = "length" if reason.endswith("length") else "stop"
     message = choice.message or choice.delta
     return Piece((message.content if message else choice.text) or "", reason, answer.usage)
 
