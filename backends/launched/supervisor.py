@@ -10,7 +10,7 @@ from collections.abc import Callable
 from backends.config import BackendConfig
 from backends.engines.engine import LaunchError
 from backends.engines.llama_state import settings_digest
-from backends.interface import Capabilities, MemoryUse, NotSent, Outgoing, Response
+from backends.interface import CannotBeSent, Capabilities, MemoryUse, NotSent, Outgoing, Response
 from backends.launched.installer import Upgrades
 from backends.launched.launch import Life, launch_alike
 from backends.launched.placing import Placing
@@ -139,6 +139,8 @@ class Supervisor(Upstream):
             if slots := self._life.slots:
                 return await slots.post(self.name, request, self.config, on_close)
             return await self._server.post(request, self.config, on_close)
+        except CannotBeSent:
+            raise
         except NotSent:  # its port is closed, so those who come next should wait for the restart
             self._dying_until = time.monotonic() + DYING_SECONDS
             raise

@@ -92,7 +92,7 @@ class Trials:
             await try_next()
         config = self.stoker.config.backends[backend]
         at_once = config.max_concurrent or (LOCAL_CONCURRENCY if config.is_local else REMOTE_CONCURRENCY)
-        await asyncio.gather(*(work() for _ in range(at_once)))
+        await asyncio.gather(*(work() for _ in range(min(at_once, self.stoker.most_at_once or at_once))))
         return trials
 
     async def teach(self, is_right: Mapping[str, bool]) -> None:

@@ -152,7 +152,7 @@ function finding({ usage, cache, attempts, answered_by }, excerpt) {
     cache.repairs.length && `repaired: ${cache.repairs.map(words).join(", ")}`,
   );
   const answer = attempts[answered_by];
-  const isUnpriced = !answer.local && answer.cost_usd > 0 && cache.lost_tokens > 0 && !cache.lost_usd;
+  const isUnpriced = answer && !answer.local && answer.cost_usd > 0 && cache.lost_tokens > 0 && !cache.lost_usd;
   const dollars = isUnpriced ? "" : ` and ${usd(cache.lost_usd)}`;
   const loss = cache.lost_tokens && `: ${count(cache.lost_tokens)} tokens${dollars} lost`;
   return [
