@@ -41,6 +41,8 @@ STATUS: dict[Kind, int] = {
     "overloaded": 503,
     "timeout": 504,
 }
+CLIENT_LEFT = 499
+"""nginx's status for a request whose client went before any answer."""
 
 
 class Failure(Exception):
@@ -110,6 +112,17 @@ class NeverFits(Failure):
 
 class NoRoom(Failure):
     """Its body would take the bodies in memory past their limit."""
+
+
+class ClientLeft(Failure):
+    """The client went before its body had arrived, so there is nobody to tell."""
+
+    def __init__(self) -> None:
+        super().__init__("invalid_request", "The request ended before its body did.")
+
+    @property
+    def status(self) -> int:
+        return CLIENT_LEFT
 
 
 class Declined(Failure):

@@ -11,7 +11,7 @@ from gateway.causes import cause_of
 from gateway.config.model import KeyConfig
 from gateway.config.starter import TRIAL_ADVICE, is_trial
 from gateway.dialects.base import Dialect
-from gateway.failures import Failure
+from gateway.failures import ClientLeft, Failure
 from gateway.ledger.record import Record
 from gateway.limits.limiter import Limiter
 from gateway.limits.window import Ask
@@ -56,6 +56,8 @@ class Pipeline:
         """However it ends, the client gets an answer or an error, and the ledger gets its record."""
         try:
             await self._answer(client, dialect, Caller.of(key, headers), record)
+        except ClientLeft:
+            pass  # its record stays `cancelled`
         except Failure as failure:
             await _refuse(client, record, failure.without_frames())
         except asyncio.CancelledError:

@@ -7,10 +7,8 @@ from collections.abc import Awaitable
 
 from starlette.types import Message, Scope, Send
 
+from gateway.failures import CLIENT_LEFT
 from gateway.ledger.record import Record
-
-CLIENT_LEFT = 499
-"""nginx's status for a request whose client went before any answer."""
 
 
 class Exchange:

@@ -10,7 +10,7 @@ from starlette.types import Receive
 
 from gateway.access import Headers
 from gateway.dialects.body import MAX_BODY_BYTES
-from gateway.failures import Failure, NoRoom
+from gateway.failures import ClientLeft, Failure, NoRoom
 from gateway.web.body_memory import BodyClaim
 from gateway.web.encodings import as_utf8, decompressed
 
@@ -41,7 +41,7 @@ async def _received(headers: Headers, receive: Receive, claim: BodyClaim) -> byt
                 while has_more:
                     message = await receive()
                     if message["type"] == "http.disconnect":
-                        raise Failure("invalid_request", "The request ended before its body did.")
+                        raise ClientLeft
                     has_more, size_bytes = message["more_body"], body.tell() + len(message["body"])
                     _check_size(size_bytes)
                     claim.check(max(size_bytes, declared_bytes))

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import threading
 
 import pytest
@@ -35,10 +36,15 @@ def test_every_request_has_one_line_with_no_secret_and_a_reload_keeps_the_limits
     stranger = gateway.chat(key="sk-wrong")
     gateway.request("/v1/models?key=sk-secret")
     gateway.request("/sk-secret/x%0A%7B%22status%22:200%7D%E2%80%A8%1B")
+    for count, path in enumerate([b"/v1/chat/completions", b"/stoker/explain"], start=7):
+        with socket.create_connection(("127.0.0.1", gateway.port)) as upload:
+            upload.sendall(b"POST %b HTTP/1.1\r\nx-api-key: sk-secret\r\ncontent-length: 99\r\n\r\n{" % path)
+        until(lambda count=count: lines(count))
     gateway.__exit__()
 
-    first, left, limited, refused, _, lost = found = lines(6)
-    assert [line["status"] for line in found] == [200, 499, 429, 401, 200, 404]
+    first, left, limited, refused, _, lost, abandoned, _ = found = lines(8)
+    assert [line["status"] for line in found] == [200, 499, 429, 401, 200, 404, 499, 499]
+    assert (abandoned["outcome"], abandoned.get("error")) == ("cancelled", None)
     expected = {"id": answered.id, "key": "ci", "route": "auto", "backend": "small", "prompt_tokens": 12}
     assert first.items() >= (expected | {"completion_tokens": 3}).items() and first["cost_usd"] > 0
     assert (left["outcome"], limited["error"], refused["id"]) == ("cancelled", "rate_limited", stranger.id)
