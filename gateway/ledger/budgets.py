@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from itertools import count
 from math import inf
@@ -17,12 +19,15 @@ from msgspec import Struct
 from sqlalchemy import Connection, Select, Table, func, select
 
 from gateway.failures import Failure
+from gateway.ledger.budget_day import keep_budget_day, read_budget_day
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.journal import Journal
 from gateway.ledger.periods import Budget, Period
 from gateway.ledger.tables import reservations, spending
 from gateway.ledger.totals import DAY_SECONDS
 from routing.allowance import Allowance, ReservationRequest, allow
+
+log = logging.getLogger(__name__)
 
 RESERVATION_SECONDS = 30.0
 """A reservation is renewed while its call runs. One that expires was left by a crash, and counts as spent."""
@@ -54,6 +59,9 @@ class BudgetKeeper:
     def __init__(self, database: Database, journal: Journal) -> None:
         self._database = database
         self._journal = journal
+        self._latest_day = 0
+        """The day that budgets go by, as the ledger last gave it."""
+        self._is_clock_behind = False
         self._spending: _Spending = {}
         self._closed_days: _ClosedDays = {}
         self._refused_in: dict[Budget, int] = {}
@@ -68,7 +76,7 @@ class BudgetKeeper:
 
     def is_refusing(self, budget: Budget) -> bool:
         """A budget seldom runs down to nothing: it stops paying once a call's worst case is more than is left."""
-        return self._refused_in.get(budget) == budget.first_day(_today())
+        return self._refused_in.get(budget) == budget.first_day(self._today())
 
     async def reserve(
         self, key: str, budgets: Sequence[Budget], wanted: Callable[[], ReservationRequest]
@@ -88,7 +96,7 @@ class BudgetKeeper:
     def settle(self, key: str, reservation: Reservation | None, usd: float) -> None:
         """Spending counts even where no budget holds it back: one may be set later in the period."""
         self._journal.charge(
-            reservation.day if reservation else _today(), key, usd, reservation.id if reservation else None
+            reservation.day if reservation else self._today(), key, usd, reservation.id if reservation else None
         )
         if reservation:
             self._live.discard(reservation.id)
@@ -105,8 +113,9 @@ class BudgetKeeper:
                 .values(expires_at=time.time() + RESERVATION_SECONDS)
             )
             await self._database.write(lambda connection: connection.execute(renewal))
-        self._spending = await self._database.read(_read_spending)
-        self._closed_days = await self._database.read(_read_closed_days)
+        self._go_by(await self._database.read(lambda connection: read_budget_day(connection, _clock_day())))
+        self._spending = await self._database.read(partial(_read_spending, self._today()))
+        self._closed_days = await self._database.read(partial(_read_closed_days, self._today()))
 
     async def run(self) -> None:
         while True:
@@ -114,26 +123,37 @@ class BudgetKeeper:
             with suppress(DatabaseError):
                 await self.refresh()
 
+    def _go_by(self, day: int) -> None:
+        is_behind = day > _clock_day()
+        if is_behind and not self._is_clock_behind:
+            reached = datetime.fromtimestamp(day * DAY_SECONDS, UTC).date()
+            log.warning("The clock is behind the latest paid call, so budgets stay at %s. Set the clock right", reached)
+        self._latest_day, self._is_clock_behind = day, is_behind
+
+    def _today(self) -> int:
+        return max(_clock_day(), self._latest_day)
+
     def _left_usd(self, budget: Budget) -> float:
-        return budget.usd - self._spending.get((budget.key, budget.first_day(_today())), 0.0)
+        return budget.usd - self._spending.get((budget.key, budget.first_day(self._today())), 0.0)
 
     async def _try(self, key: str, budgets: Sequence[Budget], wanted: ReservationRequest) -> Reservation | None:
         self._settled.clear()
         if self._journal.is_failing:  # it keeps trying; requests need not each wait for that
             raise DatabaseError
         await self._journal.flush()
-        reservation = Reservation(secrets.token_hex(12), _today(), wanted)
+        reservation = Reservation(secrets.token_hex(12), self._today(), wanted)
         place = partial(_place, reservation, key, budgets, self._closed_days)
         placing = asyncio.create_task(self._database.write(place))
         try:
-            spent, granted = await asyncio.shield(placing)
+            day, spent, granted = await asyncio.shield(placing)
         except BaseException:  # cancelled or failed, the reservation may be written all the same
             placing.add_done_callback(lambda _: self.settle(key, reservation, 0.0))
             raise
+        self._go_by(day)
         self._spending |= spent
         if granted == "spent":
             budget = min(budgets, key=self._left_usd)
-            self._refused_in[budget] = budget.first_day(reservation.day)
+            self._refused_in[budget] = budget.first_day(day)
             left = max(self._left_usd(budget), 0)
             needs = f"this request's prompt may cost ${wanted.most_prompt_usd:.4f}"
             raise Failure("budget_spent", f"{budget} has ${left:.4f} left, and {needs}. Raise `budget` to go on")
@@ -142,18 +162,18 @@ class BudgetKeeper:
         for budget in budgets:
             self._refused_in.pop(budget, None)
         self._live.add(reservation.id)
-        return Reservation(
-            reservation.id, reservation.day, wanted, granted.output_tokens, granted.usd, granted.is_tight
-        )
+        return Reservation(reservation.id, day, wanted, granted.output_tokens, granted.usd, granted.is_tight)
 
 
 def _place(
     reservation: Reservation, key: str, budgets: Sequence[Budget], closed_days: _ClosedDays, connection: Connection
-) -> tuple[_Spending, Allowance | Literal["wait", "spent"]]:
+) -> tuple[int, _Spending, Allowance | Literal["wait", "spent"]]:
+    """The day that it went by, what has been spent in that day's periods, and the outcome."""
+    today = read_budget_day(connection, _clock_day())
     known, left_usd, free_usd, is_live = _Spending(), inf, inf, reservations.c.expires_at > time.time()
-    yesterday = reservation.day - 1
+    yesterday = today - 1
     for budget in budgets:
-        first_day = since = budget.first_day(reservation.day)
+        first_day = since = budget.first_day(today)
         closed = 0.0
         if budget.key is None and (first_day, yesterday) in closed_days:
             since, closed = yesterday, closed_days[first_day, yesterday]
@@ -172,18 +192,19 @@ def _place(
     if isinstance(granted, Allowance):
         row = {
             "id": reservation.id,
-            "day": reservation.day,
+            "day": today,
             "key": key,
             "usd": granted.usd,
             "expires_at": time.time() + RESERVATION_SECONDS,
         }
         connection.execute(reservations.insert(), row)
-    return known, granted
+        keep_budget_day(connection, today)
+    return today, known, granted
 
 
-def _read_spending(connection: Connection) -> _Spending:
+def _read_spending(today: int, connection: Connection) -> _Spending:
     known, has_expired = _Spending(), reservations.c.expires_at <= time.time()
-    for first_day in _first_days(_today()):
+    for first_day in _first_days(today):
         for table, query in (
             (spending, _sum(spending, first_day)),
             (reservations, _sum(reservations, first_day).where(has_expired)),
@@ -194,24 +215,21 @@ def _read_spending(connection: Connection) -> _Spending:
     return known
 
 
-def _read_closed_days(connection: Connection) -> _ClosedDays:
-    yesterday = _today() - 1
+def _read_closed_days(today: int, connection: Connection) -> _ClosedDays:
+    yesterday = today - 1
     return {
         (first_day, yesterday): sum(
             connection.scalar(_sum(table, first_day).where(table.c.day < yesterday)) or 0.0
             for table in (spending, reservations)
         )
-        for first_day in _first_days(yesterday + 1)
+        for first_day in _first_days(today)
         if first_day < yesterday
     }
 
 
 def _sum(table: Table, first_day: int, since: int = 0) -> Select[Any]:
-    """Over the whole period that began on `first_day`: the clock may have gone back within it.
-
-    Tomorrow counts too, as another replica's clock may be a little ahead. A later day was booked by a wrong clock.
-    """
-    end = max(_end_of_period(first_day), _today() + 2)
+    """Over the whole period that began on `first_day`, and tomorrow, as another replica's clock may be ahead."""
+    end = max(_end_of_period(first_day), _clock_day() + 2)
     days = range(max(first_day, since), end)  # named one by one, so that the index leads straight to one key's rows
     return select(func.sum(table.c.usd)).where(table.c.day.in_(days))
 
@@ -226,5 +244,5 @@ def _first_days(day: int) -> set[int]:
     return {Budget(None, 0, per).first_day(day) for per in get_args(Period)}
 
 
-def _today() -> int:
+def _clock_day() -> int:
     return int(time.time() // DAY_SECONDS)

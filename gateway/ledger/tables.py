@@ -140,6 +140,9 @@ reservations = Table(
     Column("expires_at", Double, nullable=False),
 )
 
+budget_day = Table("budget_day", metadata, Column("day", Integer, nullable=False))
+"""One row: the day that the latest reservation went by."""
+
 key_windows = Table(
     "key_windows",
     metadata,

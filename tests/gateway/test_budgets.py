@@ -140,11 +140,9 @@ def test_what_can_cost_more_than_text_is_found(body, exposure):
 
 
 def test_a_start_with_the_clock_a_year_ahead_deletes_nothing_and_blocks_no_later_day(tmp_path, openai_api, monkeypatch):
-    openai_api.default = Turn(usage=Tokens(10, 1000))
-    config = {"backends": {"big": paid(openai_api, price={"input": 0, "output": 1000})}, "budget": a_day(1.0)}
-    clock = time.time
+    config, clock = a_dollar_a_call(openai_api, a_day(1.0)), time.time
 
-    for records, seconds in enumerate([0, YEAR_SECONDS, 3 * 86400], start=1):
+    for records, seconds in enumerate([0, YEAR_SECONDS, 3 * 86400, YEAR_SECONDS - 9 * 86400], start=1):
         monkeypatch.setattr(time, "time", lambda seconds=seconds: clock() + seconds)
         with InThread(tmp_path, config) as gateway:
             assert gateway.chat(max_tokens=1000).status == 200
@@ -152,3 +150,36 @@ def test_a_start_with_the_clock_a_year_ahead_deletes_nothing_and_blocks_no_later
         with closing(Database(settings)) as database, database.transaction(exclusive=True) as connection:
             prune(connection, settings.retention)
             assert len(connection.execute(requests.select()).all()) == records
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """To so many days from now."""
+    clock = time.time
+    return lambda days: monkeypatch.setattr(time, "time", lambda: clock() + days * 86400)
+
+
+def a_dollar_a_call(upstream, budget):
+    upstream.default = Turn(usage=Tokens(10, 1000))
+    return {"backends": {"big": paid(upstream, price={"input": 0, "output": 1000})}, "budget": budget}
+
+
+def test_a_clock_that_is_set_back_and_then_right_again_gets_no_more_than_the_budget(start, openai_api, set_clock):
+    gateway, statuses = start(**a_dollar_a_call(openai_api, a_day(2))), []
+    for days in (0, -3, -5, 0, 1):
+        set_clock(days)
+        statuses.append(gateway.chat(max_tokens=1000).status)
+    assert statuses == [200, 200, 402, 402, 200]
+
+
+@pytest.mark.parametrize(("per", "days"), [("day", [0, -9000]), ("month", [-200, 0, -40])])
+def test_a_start_with_the_clock_in_an_earlier_period_gets_no_fresh_budget(
+    tmp_path, openai_api, set_clock, caplog, per, days
+):
+    config, replies = a_dollar_a_call(openai_api, {"usd": 1, "per": per}), []
+    for day in days:
+        set_clock(day)
+        with InThread(tmp_path, config) as gateway:
+            replies.append(gateway.chat(max_tokens=1000))
+    assert [reply.status for reply in replies] == [200] * (len(days) - 1) + [402]
+    assert caplog.text.count("Set the clock right") == 1

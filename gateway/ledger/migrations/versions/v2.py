@@ -48,6 +48,7 @@ def upgrade() -> None:
         Column("at", Double, nullable=False),
         Column("counts", Text, nullable=False),
     )
+    tables.budget_day.create(op.get_bind())
     op.add_column("totals", Column("cancelled", Double, nullable=False, server_default="0"))
     for name in (*AGREEMENT, *DEFERRAL):
         op.add_column("totals", Column(name, Double, nullable=False, server_default="0"))
