@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +17,7 @@ from gateway.commands.remote import NotRunning, answer_of, key_of
 from gateway.commands.settings import load, load_for_ledger
 from gateway.commands.stored import announce_ledger
 from gateway.config.identity import CONFIG_HEADER, config_digest
-from gateway.config.model import Config
+from gateway.config.model import Config, KeyConfig
 
 T = TypeVar("T")
 
@@ -34,10 +34,14 @@ class RunningStoker:
     """Takes paths, and sends the key. It limits neither connections nor time: Stoker does that."""
 
     @property
+    def key_config(self) -> KeyConfig | None:
+        """What the config says of the key that it sends."""
+        return _key_with(self.config, self.key)
+
+    @property
     def most_at_once(self) -> int | None:
         """The `concurrent` limit of the key that it sends."""
-        sent = (key for key in self.config.keys if key.key.get_secret_value() == self.key)
-        return next((key.limits.concurrent for key in sent if key.limits), None)
+        return key.limits.concurrent if (key := self.key_config) and key.limits else None
 
     async def ask(
         self, path: str, kind: type[T], body: bytes | None = None, headers: dict[str, str] | None = None
@@ -51,22 +55,25 @@ class RunningStoker:
 
 
 @asynccontextmanager
-async def running_stoker(path: Path | None, *, lends_key: bool = False) -> AsyncIterator[RunningStoker]:
+async def running_stoker(
+    path: Path | None, *, key_to_lend: Callable[[Config], str | None] | None = None
+) -> AsyncIterator[RunningStoker]:
     """A temporary one runs on this event loop and takes no signals. It leaves no engine, and a flushed ledger.
 
-    With `lends_key`, for a key that another program will hold, a temporary one makes a key that ends with it.
+    `key_to_lend` is for a key that another program will hold, and chooses one of a running Stoker's. A temporary one
+    makes a key that ends with it instead.
     """
     config = load_for_ledger(path)
     announce_ledger(config)
     url, found = config.server.url, await _config_served_at(config.server.url)
     is_temporary = found != config_digest(config)
-    key = key_of(config)
+    key = key_to_lend(config) if key_to_lend and not is_temporary else key_of(config)
     async with AsyncExitStack() as stack:
         if is_temporary:
             from gateway.web.server import serving_briefly  # most of the program
 
             config = load(path)
-            if lends_key:
+            if key_to_lend:
                 config, key = _with_lent_key(config, key)
             url = await stack.enter_async_context(serving_briefly(config, config.server.port if found is None else 0))
         http = aiohttp.ClientSession(
@@ -78,9 +85,13 @@ async def running_stoker(path: Path | None, *, lends_key: bool = False) -> Async
         yield RunningStoker(config, url, key, is_temporary, await stack.enter_async_context(http))
 
 
+def _key_with(config: Config, secret: str | None) -> KeyConfig | None:
+    return next((key for key in config.keys if key.key.get_secret_value() == secret), None)
+
+
 def _with_lent_key(config: Config, secret: str | None) -> tuple[Config, str | None]:
     """It has the name, and so the budget and limits, of the key that it stands for. It is never an admin."""
-    owner = next((key for key in config.keys if key.key.get_secret_value() == secret), None)
+    owner = _key_with(config, secret)
     if owner is None:
         return config, secret
     lent = owner.model_copy(update={"key": SecretStr(secrets.token_urlsafe(32)), "admin": False, "metrics": False})

@@ -188,4 +188,36 @@ def test_a_client_holds_none_of_stokers_secrets(openai_api, install, tmp_path, m
     assert ("hush" in done.stdout, "the-projects" in done.stdout) == (False, True), done.stderr
     assert "MASTER, ODD, OPENAI_API_KEY" in done.stderr
     assert "for 1 request" in done.stderr
-    assert "admin key" not in done.stderr
+    assert "gets the key" not in done.stderr
+
+
+@pytest.fixture
+def key_given(start, engine, install, capfd, monkeypatch):
+    """By a running Stoker that has an admin key and these. A key's secret is its name."""
+
+    def key_given(route=None, **lesser):
+        keys = [{"name": name, "key": name} | each for name, each in ({"boss": {"admin": True}} | lesser).items()]
+        monkeypatch.setenv("ELSEWHERE", "elsewhere")
+        gateway = start(backends={"small": local(engine)}, keys=keys)
+        monkeypatch.delenv("ELSEWHERE")
+        install('printf "$ANTHROPIC_AUTH_TOKEN"')
+        run("claude", [], gateway.path, route)
+        return capfd.readouterr().out
+
+    return key_given
+
+
+def test_an_agent_gets_the_first_lesser_key_that_will_work(key_given):
+    unfit = {"scraper": {"metrics": True}, "old": {"expires": "2020-01-01"}, "unset": {"key": "${ELSEWHERE}"}}
+    assert key_given(**unfit, narrow={"routes": ["small"]}, agent={}, later={}) == "agent"
+
+
+@pytest.mark.parametrize("lesser", [{}, {"narrow": {"routes": ["small"]}}])
+def test_an_agent_is_not_given_an_admin_key_unasked(key_given, lesser):
+    with pytest.raises(UserError, match=r"no key for route auto .* Add one to `keys`"):
+        key_given("auto", **lesser)
+
+
+def test_an_agent_gets_any_key_that_the_user_names(key_given, monkeypatch):
+    monkeypatch.setenv("STOKER_API_KEY", "boss")
+    assert key_given(agent={}) == "boss"

@@ -9,6 +9,7 @@ import signal
 import sys
 import uuid
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -17,7 +18,7 @@ import typer
 from gateway.commands.launch.claude import CLAUDE_CODE
 from gateway.commands.launch.client import Client, Connection, Environment
 from gateway.commands.launch.codex import CODEX
-from gateway.commands.launch.credentials import secret_variables
+from gateway.commands.launch.credentials import key_for_agent, secret_variables
 from gateway.commands.launch.fitness import fitness_of
 from gateway.commands.launch.models import choose_models
 from gateway.commands.launch.opencode import OPENCODE
@@ -51,7 +52,7 @@ def run(name: str, arguments: list[str], given: Path | None, route: str | None) 
 
 
 async def _launch(client: Client, program: str, arguments: list[str], path: Path, route: str | None) -> int:
-    async with running_stoker(path, lends_key=True) as stoker:
+    async with running_stoker(path, key_to_lend=partial(key_for_agent, route=route)) as stoker:
         connection = await _prepare(client, stoker, route)
         invocation = client.invocation(connection, _unproxied(_without_secrets(client, stoker, path), stoker.url))
         log = stoker.config.state_dir / LOG_NAME if stoker.is_temporary else Path(os.devnull)
@@ -102,8 +103,9 @@ def _without_secrets(client: Client, stoker: RunningStoker, path: Path) -> Envir
     withheld = secret_variables(stoker.config, path.read_text("utf-8", "replace"), os.environ)
     if withheld:
         _say(f"{client.title} does not get these secrets of Stoker's: {', '.join(withheld)}.")
-    if any(key.admin and key.key.get_secret_value() == stoker.key for key in stoker.config.keys):
-        _say(f"{client.title} gets an admin key, which its commands can read. Set STOKER_API_KEY to a lesser one.")
+    if not stoker.is_temporary and (key := stoker.key_config):
+        risk = " It is an admin's, so set STOKER_API_KEY to a lesser one." if key.admin else ""
+        _say(f"{client.title} gets the key {key.name}, which its commands can read.{risk}")
     return {name: value for name, value in os.environ.items() if name not in withheld}
 
 
