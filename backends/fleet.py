@@ -81,9 +81,9 @@ class Fleet:
                 if upstream not in staying:
                     upstream.retire()
             self._draining = [supervisor for supervisor in self._draining if supervisor.is_running]
-            self._to_preload = deque(
-                upstream for upstream in staying if isinstance(upstream, Supervisor) and upstream.is_untried
-            )
+            launched = [upstream for upstream in staying if isinstance(upstream, Supervisor)]
+            self._memory.configured = [supervisor.lease for supervisor in launched]
+            self._to_preload = deque(supervisor for supervisor in launched if supervisor.is_untried)
             await self._state_files.tidy()
 
     def preload(self) -> None:

@@ -32,12 +32,22 @@ class Savable:
 
 
 @dataclass(frozen=True, slots=True)
+class PromptCache:
+    """RAM beyond its needs, which an engine fills with idle conversations unless it is given a limit."""
+
+    default_bytes: int
+    arguments_for: Callable[[int], Sequence[str]]
+    """They limit it to so many bytes."""
+
+
+@dataclass(frozen=True, slots=True)
 class Footprint:
     needs: Amounts
     use: MemoryUse
     weight_bytes: int
     arguments: Sequence[str] = ()
     """They make the engine keep to it."""
+    prompt_cache: PromptCache | None = None
 
 
 class Sizing(Protocol):

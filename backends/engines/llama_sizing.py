@@ -11,7 +11,7 @@ from pathlib import Path
 
 from backends.config import BackendConfig
 from backends.engines.arguments import llama_arguments, option
-from backends.engines.engine import Footprint, LaunchError
+from backends.engines.engine import Footprint, LaunchError, PromptCache
 from backends.engines.environment import engine_environment
 from backends.engines.gguf_model import context_of
 from backends.interface import MemoryUse, Tier
@@ -27,7 +27,8 @@ from backends.sharing.pools import ALL_GPUS, RAM, Amounts, gpu_pool
 
 log = logging.getLogger(__name__)
 
-DEFAULT_PROMPT_CACHE_MIB = 8192
+_CACHE_RAM = ("-cram", "--cache-ram")
+_PROMPT_CACHE = PromptCache(8192 * MIB, lambda size_bytes: ["--cache-ram", str(size_bytes // MIB)])
 _BUFFER = re.compile(r"(\S+) +(model|KV|RS|output|compute|MoE) (?:buffer|cache) size = +([\d.]+) MiB")
 _DRY_RUN = re.compile(r"_fit_params|_params_fit")
 
@@ -74,10 +75,10 @@ class LlamaSizing:
             if is_over_cap or not read_options(self._args).is_hand_placed:
                 raise LaunchError(f"does not fit. {made.refusal}")
             log.warning("%s may not fit, but is started as placed. %s", self._config.model, made.refusal)
-        needs = self._needs(made)
         planned: dict[Tier, int] = {"gpu": made.gpu_bytes, "ram": made.ram_bytes}
         use = MemoryUse(planned, {}, made.cpu_expert_layers, made.disk_bytes_per_token, made.decode_tokens_per_second)
-        return Footprint(needs, use, header.total_bytes, self._arguments(made, room[RAM] - needs[RAM]))
+        cache = _PROMPT_CACHE if "--cache-ram" in self._flags and option(self._args, *_CACHE_RAM) is None else None
+        return Footprint(self._needs(made), use, header.total_bytes, spelled_for(self._flags, made.arguments), cache)
 
     def allocated(self, start_log: str) -> Mapping[Tier, int]:
         sizes = {tensor.name: tensor.bytes for tensor in self._header.tensors}
@@ -86,7 +87,8 @@ class LlamaSizing:
         return allocated_bytes(start_log, self._header.total_bytes + twice_bytes)
 
     def _needs(self, made: Plan) -> Amounts:
-        needs = {RAM: made.ram_bytes, ALL_GPUS: made.gpu_bytes}
+        own_cache_bytes = (number(self._args, _CACHE_RAM) or 0) * MIB
+        needs = {RAM: made.ram_bytes + own_cache_bytes, ALL_GPUS: made.gpu_bytes}
         held = {tier.name: tier.total_bytes for tier in made.tiers}
         for device in self._hardware.devices:
             if size := held.get(device.name):
@@ -94,14 +96,6 @@ class LlamaSizing:
                 needs[ALL_GPUS] += device.overhead_bytes
                 needs[RAM] += size if device.is_unified else 0
         return needs
-
-    def _arguments(self, made: Plan, spare_ram_bytes: int) -> list[str]:
-        arguments = spelled_for(self._flags, made.arguments)
-        # Idle conversations move to a cache in RAM, which would otherwise grow past what there is.
-        is_set = option(self._args, "-cram", "--cache-ram") is not None
-        if "--cache-ram" in self._flags and not is_set and spare_ram_bytes < DEFAULT_PROMPT_CACHE_MIB * MIB:
-            arguments += ["--cache-ram", str(max(spare_ram_bytes, 0) // MIB)]
-        return arguments
 
     def _pool(self, device: Device) -> str:
         if device.backend != self._hardware.devices[0].backend:  # each back end numbers its devices from 0

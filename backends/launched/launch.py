@@ -91,11 +91,12 @@ class Life:
 
     async def _place_and_load(self, launch: Launch, name: str) -> Server:
         """Plan, wait for room, and load. An engine that runs out of memory is tried again with more offloaded."""
+        savable = self._savable(launch, name)
         while True:
             with _as_launch_error():
-                placement = await self._placing.claim(launch.sizing, name)
+                placement = await self._placing.claim(launch.sizing, name, saves_state=savable is not None)
             try:
-                server = await self._load(launch, placement, name)
+                server = await self._load(launch, placement, savable, name)
             except LaunchError:
                 if not (self.process and self.process.ran_out_of_memory() and await self._placing.step_down(name)):
                     raise
@@ -104,11 +105,10 @@ class Life:
                 self._placing.loaded(launch.sizing.allocated(self.process.take_start_log()))
                 return server
 
-    async def _load(self, launch: Launch, placement: Sequence[str], name: str) -> Server:
+    async def _load(self, launch: Launch, placement: Sequence[str], savable: Savable | None, name: str) -> Server:
         # Chosen only now: a port that was free before a long download may not be after it.
         own_port = option(self.config.args, "--port") or ""
         port = own_port if own_port.isdecimal() else _free_port()
-        savable = self._savable(launch, name)
         saving = [*savable.flags, str(self._files.folder)] if savable else []
         # The user's arguments come last, where they win.
         command = [*launch.command, *placement, *saving, *launch.address, *self.config.args]

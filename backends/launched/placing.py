@@ -31,13 +31,19 @@ class Placing:
         room = await self._lease.memory.room(sizing.survey)
         return await in_thread(lambda: sizing.fit(room, steps_down))
 
-    async def claim(self, sizing: Sizing, name: str) -> Sequence[str]:
-        """Returns the engine's arguments, once the memory that they call for is ours."""
+    async def claim(self, sizing: Sizing, name: str, *, saves_state: bool) -> Sequence[str]:
+        """Returns the engine's arguments, once the memory that they call for is ours.
+
+        An engine that saves its state keeps idle conversations on disk, and so has no prompt cache.
+        """
         footprint = await self.fit(sizing, self._steps_down)
         self._latest, self.memory_use = (sizing, footprint), footprint.use
         self._lease.use.expect(footprint.weight_bytes, footprint.use.decode_tokens_per_second)
-        await self._lease.take(footprint.needs)
+        cache = None if saves_state else footprint.prompt_cache
+        cache_bytes = await self._lease.take(footprint.needs, cache.default_bytes if cache else 0)
         log.info("%s is loading", name)
+        if cache and cache_bytes < cache.default_bytes:
+            return [*footprint.arguments, *cache.arguments_for(cache_bytes)]
         return footprint.arguments
 
     def loaded(self, allocated_bytes: Mapping[Tier, int]) -> None:

@@ -11,6 +11,7 @@ from backends.config import BackendConfig
 from backends.engines.engine import LaunchError
 from backends.engines.llama_state import settings_digest
 from backends.interface import CannotBeSent, Capabilities, MemoryUse, NotSent, Outgoing, Response
+from backends.launched.back_off import BackOff
 from backends.launched.installer import Upgrades
 from backends.launched.launch import Life, launch_alike
 from backends.launched.placing import Placing
@@ -23,10 +24,6 @@ from backends.upstream import Upstream
 
 log = logging.getLogger(__name__)
 
-BACK_OFF_SECONDS = (0.25, 1.0, 4.0, 15.0)
-"""The wait before each restart in a row. After the last one, only a request tries again."""
-REST_SECONDS = 30.0
-"""How long requests are refused once the restarts are used up."""
 STABLE_SECONDS = 30.0
 """An engine that ran this long has its earlier failures forgotten."""
 DYING_SECONDS = 10.0
@@ -50,19 +47,22 @@ class Supervisor(Upstream):
         self._upgrades = upgrades
         self._may_speculate = True
         self._runner: asyncio.Task[None] | None = None
-        self._lease = Lease(memory, lambda: bool(self._holders or self._waiters), self._open)
-        self._placing = Placing(self._lease)
+        self.lease = Lease(memory, lambda: bool(self._holders or self._waiters), self._open)
+        self._placing = Placing(self.lease)
         self._life = Life(config, relay, files, self._placing)
         self._living: asyncio.Task[None] | None = None
         self._server: Server | None = None
+        """Only while it takes requests."""
         self._is_wanted = False
+        """Whether an engine should be running, so that another life follows when this one ends."""
         self._holders = 0
+        """Requests that were let in, and have not ended."""
         self._waiters: dict[asyncio.Future[None], BackendConfig] = {}
+        """Each with the config that was in force when it came."""
         self._idle_timer: asyncio.TimerHandle | None = None
-        self._failures = 0
-        self._launch_error: str | None = None
-        self._retry_at = 0.0
+        self._back_off = BackOff()
         self._dying_until = 0.0
+        """Set when the engine's port is found closed: until then, newcomers wait for its process to end."""
 
     @property
     def is_running(self) -> bool:
@@ -76,9 +76,9 @@ class Supervisor(Upstream):
             config = config.model_copy(update={"speculate": False})
         if not launch_alike(config, self.config):
             self.is_untried = True
-            self._failures, self._retry_at, self._launch_error = 0, 0.0, None
+            self._back_off = BackOff()
             self.learned, self.last_error = Capabilities(), None
-            self._placing = Placing(self._lease)
+            self._placing = Placing(self.lease)
             self.state = "loading" if self._is_wanted else "unloaded"
         self.config, self._is_retired, self._settings_digest = config, False, settings_digest(config)
         self._open()
@@ -109,8 +109,8 @@ class Supervisor(Upstream):
             return
         if self._is_retired:
             raise NotSent(f"{self.name} has been removed from the config")
-        if self._launch_error and time.monotonic() < self._retry_at:
-            raise NotSent(self._launch_error)
+        if self._back_off.refusal and self._back_off.seconds_left(time.monotonic()):
+            raise NotSent(self._back_off.refusal)
         turn = asyncio.get_running_loop().create_future()
         self._waiters[turn] = self.config
         self._want()
@@ -126,7 +126,7 @@ class Supervisor(Upstream):
     def release(self) -> None:
         self._holders -= 1
         if not self._holders:
-            self._lease.use.idle_since = time.monotonic()
+            self.lease.use.idle_since = time.monotonic()
             self._reconsider()
 
     async def post(self, request: Outgoing, *, on_close: Callable[[], None]) -> Response:
@@ -134,12 +134,12 @@ class Supervisor(Upstream):
             on_close()
             raise NotSent(f"{self.name} stopped while this request was waiting for it")
         self._life.process.has_seen_prompts = True
-        on_close = self._lease.use.track(request.context_tokens, self.learned.context, on_close)
+        on_close = self.lease.use.track(request.context_tokens, self.learned.context, on_close)
         try:
             if slots := self._life.slots:
                 return await slots.post(self.name, request, self.config, on_close)
             return await self._server.post(request, self.config, on_close)
-        except CannotBeSent:
+        except CannotBeSent:  # the request is at fault, and the engine is well
             raise
         except NotSent:  # its port is closed, so those who come next should wait for the restart
             self._dying_until = time.monotonic() + DYING_SECONDS
@@ -157,20 +157,20 @@ class Supervisor(Upstream):
             await self._runner
 
     def load_seconds(self, now: float) -> float:
-        return 0.0 if self.state == "ready" else self._lease.load_seconds(now)
+        return 0.0 if self.state == "ready" else self.lease.load_seconds(now)
 
     def obstacle(self) -> Obstacle:
-        return self._lease.obstacle()
+        return self.lease.obstacle()
 
     def memory_use(self) -> MemoryUse | None:
         return self._placing.memory_use
 
     def unavailable_seconds(self, replica: int, now: float) -> float:
-        return max(0.0, self._retry_at - now)
+        return self._back_off.seconds_left(now)
 
     def epoch(self, replica: int) -> int:
         """It rises when a process ends. A request routed while the next one loads already belongs to that one."""
-        return self.loads - (self._server is not None and not self._lease.must_leave)
+        return self.loads - (self._server is not None and not self.lease.must_leave)
 
     def kept_prefixes(self) -> Callable[[int], bool] | None:
         """None also while an engine runs that cannot save its state, or was started before `persist` was set."""
@@ -194,21 +194,21 @@ class Supervisor(Upstream):
 
     def _own_waiters(self) -> list[asyncio.Future[None]]:
         """Those that the current life serves. After an edit or an eviction, newcomers wait for the next."""
-        if self._lease.must_leave:
+        if self.lease.must_leave:
             return []
         if not self._is_outdated():
             return list(self._waiters)
         return [turn for turn, config in self._waiters.items() if launch_alike(config, self._life.config)]
 
     def _reconsider(self) -> None:
-        """Stop the engine if it has no work and no future; time its idleness if it has no work."""
-        self._lease.memory.changed()
+        """An engine without work is stopped if it is removed, evicted or out of date. Otherwise its idle time runs."""
+        self.lease.memory.changed()
         if self._idle_timer:
             self._idle_timer.cancel()
             self._idle_timer = None
         if self._holders or (self._waiters and self._own_waiters()):
             return
-        if self._is_retired or self._lease.must_leave:
+        if self._is_retired or self.lease.must_leave:
             self._stop(is_wanted=bool(self._waiters))
         elif self._is_wanted and self._is_outdated():
             self._stop(is_wanted=True)
@@ -216,7 +216,7 @@ class Supervisor(Upstream):
             log.info("%s is idle: restarting it on the new build or the tuned settings", self.name)
             self._stop(is_wanted=True)
         elif self._server and self.config.idle_unload:
-            left_seconds = self._lease.use.idle_since + self.config.idle_unload - time.monotonic()
+            left_seconds = self.lease.use.idle_since + self.config.idle_unload - time.monotonic()
             self._idle_timer = asyncio.get_running_loop().call_later(left_seconds, self._unload_if_idle)
 
     def _unload_if_idle(self) -> None:
@@ -227,7 +227,7 @@ class Supervisor(Upstream):
     def _stop(self, *, is_wanted: bool) -> None:
         self._server, self._is_wanted = None, is_wanted
         self.state = "loading" if is_wanted else "unloaded"
-        self._lease.end()
+        self.lease.end()
         if self._living:
             self._living.cancel()
 
@@ -245,34 +245,34 @@ class Supervisor(Upstream):
             if failure:
                 self._note_failure(failure, log_tail, had_loaded)
             else:
-                self._failures = 0
+                self._back_off.failures = 0
 
     async def _live(self, life: Life) -> None:
-        await asyncio.sleep(max(0.0, self._retry_at - time.monotonic()))
-        self.restarts += self._failures > 0
+        await asyncio.sleep(self._back_off.seconds_left(time.monotonic()))
+        self.restarts += self._back_off.failures > 0
         launch = await life.prepare()
         if self.learned == Capabilities() and not self._is_outdated():
             self.learned = Capabilities(serves=launch.serves, context=launch.context)
         try:
             self._server = server = await life.start(launch, self.name)
-        finally:  # not sooner, or it would delay the first answer; and a model that failed may need a newer engine
+        finally:  # A faster build is fetched only now, so as not to slow the load. One that failed may need it most.
             if launch.installer:
                 self._upgrades.start(launch.installer)
         loaded = time.monotonic()
         self.loads += 1
-        self.last_error = self._launch_error = None
-        log.info("%s is ready after %.1f s", self.name, self._lease.use.load_seconds)
+        self.last_error = self._back_off.refusal = None
+        log.info("%s is ready after %.1f s", self.name, self.lease.use.load_seconds)
         self._open()
         crash = await life.watch(server, self._reconsider)
         if time.monotonic() - loaded >= STABLE_SECONDS:
-            self._failures = 0
+            self._back_off.failures = 0
         raise crash
 
     def _open(self) -> None:
         """Let in those whom a running engine can serve."""
         if self._server:
             if not self._is_outdated():
-                self.state = "draining" if self._lease.must_leave else "ready"
+                self.state = "draining" if self.lease.must_leave else "ready"
                 self._learn(self._life.capabilities)
             for turn in self._own_waiters():
                 del self._waiters[turn]
@@ -297,16 +297,13 @@ class Supervisor(Upstream):
         if self._is_retired or self._is_outdated():
             self._stop(is_wanted=bool(self._waiters) or not self._is_retired)
             return
-        self._launch_error = None if had_loaded else error
-        self._failures += 1
-        if self._failures <= len(BACK_OFF_SECONDS):
-            self._retry_at = time.monotonic() + BACK_OFF_SECONDS[self._failures - 1]
-            return
-        self._is_wanted, self._launch_error = False, error
-        self._retry_at = time.monotonic() + REST_SECONDS
-        self._refuse_waiters(error, list(self._waiters))
-        asyncio.get_running_loop().call_later(REST_SECONDS, self._allow_another_try)
+        now = time.monotonic()
+        self._back_off.note_failure(error, now, had_loaded=had_loaded)
+        if self._back_off.is_used_up:
+            self._is_wanted = False
+            self._refuse_waiters(error, list(self._waiters))
+            asyncio.get_running_loop().call_later(self._back_off.seconds_left(now), self._allow_another_try)
 
     def _allow_another_try(self) -> None:
         if self.state == "down" and not self._is_wanted:
-            self.state, self._retry_at = "unloaded", 0.0
+            self.state, self._back_off.retry_at = "unloaded", 0.0

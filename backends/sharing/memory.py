@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from backends.config import MemoryConfig
-from backends.sharing.policy import Obstacle, Phase, Tenant, decide, obstacle
+from backends.sharing.policy import Obstacle, Phase, Tenant, cache_share, decide, obstacle
 from backends.sharing.pools import ALL_GPUS, RAM, Amounts, total
 from backends.sharing.use import Use
 from backends.threads import in_thread
@@ -17,6 +17,8 @@ class Memory:
     def __init__(self) -> None:
         self.leases: list[Lease] = []
         """Those that hold memory or wait for it."""
+        self.configured: Sequence[Lease] = ()
+        """Those of all the launched backends, loaded or not."""
         self._free: dict[str, int] = {}
         """What each pool would have free with no engine of ours running."""
         self._caps: dict[str, int] = {}
@@ -43,6 +45,11 @@ class Memory:
     def obstacle_for(self, lease: Lease) -> Obstacle:
         others = [other.tenant() for other in self.leases if other is not lease]
         return obstacle(lease.tenant(), others, self._capacity, time.monotonic())
+
+    def cache_share_for(self, lease: Lease) -> int:
+        others = [other.planned for other in self.configured if other is not lease]
+        claimed = [other.needs for other in self.leases if other is not lease]
+        return cache_share(lease.planned, others, claimed, self._capacity)
 
     def changed(self) -> None:
         """Decide again, once the caller has finished its own step."""
@@ -78,7 +85,10 @@ class Lease:
         """`is_needed` tells whether a request holds the engine or awaits it. `on_order` hears of `must_leave`."""
         self.memory = memory
         self.use = Use()
+        self.planned: Amounts = {}
+        """What its engine cannot do without, as of its latest launch."""
         self.needs: Amounts = {}
+        """That, and its prompt cache."""
         self.phase: Phase = "out"
         self.must_leave = False
         self._on_order = on_order
@@ -86,14 +96,20 @@ class Lease:
         self._is_needed = is_needed
         self._admitted = asyncio.Event()
 
-    async def take(self, needs: Amounts) -> None:
-        """Wait for the memory. An engine that tries again with other needs keeps its place in the queue."""
+    async def take(self, planned: Amounts, most_cache_bytes: int = 0) -> int:
+        """Wait for the memory, and return the RAM that comes with it for a prompt cache.
+
+        An engine that tries again with another plan keeps its place in the queue.
+        """
         if self.phase == "out":
             self._since = time.monotonic()
             self.memory.leases.append(self)
-        self.needs, self._admitted = needs, asyncio.Event()
+        self.planned = planned
+        cache_bytes = min(most_cache_bytes, self.memory.cache_share_for(self))
+        self.needs, self._admitted = total([planned, {RAM: cache_bytes}]), asyncio.Event()
         self._enter("waiting")
         await self._admitted.wait()
+        return cache_bytes
 
     def serve(self) -> None:
         now = time.monotonic()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from backends.sharing.pools import Amounts, total
+from backends.sharing.pools import RAM, Amounts, total
 
 Phase = Literal["out", "waiting", "loading", "serving", "draining", "ending"]
 
@@ -109,12 +109,32 @@ def obstacle(tenant: Tenant, others: Sequence[Tenant], capacity: Amounts, now: f
     return Obstacle(max(waits, default=0.0) + sum(earlier), sum(losses))
 
 
+def cache_share(planned: Amounts, others: Sequence[Amounts], claimed: Sequence[Amounts], capacity: Amounts) -> int:
+    """The RAM that an engine may have for its prompt cache: an equal share of what the models leave.
+
+    `others` are the other engines' plans, which are empty until their first launch. Those that could not be loaded
+    beside it get no share. `claimed` is what they hold or wait for now: a cache is not worth an eviction.
+    """
+    together = [planned]
+    for other in others:
+        if _fits_beside(other, together, capacity):
+            together.append(other)
+    ram_bytes = capacity.get(RAM, 0)
+    share_bytes = (ram_bytes - total(together)[RAM]) // len(together)
+    if _fits_beside(planned, claimed, capacity):
+        share_bytes = min(share_bytes, ram_bytes - total([planned, *claimed])[RAM])
+    return max(share_bytes, 0)
+
+
 def _fits(tenant: Tenant, others: Sequence[Tenant], capacity: Amounts) -> bool:
+    return _fits_beside(tenant.needs, [other.needs for other in others], capacity)
+
+
+def _fits_beside(needs: Amounts, others: Sequence[Amounts], capacity: Amounts) -> bool:
     """Alone in a pool it always fits: whether it can run at all is for its plan to say."""
-    held = total(other.needs for other in others)
+    held = total(others)
     return not any(
-        size and held[pool] and pool in capacity and held[pool] + size > capacity[pool]
-        for pool, size in tenant.needs.items()
+        size and held[pool] and pool in capacity and held[pool] + size > capacity[pool] for pool, size in needs.items()
     )
 
 

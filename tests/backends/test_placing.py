@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 from backends.config import BackendConfig
-from backends.engines import ENGINES, llama_cpp, llama_launch
+from backends.engines import ENGINES, llama_cpp, llama_launch, ollama_requests
 from backends.engines.llama_sizing import allocated_bytes
 from backends.engines.sglang_sizing import SglangSizing
-from backends.interface import BackendError, NotSent
-from backends.launched import supervisor
+from backends.interface import BackendError, CannotBeSent, NotSent
+from backends.launched import back_off, supervisor
 from backends.llama.binary import spelled_for
 from backends.models import resolve
 from backends.models.header import read_header
@@ -75,6 +75,25 @@ async def test_each_engine_on_a_card_pays_for_its_own_cuda_context(fleet, tmp_pa
     assert sorted(backend.status().state for backend in fleet.backends.values()) == ["ready", second]
 
 
+async def test_the_prompt_caches_of_several_engines_fit_in_ram_together(fleet, llama, model):
+    await apply(fleet, memory={"ram": "2GiB"}, **dict.fromkeys("abc", llama.config(model)))
+    for backend in fleet.backends.values():
+        await backend.ready()
+
+    statuses = [backend.status() for backend in fleet.backends.values()]
+    caches = [int(mib) * MIB for mib in llama.passed("--cache-ram")]
+    assert [status.state for status in statuses] == ["ready"] * 3
+    assert min(caches) > 0
+    assert sum(caches) + sum(status.memory.planned_bytes["ram"] for status in statuses) <= 2048 * MIB
+
+
+async def test_a_prompt_cache_that_is_set_by_hand_counts_too(fleet, llama, model):
+    await apply(fleet, memory={"ram": "2GiB"}, **dict.fromkeys("ab", llama.config(model, "--cache-ram", 1024)))
+    fleet.preload()
+    await until(lambda: (status := fleet.backends["b"].status()).memory and status.state != "loading")
+    assert [backend.status().state for backend in fleet.backends.values()] == ["ready", "unloaded"]
+
+
 async def test_a_hopeless_model_is_refused_with_its_shortfall_and_never_started(fleet, llama, model):
     backend = await apply(fleet, memory={"ram": "300MiB", "vram": 0}, a=llama.config(model))
     with pytest.raises(NotSent, match=r"a does not fit\. It is \d+ MiB short"):
@@ -114,6 +133,18 @@ async def test_requests_wait_for_the_restart_of_an_engine_that_outlives_its_port
     await until(lambda: backend.status().waiting or waiting.done())
     (tmp_path / "freed").touch()
     assert await waiting == llama.starts[1]["pid"]
+
+
+async def test_a_request_that_cannot_be_sent_does_not_make_the_next_wait_for_a_restart(
+    fleet, llama, model, monkeypatch
+):
+    monkeypatch.setattr(supervisor, "DYING_SECONDS", 3600)
+    monkeypatch.setitem(ENGINES, "llama.cpp", replace(llama_cpp.ENGINE, translate=ollama_requests.translate))
+    backend = await apply(fleet, a=llama.config(model))
+    for _ in range(2):
+        with pytest.raises(CannotBeSent):
+            await asyncio.wait_for(backend.send(request(endpoint="rerank")), 20)
+    assert len(llama.starts) == 1
 
 
 async def test_an_engine_that_stays_up_without_memory_is_restarted_with_more_offloaded(fleet, llama, model):
@@ -161,7 +192,7 @@ def test_an_unmapped_load_is_asked_for_in_the_builds_own_words(flags, spelled):
 
 
 async def test_retries_after_running_out_of_memory_are_bounded(fleet, llama, model, monkeypatch):
-    monkeypatch.setattr(supervisor, "BACK_OFF_SECONDS", ())
+    monkeypatch.setattr(back_off, "BACK_OFF_SECONDS", ())
     backend = await apply(fleet, a=llama.config(model, "--needs-cpu-moe", 99))
     for _ in range(2):
         with pytest.raises(NotSent, match="out of memory"):
@@ -171,7 +202,7 @@ async def test_retries_after_running_out_of_memory_are_bounded(fleet, llama, mod
 
 @pytest.mark.parametrize("by_hand", [{"args": ["--n-cpu-moe", "2"]}, {"env": {"LLAMA_ARG_N_CPU_MOE": "2"}}], ids=str)
 async def test_placement_set_by_hand_is_neither_changed_nor_retried(fleet, llama, model, monkeypatch, by_hand):
-    monkeypatch.setattr(supervisor, "BACK_OFF_SECONDS", ())
+    monkeypatch.setattr(back_off, "BACK_OFF_SECONDS", ())
     config = llama.config(model, "--needs-cpu-moe", 9, *by_hand.get("args", ()), env=by_hand.get("env", {}))
     backend = await apply(fleet, a=config)
     with pytest.raises(NotSent, match="out of memory"):

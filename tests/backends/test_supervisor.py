@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from backends.interface import BackendError, NotSent, QueueFull
-from backends.launched import supervisor
+from backends.launched import back_off
 from tests.backends.fakes import FakeEngine
 from tests.support.fleets import apply, ask, is_running, open_fleet, read_all, request, until
 
@@ -89,8 +89,8 @@ async def test_a_crashed_engine_is_down_then_restarts_and_no_prompt_is_in_the_er
 
 
 async def test_a_failed_launch_shows_its_log_without_the_key_and_retries_are_bounded(fleet, engine, monkeypatch):
-    monkeypatch.setattr(supervisor, "BACK_OFF_SECONDS", (0.01, 0.01))
-    monkeypatch.setattr(supervisor, "REST_SECONDS", 0.3)
+    monkeypatch.setattr(back_off, "BACK_OFF_SECONDS", (0.01, 0.01))
+    monkeypatch.setattr(back_off, "REST_SECONDS", 0.3)
     fault = engine.folder / "fault"
     fault.touch()
     backend = await apply(fleet, a=engine.config("--fail-while", fault))

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from backends.sharing.policy import Obstacle, Schedule, Tenant, decide, obstacle
+from backends.sharing.policy import Obstacle, Schedule, Tenant, cache_share, decide, obstacle
 from backends.sharing.pools import RAM, gpu_pool
 
 ROOM = {RAM: 10, "GPU 0": 10, "GPU 1": 10}
@@ -100,3 +100,18 @@ def test_under_endless_features_memory_is_never_exceeded_and_every_wait_is_bound
         tenants = [advanced(tenant, decision, now) for tenant in tenants]
         assert sum(tenant.needs[RAM] for tenant in tenants if tenant.phase != "waiting") <= 10
         assert all(now - tenant.since <= one_round_seconds for tenant in tenants if tenant.phase == "waiting")
+
+
+@pytest.mark.parametrize(
+    ("others", "claimed", "share"),
+    [
+        ([], [], 8),
+        ([{}], [], 4),
+        ([{RAM: 4}], [], 2),
+        ([{RAM: 9}], [{RAM: 9}], 8),
+        ([{RAM: 2}], [{RAM: 7}], 1),
+    ],
+    ids=["alone", "beside one of unknown size", "beside a known one", "taking turns", "rather than evict"],
+)
+def test_a_prompt_cache_gets_a_share_of_the_ram_that_the_models_leave(others, claimed, share):
+    assert cache_share({RAM: 2}, others, claimed, ROOM) == share
