@@ -174,3 +174,11 @@ def test_a_bad_line_is_named_before_anything_is_spent(openai_api, evaluate, tmp_
     with pytest.raises(UserError, match=f"line 3: .*{complaint}"):
         evaluate(Gateway(tmp_path, config_for(openai_api)), [*labelled(2), line])
     assert openai_api.requests == []
+
+
+def test_it_keeps_within_its_keys_concurrent_limit(start, engine, evaluate):
+    engine.default = Turn("1", delay=0.02)
+    gateway = start(backends={"small": local(engine)}, keys=[KEYS[0] | {"limits": {"concurrent": 1}}])
+
+    assert scores(evaluate(gateway, labelled(4))) == {"small": (1, 4)}
+    assert [each["status"] for each in gateway.request("/stoker/requests").json] == ["ok"] * 4

@@ -231,5 +231,5 @@ def test_any_text_has_a_hashable_vote_that_agrees_with_itself():
     "piece", ["{", '{"a":', "[", "\\boxed{", "answer is ", "1,", " \n", "'", "select a ", "```", "9"]
 )
 def test_a_huge_repetitive_text_does_not_pass_for_its_last_number(piece):
-    assert not agree(vote("x" + piece * 50_000 + "7}"), vote("8"))
-    assert not agree(vote(piece * 50_000 + "]"), vote("8"))
+    assert not agree(vote("x" + piece * 50_000 + "} 7"), vote("7"))
+    assert not agree(vote(piece * 50_000 + "7]"), vote("7"))
