@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import re
 import sys
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -19,20 +18,18 @@ os.environ.update(
     MAX_IMAGE_URL_DOWNLOAD_SIZE_MB="0",
 )
 
-import aiohttp
 import httpx
 import litellm
 import msgspec
-import openai
 
 from backends.cloud import litellm_replies as replies
 from backends.cloud.account import Account, Place
 from backends.cloud.claude import mended_history, with_fitted_thinking
+from backends.cloud.litellm_errors import failure_of, refusal_of
 from backends.cloud.litellm_requests import Json, UnsendableRequest, arguments, extra_arguments, options_taken, pick
 from backends.cloud.litellm_response import Head, Pieces, Produced
 from backends.extras import with_extra_body, with_headers
-from backends.http.retry_after import retry_after_seconds
-from backends.interface import CANNOT_BE_SENT, BackendError, Endpoint, NotSent, Outgoing, Response, TimedOut
+from backends.interface import BackendError, Endpoint, Outgoing, Response
 from backends.threads import without_collections
 
 litellm.disable_hf_tokenizer_download = True
@@ -41,12 +38,7 @@ litellm.suppress_debug_info = True
 vars(litellm)["REPEATED_STREAMING_CHUNK_LIMIT"] = sys.maxsize  # a model may rightly repeat itself
 logging.getLogger("LiteLLM").disabled = True  # its logs quote prompts
 
-_NOT_CONNECTED = (aiohttp.ClientConnectorError, httpx.ConnectError, httpx.ConnectTimeout)
 _OPENING_POLL_SECONDS = 0.05
-_OVERFLOW = "context_length_exceeded"
-_UNREADABLE_ANSWER = 422
-"""litellm's own status for a 200 that it cannot read. That is no refusal: the provider has billed it."""
-_LITELLM_PREFIX = re.compile(r"^(?:[\w.]+(?:Error|Exception)(?::| -) )+")
 
 
 class Bridge:
@@ -76,7 +68,7 @@ class Bridge:
         return response
 
     async def _answer(self, request: Outgoing, place: Place) -> Pieces:
-        has_begun = False
+        has_begun = False  # a head alone is not passed on, so a refusal may still take its place
         try:
             text = with_extra_body(request.body, request.endpoint, self._config.extra_body)
             body = without_collections(lambda: msgspec.json.decode(text, type=Json))
@@ -99,9 +91,10 @@ class Bridge:
         except BackendError:
             raise
         except Exception as error:  # noqa: BLE001 - litellm lets its providers' exceptions through, of any class
-            refusal = None if has_begun else _refusal(error, place.key)
+            is_overflow = isinstance(error, litellm.exceptions.ContextWindowExceededError)
+            refusal = None if has_begun else refusal_of(error, place.key, is_overflow=is_overflow)
             if refusal is None:
-                raise self._failure(error) from None
+                raise failure_of(error, self._provider) from None
             for piece in refusal:
                 yield piece
 
@@ -167,14 +160,6 @@ class Bridge:
             await events.aclose()
             await stream.aclose()
 
-    def _failure(self, error: Exception) -> BackendError:
-        """litellm's own message is left out: it can quote the URL, the prompt or the answer."""
-        if any(isinstance(cause, _NOT_CONNECTED) for cause in _causes(error)):
-            return NotSent(f"could not connect to {self._provider}")
-        if isinstance(error, openai.APITimeoutError):
-            return TimedOut(f"{self._provider} did not answer in time")
-        return BackendError(f"{self._provider} broke off, or its answer could not be read ({type(error).__name__})")
-
 
 async def _whole(endpoint: Endpoint, options: Json, body: Json) -> tuple[Head, Json]:
     if endpoint == "embeddings":
@@ -224,46 +209,3 @@ def _event(chunk: Json) -> bytes:
 def _ending(chunks: list[Json], usage: Json | None) -> bytes:
     usage_chunks = [chunks[-1] | {"choices": [], "usage": usage}] if usage else []
     return b"".join(map(_event, chunks + usage_chunks)) + b"data: [DONE]\n\n"
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or error.__context__
-
-
-def _refusal(error: Exception, key: str | None) -> tuple[Head, bytes] | None:
-    """The error answer to relay, if the provider gave one, or if the request was refused before it was sent."""
-    causes: list[Any] = list(_causes(error))
-    # litellm rewrites statuses and invents responses, so look for the one that came over the wire.
-    answered = [cause for cause in causes if type(cause).__name__.endswith("HTTPStatusError")]
-    if answered:
-        response = answered[-1].response
-        head = Head(response.status_code, retry_after_seconds(response.headers), response.headers)
-    elif isinstance(error, UnsendableRequest):
-        head = Head(400)
-    elif getattr(error, "status_code", None) == _UNREADABLE_ANSWER:
-        return None
-    elif isinstance(error, openai.BadRequestError | openai.AuthenticationError | openai.RateLimitError):
-        head = Head(error.status_code)
-    else:
-        return None
-    overflowed = isinstance(error, litellm.exceptions.ContextWindowExceededError) or _OVERFLOW in repr(causes)
-    details = {
-        "message": _message(error, key),
-        "type": "invalid_request_error" if head.status < 500 else "api_error",
-        "param": None,
-        "code": CANNOT_BE_SENT if isinstance(error, UnsendableRequest) else _OVERFLOW if overflowed else None,
-    }
-    return head, msgspec.json.encode({"error": details})
-
-
-def _message(error: Exception, key: str | None) -> str:
-    """The provider's own words where litellm quotes them, less the key and any URL."""
-    text = str(error)
-    quoted = re.search(r'"message":\s*"((?:[^"\\]|\\.)*)"', text)
-    text = quoted[1].replace('\\"', '"') if quoted else _LITELLM_PREFIX.sub("", text.partition("\n")[0])
-    text = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text) if key else text
-    return re.sub(r"https?://\S+", "[url]", text)[:1000]

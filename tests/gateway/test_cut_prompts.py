@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from gateway.pipeline.cut_prompts import Counts, least_tokens, limit_that_cut
+from gateway.pipeline.cut_prompts import limit_that_cut
+from gateway.pipeline.prompt_counts import Counts, least_tokens
 from tests.support.gateways import in_order, local
 from tests.support.upstream_base import Tokens, Turn
 from tests.support.upstream_openai import OpenAIUpstream
