@@ -21,7 +21,7 @@ from benchmarks.cache_data import records
 from benchmarks.routing_http import post
 from benchmarks.routing_outcomes import print_head, print_row
 from gateway.deferral.catalog import SEARCH_NAME
-from tests.support.catalogues import offered
+from tests.support.deferring import shown
 from tests.support.gateways import Gateway, InProcess, in_order, local
 from tests.support.upstreams import OpenAIUpstream, Turn
 
@@ -96,7 +96,7 @@ def ask(gateway: Gateway, model: OpenAIUpstream, case: Case, history: list[dict]
     """The requests that the model got."""
 
     def answer(request):
-        if case.needed <= set(offered(request)) or len(model.requests) > MAX_SEARCHES:
+        if case.needed <= set(shown(request)) or len(model.requests) > MAX_SEARCHES:
             return Turn("Done.")
         query = case.first_query if case.first_query and len(model.requests) == 1 else case.question
         return Turn(None, [(SEARCH_NAME, {"query": query})])

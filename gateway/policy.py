@@ -92,6 +92,13 @@ class Policy:
             raise Failure("invalid_request", f"`model` is required. Use one of: {choices}.")
         raise Failure("model_not_found", f"There is no model {name!r}. Use one of: {choices}.")
 
+    def leads_to(self, model: str | None) -> str | None:
+        """The name of the route or backend that this model name stands for, if there is one."""
+        try:
+            return self.resolve(model, None).name
+        except Failure:
+            return None
+
     def default(self, name: str, key: KeyConfig | None) -> Destination:
         """For a request without a model: what has this name or alias, or else `auto`, or else the first route."""
         choices = (self._names.get(name), self._by_alias(name), self.routes.get(DEFAULT_ROUTE), *self._names.values())

@@ -12,7 +12,6 @@ from xxhash import xxh3_64_hexdigest
 from cache.recent import Recent
 from routing.acceptance import Observation
 from routing.agreement_audits import (
-    Count,
     audit_chance,
     confirmed_audit_chance,
     least_audit_chance,
@@ -22,6 +21,7 @@ from routing.agreement_kinds import Kind
 from routing.agreement_poll import Plan
 from routing.agreement_voters import Panel, panel_of, reference_of, strongest_first
 from routing.config import RouteConfig
+from routing.counts import Counts
 from routing.decision import Decision
 from routing.evidence import MAX_RATES
 from routing.inputs import BackendSnapshot, Profile, RequestFeatures
@@ -44,10 +44,10 @@ AUDITS_HALF_LIFE = 2000
 class _Evidence:
     """Of one panel: on one task, or on all."""
 
-    agreeing: Count = field(default_factory=Count)
-    confirming: Count = field(default_factory=Count)
-    matching: Count = field(default_factory=Count)
-    confirmed_matching: Count = field(default_factory=Count)
+    agreeing: Counts = field(default_factory=Counts)
+    confirming: Counts = field(default_factory=Counts)
+    matching: Counts = field(default_factory=Counts)
+    confirmed_matching: Counts = field(default_factory=Counts)
     agreed: float = 0.0
     planned: int = 0
     """Votes begun by this process. Those of a batch's first wave would otherwise all be audited as the first."""
@@ -98,7 +98,7 @@ class Agreement:
 
         voters_price, reason = price(*panel.in_turn()[:2]), "two voters that agree spare the reference"
         spared = 1 - least_audit_chance(part.matching, part.agreeing, route.min_match)
-        is_on_trial = route.voters and part.agreeing.count < LEAST_VOTES
+        is_on_trial = route.voters and part.agreeing.total < LEAST_VOTES
         if not (is_on_trial or _pays(part.agreeing, voters_price, spared)):
             if not is_probed(voters_price):
                 return replace(direct, reason=_why_it_does_not_pay(part.agreeing, voters_price, spared))
@@ -108,7 +108,7 @@ class Agreement:
                 price(panel.confirmer),
                 min(spared, 1 - least_confirmed_audit_chance(whole.confirmed_matching)),
             )
-            has_a_chance = part.agreeing.count >= LEAST_VOTES and part.agreeing.interval[0] > LEAST_AGREEMENT
+            has_a_chance = part.agreeing.total >= LEAST_VOTES and part.agreeing.interval[0] > LEAST_AGREEMENT
             if not (has_a_chance and (_pays(part.confirming, share, spared) or is_probed(share))):
                 panel = replace(panel, confirmer=None)
         voted = replace(direct, reason=reason, panel=panel, panel_id=panel_id)
@@ -161,13 +161,13 @@ def _reason_against(features: RequestFeatures, kind: Kind, panel: Panel) -> str 
     return None
 
 
-def _pays(settling: Count, price: float, spared: float) -> bool:
+def _pays(settling: Counts, price: float, spared: float) -> bool:
     """Whether asking settles enough requests to be worth its price. `spared` is the share that is not then audited."""
-    rate = settling.rate if settling.count >= TRIAL_VOTES else settling.interval[1]
+    rate = settling.rate if settling.total >= TRIAL_VOTES else settling.interval[1]
     return rate * spared > max(price, LEAST_AGREEMENT)
 
 
-def _why_it_does_not_pay(agreeing: Count, price: float, spared: float) -> str:
+def _why_it_does_not_pay(agreeing: Counts, price: float, spared: float) -> str:
     if price >= 1:
         return "two voters would cost as much as the reference"
     if _pays(agreeing, price, 1.0):

@@ -5,9 +5,8 @@ from __future__ import annotations
 from math import inf
 from typing import NamedTuple
 
-from msgspec import Struct
-
-from routing.proof import interval, wilson_interval
+from routing.counts import Counts
+from routing.proof import wilson_interval
 
 FIRST_AUDITS = 3
 """The nth vote is audited with a chance of this many in n."""
@@ -22,26 +21,6 @@ GUARANTEE_Z = 2.2
 """Wider than a 90% bound, as it is looked at after every audit."""
 
 
-class Count(Struct, frozen=True, gc=False):
-    good: float = 0.0
-    count: float = 0.0
-
-    @property
-    def rate(self) -> float:
-        return min(self.good / self.count, 1.0) if self.count else 0.0
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        return interval(self.good, self.count)
-
-    def plus(self, good: float, count: float) -> Count:
-        return Count(max(self.good + good, 0.0), max(self.count + count, 0.0))
-
-    def faded(self, half_lives: float) -> Count:
-        kept = 0.5 ** max(half_lives, 0.0)
-        return Count(self.good * kept, self.count * kept)
-
-
 class MatchRate(NamedTuple):
     """With its 95% interval."""
 
@@ -51,7 +30,7 @@ class MatchRate(NamedTuple):
     high: float
 
 
-def audit_chance(number: float, matching: Count, on_task: Count, agreeing: Count, min_match: float | None) -> float:
+def audit_chance(number: float, matching: Counts, on_task: Counts, agreeing: Counts, min_match: float | None) -> float:
     """For a panel's vote with this number. `matching` is of all its audits, and the other two of this task alone."""
     if 1 - on_task.interval[1] > WORTHLESS_MISMATCH:
         return 1.0
@@ -60,23 +39,23 @@ def audit_chance(number: float, matching: Count, on_task: Count, agreeing: Count
         chance = max(chance, _to_hold(TOLERATED_MISMATCH, 1 - on_task.rate))
     if min_match is not None:
         # The reference answers whatever voters do not agree on, so only the rest can differ from it.
-        most_mismatch = 1 - wilson_interval(matching.rate, matching.count, GUARANTEE_Z)[0]
-        most_mismatch = max(most_mismatch, 1 - on_task.rate if on_task.count else 0.0)
+        most_mismatch = 1 - wilson_interval(matching.rate, matching.total, GUARANTEE_Z)[0]
+        most_mismatch = max(most_mismatch, 1 - on_task.rate)
         chance = max(chance, _to_hold(1 - min_match, most_mismatch * agreeing.interval[1]))
     return min(chance, 1.0)
 
 
-def confirmed_audit_chance(matching: Count, agreeing: Count, min_match: float | None) -> float:
+def confirmed_audit_chance(matching: Counts, agreeing: Counts, min_match: float | None) -> float:
     """The least for an answer that a confirmer settled. `matching` is of the audits of such answers."""
     guaranteed = 0.0 if min_match is None else audit_chance(inf, matching, matching, agreeing, min_match)
     return max(_to_hold(CONFIRMED_MISMATCH, 1 - matching.interval[0]), guaranteed)
 
 
-def least_confirmed_audit_chance(matching: Count) -> float:
+def least_confirmed_audit_chance(matching: Counts) -> float:
     return _to_hold(CONFIRMED_MISMATCH, 1 - matching.interval[1])
 
 
-def least_audit_chance(matching: Count, agreeing: Count, min_match: float | None) -> float:
+def least_audit_chance(matching: Counts, agreeing: Counts, min_match: float | None) -> float:
     """What will be needed in the long run, at best."""
     mismatch = 1 - matching.interval[1]
     if mismatch > WORTHLESS_MISMATCH:

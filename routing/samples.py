@@ -5,33 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from cache.recent import Recent
 from routing.acceptance import Observation
+from routing.counts import Counts
 from routing.evidence import MAX_RATES
-from routing.proof import interval, wilson_interval
+from routing.proof import wilson_interval
 
 WINDOW = 1000
 LATEST = 40
 CHANGE_Z = 3.5
 """How far the latest verdicts must be from the rest to show a change. It is high, as each verdict is a test."""
-
-
-class Counts(NamedTuple):
-    accepted: float = 0.0
-    total: float = 0.0
-
-    @property
-    def rate(self) -> float:
-        """With no verdicts, none was a rejection."""
-        return self.accepted / self.total if self.total else 1.0
-
-    def plus(self, accepted: float, total: float, window: float) -> Counts:
-        """Older verdicts give way once the window is full. Negative amounts take a verdict back."""
-        kept = min(max(window - total, 0) / self.total, 1) if self.total and total > 0 else 1
-        new_total = max(self.total * kept + total, 0)
-        return Counts(min(max(self.accepted * kept + accepted, 0), new_total), new_total)
 
 
 @dataclass(slots=True)
@@ -46,7 +30,7 @@ class Sample:
         self.counts, self.latest = usual.plus(accepted, total, WINDOW), self.latest.plus(accepted, total, LATEST)
         if total > 0 and usual.total > 3 * LATEST:
             low, high = wilson_interval(self.latest.rate, self.latest.total, CHANGE_Z)
-            usual_low, usual_high = interval(*usual)
+            usual_low, usual_high = usual.interval
             if high < usual_low or low > usual_high:
                 self.counts = self.latest
 
@@ -63,9 +47,9 @@ class Samples:
         """Of such answers, those that passed the checks and were right."""
         passing, right = self._counts("passing", like), self.right(like)
         if like.check_set_id:
-            return Counts(passing.accepted * right.rate, passing.total)
+            return Counts(passing.good * right.rate, passing.total)
         # An answer that failed a built-in check got no other verdict, so its like are put back among the judged.
-        return Counts(right.accepted, right.total / passing.rate if passing.rate else max(right.total, passing.total))
+        return Counts(right.good, right.total / passing.rate if passing.rate else max(right.total, passing.total))
 
     def right(self, like: Observation) -> Counts:
         """Of such answers that passed the checks."""
@@ -78,8 +62,8 @@ class Samples:
         own = Counts() if like.key is None else self._of(like.key, subject)
         if not own.total:
             return shared
-        low, high = interval(*own)
-        return Counts(shared.accepted + own.accepted, shared.total + own.total) if low <= shared.rate <= high else own
+        low, high = own.interval
+        return Counts(shared.good + own.good, shared.total + own.total) if low <= shared.rate <= high else own
 
     def _of(self, key: str | None, subject: Hashable) -> Counts:
         sample = self._by_key[key].get(subject) if key in self._by_key else None

@@ -15,12 +15,13 @@ from msgspec import Struct
 
 from routing.acceptance import Observation
 from routing.config import RouteConfig
+from routing.counts import Counts
 from routing.decision import Candidate, Decision
 from routing.deliveries import Deliveries, TaskDeliveries
 from routing.inputs import BackendSnapshot, Profile, RequestFeatures
 from routing.ordering import presumed_strength
 from routing.proof import interval
-from routing.samples import Counts, Samples
+from routing.samples import Samples
 from routing.target_choice import Choice, Option, best_first, best_value, catching_up, cheapest_proven, share, trial
 
 PRICE_STEP = 2.0

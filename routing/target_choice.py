@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
 
+from routing.counts import Counts
 from routing.decision import Candidate
 from routing.proof import presumed_rate
-from routing.samples import Counts
 
 RIVAL_SHARE = 0.2
 """While the best falls short, the share of requests for a backend that may yet prove better."""
@@ -29,7 +29,7 @@ class Option(NamedTuple):
     def evidence(self) -> str:
         if not self.counts.total:
             return "it judges the audits" if self.low else "it has no verdicts"
-        return f"{self.counts.accepted:.0f} of {self.counts.total:.0f} accepted, so {self.low:.1%} to {self.high:.1%}"
+        return f"{self.counts.good:.0f} of {self.counts.total:.0f} accepted, so {self.low:.1%} to {self.high:.1%}"
 
 
 class Choice(NamedTuple):

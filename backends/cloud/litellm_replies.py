@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import base64
-import struct
 from collections.abc import Iterable
 from functools import reduce
 
 from backends.cloud.litellm_requests import Json, pick
 from backends.cloud.litellm_signatures import call_from_litellm
+from backends.vectors import packed
 
 _CONTENT = ("content", "refusal", "reasoning_content", "thinking_blocks", "tool_calls", "annotations")
 _FINISH_REASONS = (None, "stop", "length", "tool_calls", "content_filter")
@@ -66,10 +65,9 @@ def completion(reply: Json) -> Json:
 
 
 def embeddings(reply: Json, *, as_base64: bool) -> Json:
-    data = [
-        {"object": "embedding", "index": index, "embedding": _vector(item["embedding"], as_base64)}
-        for index, item in enumerate(sorted(reply["data"], key=lambda item: item.get("index", 0)))
-    ]
+    items = sorted(reply["data"], key=lambda item: item.get("index", 0))
+    vectors = [packed(item["embedding"]) if as_base64 else item["embedding"] for item in items]
+    data = [{"object": "embedding", "index": index, "embedding": vector} for index, vector in enumerate(vectors)]
     return {"object": "list", "model": reply.get("model") or "", "data": data} | _with_usage(reply)
 
 
@@ -105,7 +103,3 @@ def _content(message: Json) -> Json:
     if "tool_calls" in content:
         content["tool_calls"] = [call_from_litellm(call) for call in content["tool_calls"]]
     return content
-
-
-def _vector(values: list[float], as_base64: bool) -> list[float] | str:
-    return base64.b64encode(struct.pack(f"<{len(values)}f", *values)).decode() if as_base64 else values

@@ -11,12 +11,12 @@ from backends.engines.engine import Footprint
 from backends.engines.environment import engine_environment
 from backends.engines.measures import free_on_nvidia_gpus, safetensors_bytes
 from backends.interface import MemoryUse, Tier
+from backends.models.shards import shard_names
 from backends.placement.host_memory import host_memory
 from backends.sharing.pools import ALL_GPUS, RAM, Amounts
 
 _REPOSITORY = re.compile(r"\w+(?:[.-]\w+)*/\w+(?:[.-]\w+)*", re.ASCII)
 _LONGEST_REPOSITORY = 96
-_SHARD = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 
 
 class CommandSizing:
@@ -51,7 +51,6 @@ class CommandSizing:
 def _weight_bytes(argument: str) -> int:
     """Of the GGUF file, the folder or the downloaded repository that an argument names, if it names one."""
     if argument.lower().endswith(".gguf") and os.path.isfile(argument):  # noqa: PTH113 - never raises
-        shard = _SHARD.search(argument)
-        return os.path.getsize(argument) * (int(shard[1]) if shard else 1)  # noqa: PTH202
+        return os.path.getsize(argument) * len(shard_names(argument))  # noqa: PTH202
     is_repository = len(argument) <= _LONGEST_REPOSITORY and _REPOSITORY.fullmatch(argument)
     return safetensors_bytes(argument) if is_repository or os.path.isdir(argument) else 0  # noqa: PTH112

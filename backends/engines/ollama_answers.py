@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 import secrets
-import struct
 import time
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -14,6 +12,7 @@ from msgspec import Raw, Struct
 
 from backends.http import sse
 from backends.interface import BackendError
+from backends.vectors import packed
 
 Json = dict[str, Any]
 
@@ -197,9 +196,8 @@ def _as_call(text: str) -> tuple[str, list[_Call]]:
         return text, []
 
 
-def _packed(vector: Raw) -> str:
-    numbers = msgspec.json.decode(vector, type=list[float])
-    return base64.b64encode(struct.pack(f"<{len(numbers)}f", *numbers)).decode()
+def _packed(vector: Raw) -> bytes:
+    return packed(msgspec.json.decode(vector, type=list[float]))
 
 
 def _usage(line: _Line) -> Json:

@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from backends.vectors import FLOAT_BYTES, packed, unpacked
 from gateway.dialects.body import edited
 from gateway.failures import Failure
-
-_FLOAT_BYTES = 4
 
 
 class VectorForm(Struct, frozen=True):
@@ -53,17 +52,15 @@ def _fitted(given: Raw, form: VectorForm) -> Raw | bytes | list[float]:
         return given
     vector = _VECTOR.decode(text)
     try:
-        values = (
-            list(struct.unpack(f"<{len(vector) // _FLOAT_BYTES}f", vector)) if isinstance(vector, bytes) else vector
-        )
+        values = unpacked(vector) if isinstance(vector, bytes) else vector
         values = _shortened(values, form.dimensions or len(values))
-        return struct.pack(f"<{len(values)}f", *values) if form.as_base64 else values
+        return packed(values) if form.as_base64 else values
     except (struct.error, OverflowError):
         raise Failure("upstream_error", "its vectors are not of 32-bit floats") from None
 
 
 def _length(text: bytes, is_base64: bool) -> int:
-    return len(text.rstrip(b'"=')[1:]) * 3 // 4 // _FLOAT_BYTES if is_base64 else text.count(b",") + 1
+    return len(text.rstrip(b'"=')[1:]) * 3 // 4 // FLOAT_BYTES if is_base64 else text.count(b",") + 1
 
 
 def _shortened(values: list[float], dimensions: int) -> list[float]:

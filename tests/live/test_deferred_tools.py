@@ -9,7 +9,8 @@ import pytest
 from tests.live.test_tool_round_trips import GRANITE
 from tests.support import catalogues
 from tests.support.agents import launch_opencode
-from tests.support.catalogues import catalogue, offered
+from tests.support.catalogues import catalogue
+from tests.support.deferring import shown
 from tests.support.gateways import WEATHER, in_order, local
 from tests.support.upstreams import Turn
 
@@ -35,14 +36,14 @@ def test_opencode_finishes_a_task_with_an_mcp_server_of_100_tools(start, engine,
     steps = [("office_archive_invoice", "put an invoice away"), ("office_share_recipe", "send a recipe to someone")]
 
     def turn(request):
-        if not offered(request):
+        if not shown(request):
             return Turn("A title")
         results = [str(each["content"]) for each in request.json["messages"] if each["role"] == "tool"]
         ran = [each for each in results if "Ran " in each]
         if len(ran) == len(steps):
             return Turn(" ".join(ran))
         name, query = steps[len(ran)]
-        return Turn(None, [(name, {"number": 7}) if name in offered(request) else ("search_tools", {"query": query})])
+        return Turn(None, [(name, {"number": 7}) if name in shown(request) else ("search_tools", {"query": query})])
 
     engine.default = turn
     gateway = start(backends={"small": local(engine, context=32768)}, routes=in_order("small", defer_tools=True))

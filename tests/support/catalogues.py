@@ -35,8 +35,3 @@ def catalogue(count):
         )
         for action, thing in islice(product(ACTIONS, THINGS), count)
     ]
-
-
-def offered(request):
-    """The names of the tools in a chat request."""
-    return [each["function"]["name"] for each in request.json.get("tools", ())]

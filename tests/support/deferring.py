@@ -38,7 +38,7 @@ def mails(text=None, **more):
 
 def shown(request):
     """The names of the tools in an upstream's request."""
-    return [tool.get("function", tool).get("name") for tool in request.json["tools"]]
+    return [tool.get("function", tool).get("name") for tool in request.json.get("tools", ())]
 
 
 _openai, _anthropic = lru_cache(1)(Gateway.openai), lru_cache(1)(Gateway.anthropic)  # a client is slow to make

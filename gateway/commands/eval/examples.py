@@ -62,8 +62,8 @@ def read_examples(path: Path, policy: Policy, route: str | None) -> tuple[Destin
     questions = list(read_lines(path, lambda line: _question(line, memo)))
     if not questions:
         raise UserError(f"{path} has no examples. Write a chat body with `{EXPECTED}` on each line.")
-    led_to = {model: _route_of(model, policy) for model in {each.fields.get("model") for each in questions}}
-    destination = _destination(policy, route, sorted(set(filter(None, led_to.values()))))
+    led_to = {model: policy.leads_to(model) for model in {each.fields.get("model") for each in questions}}
+    destination = _destination(policy, route, sorted(name for name in policy.routes if name in led_to.values()))
     examples, seen = [], Counter[bytes]()
     for question in questions:
         fields = question.fields
@@ -101,14 +101,6 @@ def _misnamed(names: Sequence[str]) -> str | None:
         return name in _OTHER_NAMES or bool(get_close_matches(name, [EXPECTED], cutoff=0.65))
 
     return next((name for name in names if is_like(name.strip().lower())), None)
-
-
-def _route_of(model: str | None, policy: Policy) -> str | None:
-    try:
-        name = policy.resolve(model, None).name
-    except Failure:
-        return None
-    return name if name in policy.routes else None
 
 
 def _destination(policy: Policy, route: str | None, named: list[str]) -> Destination:

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from gateway.errors import UserError
-from gateway.failures import Failure
 from gateway.policy import DEFAULT_ROUTE, Policy
 
 WORKING_TIERS = ("opus", "sonnet")
@@ -49,16 +48,9 @@ def choose_models(policy: Policy, usable: Collection[str], route: str | None) ->
         if route not in usable:
             raise UserError(f"There is no route {route!r} that this key may use. Use one of: {', '.join(usable)}.")
         return Models(route, route, dict.fromkeys(tiers, route), frozenset(), route)
-    aliased = {tier: found for tier in tiers if (found := _route_of(policy, any_name_in(tier))) in usable}
+    aliased = {tier: found for tier in tiers if (found := policy.leads_to(any_name_in(tier)) or "") in usable}
     main = next(name for name in (DEFAULT_ROUTE, aliased.get("sonnet", ""), *usable) if name in usable)
     routes = {tier: aliased.get(tier, main) for tier in tiers}
-    gpt = _route_of(policy, ANY_GPT)
+    gpt = policy.leads_to(ANY_GPT) or ""
     has_openai = gpt in usable and any(each.model.startswith("openai/") for each in policy.resolve(gpt, None).profiles)
     return Models(main, routes[BACKGROUND_TIER], routes, frozenset(aliased), gpt if gpt in usable else main, has_openai)
-
-
-def _route_of(policy: Policy, model: str) -> str:
-    try:
-        return policy.resolve(model, None).name
-    except Failure:
-        return ""
