@@ -15,7 +15,7 @@ from gateway.ledger.journal import Journal
 from gateway.ledger.observations import REMEMBERED_IN_ALL, observed
 from gateway.ledger.packing import Packer
 from gateway.ledger.record import Feedback, Record
-from gateway.ledger.writing import adding_up, insert_into, insert_many
+from gateway.ledger.writing import adding_up, insert_many, into
 from tests.support.gateways import InThread, claude, local, paid
 from tests.support.released import FORMAT_1
 from tests.support.upstreams import OpenAIUpstream, Turn
@@ -119,7 +119,7 @@ def earlier(record, seconds):
 def repetition(table, shifts):
     columns = ", ".join("at - column1" if each.name == "at" else f'"{each.name}"' for each in table.c)
     source = f"(VALUES {', '.join(f'({shift})' for shift in shifts)}) CROSS JOIN {table.name}"
-    return f"{insert_into(table)} SELECT {columns} FROM {source} WHERE true {adding_up(table)}"
+    return f"INSERT {into(table)} SELECT {columns} FROM {source} WHERE true {adding_up(table)}"
 
 
 def fill_format_1(path, originals, count):

@@ -15,7 +15,7 @@ from gateway.failures import Failure
 from gateway.ledger import conversations, observations, totals
 from gateway.ledger.packing import Packer, unpack
 from gateway.ledger.record import Feedback, Record
-from gateway.ledger.tables import requests, row_of
+from gateway.ledger.tables import BUCKETS, requests, row_of
 
 LATEST = "latest"
 MAX_CONVERSATION_REQUESTS = 5000
@@ -70,8 +70,7 @@ def judge(
     name = feedback_request.session if feedback_request.id is None else feedback_request.id
     if name is None or None not in (feedback_request.id, feedback_request.session):
         raise Failure("invalid_request", "Give either `id` or `session`.")
-    columns = (requests.c.id, requests.c.answer_id) if feedback_request.id else _CONVERSATION_COLUMNS
-    matches = [requests.c.answer_id.is_not(None)] if name == LATEST else [column == name for column in columns]
+    matches = _matches(name, is_one_request=bool(feedback_request.id))
     # An admin's own requests come first: two keys may use one session name.
     owners = [caller] if confined_to else dict.fromkeys([caller, None])
     rows = (_newest(connection, match, owner) for owner in owners for match in matches if name.isprintable())
@@ -129,7 +128,9 @@ def amend(connection: Connection, stored: list[bytes], change: Callable[[Record]
     for row in rows:
         connection.execute(requests.update().where(requests.c.id == row.id), row._asdict())
     conversations.count(connection, rows, old_rows)
-    changes.count(after, before)
+    for old, new in zip(before, after, strict=True):
+        changes.withdraw(old)
+        changes.count(new)
     changes.store(connection)
     counts = observations.observed(after, before)
     observations.store(connection, counts, writer, time.time())
@@ -146,6 +147,15 @@ def _subject(trial: Record) -> Hashable:
     answer, key = trial.answer, trial.key if trial.is_confined else None
     checks = answer.judgement.check_set_id if answer and answer.judgement else None
     return trial.example, trial.backend, answer and answer.model, checks, trial.task, key
+
+
+def _matches(name: str, is_one_request: bool) -> list[ColumnElement[bool]]:
+    """The ways in which a name may be meant, the likeliest first."""
+    if name == LATEST:
+        return [requests.c.answer_id.is_not(None)]
+    if is_one_request:
+        return [requests.c.id == name, requests.c.bucket.in_(range(BUCKETS)) & (requests.c.answer_id == name)]
+    return [column == name for column in _CONVERSATION_COLUMNS]
 
 
 def _newest(connection: Connection, match: ColumnElement[bool], owner: str | None) -> RowMapping | None:

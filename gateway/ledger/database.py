@@ -19,6 +19,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from gateway.config.model import Config
 from gateway.errors import UserError
 from gateway.ledger.tables import REVISION, metadata, version
+from gateway.ledger.writing import execute
 
 T = TypeVar("T")
 
@@ -72,11 +73,11 @@ class Database:
         try:
             with self._engine.begin() as connection:
                 if connection.dialect.name == "sqlite":
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if exclusive else "BEGIN")
+                    execute(connection, "BEGIN IMMEDIATE" if exclusive else "BEGIN")
                 elif exclusive:
                     connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _LOCK_ID})
                 yield connection
-        except SQLAlchemyError as error:
+        except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error) as error:
             cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
             raise DatabaseError(f"the ledger's database failed: {cause}") from error
 
@@ -157,7 +158,9 @@ def _parsed(url: str) -> URL:
 
 
 def _tune_sqlite(connection: Any, _: object) -> None:
-    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512;")
+    """An index's pages lie scattered among the records, so pages of twice the usual size halve a search's reads."""
+    for setting in ("page_size = 8192", "journal_mode = WAL", "synchronous = NORMAL", "cache_size = 128"):
+        connection.executescript(f"PRAGMA {setting}")
 
 
 def _migrate(connection: Connection) -> None:

@@ -6,9 +6,10 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from sqlalchemy import Connection, select
 
@@ -27,23 +28,53 @@ ELSEWHERE_SECONDS = 4 * FLUSH_SECONDS
 CLOSING_SECONDS = 10.0
 MAX_WAITING_RECORDS = 50_000
 """While the database is away. Past this the oldest records are dropped; what they spent is still counted."""
-STEP_RECORDS = 16
-"""The most that are made ready for the database while requests wait for the event loop."""
+STEP_RECORDS = 8
+"""So many are packed at a time, on the event loop. A thread would stall it for longer, by holding the interpreter."""
+_IF_LATER = """ON CONFLICT (id) DO UPDATE SET last_batch = excluded.last_batch
+    WHERE writers.last_batch < excluded.last_batch"""
 
 
 @dataclass(slots=True)
 class _Batch:
     number: int
-    records: dict[str, Record] = field(default_factory=dict)
+    unpacked: deque[Record] = field(default_factory=deque)
+    rows: dict[str, RequestRow] = field(default_factory=dict)
+    """Of the records that have been packed, as are the changes to the totals."""
+    changes: totals.Changes = field(default_factory=totals.Changes)
     observed: observations.ObservationCounts = field(default_factory=dict)
     spent_usd: dict[tuple[int, str], float] = field(default_factory=dict)
     released_reservations: list[str] = field(default_factory=list)
-    rows: list[RequestRow] = field(default_factory=list)
-    """Of the records that have been made ready, as are the changes to the totals."""
-    changes: totals.Changes = field(default_factory=totals.Changes)
 
     def __bool__(self) -> bool:
-        return bool(self.records or self.spent_usd or self.released_reservations)
+        return bool(self.record_count or self.spent_usd or self.released_reservations)
+
+    @property
+    def record_count(self) -> int:
+        return len(self.unpacked) + len(self.rows)
+
+    def find(self, request_id: str) -> Record | None:
+        if row := self.rows.get(request_id):
+            return unpack(row.record)
+        return next((record for record in self.unpacked if record.id == request_id), None)
+
+    def pack_some(self, packer: Packer) -> None:
+        for _ in range(min(len(self.unpacked), STEP_RECORDS)):
+            record = self.unpacked.popleft()
+            self.rows[record.id] = row_of(record, packer)
+            self.changes.count(record)
+
+    def store(self, writer: str, connection: Connection) -> None:
+        # A commit can succeed and its acknowledgement be lost. The batch's number tells us on the next try.
+        if not insert_many(connection, writers, [(writer, self.number)], _IF_LATER):
+            return
+        if rows := list(self.rows.values()):
+            insert_many(connection, requests, rows)
+            conversations.count(connection, rows)
+            self.changes.store(connection)
+            observations.store(connection, self.observed, writer, time.time())
+        add_many(connection, spending, [(day, key, usd) for (day, key), usd in self.spent_usd.items()])
+        if self.released_reservations:
+            connection.execute(reservations.delete().where(reservations.c.id.in_(self.released_reservations)))
 
 
 class Journal:
@@ -60,16 +91,18 @@ class Journal:
 
     @property
     def waiting_records(self) -> int:
-        return len(self._open.records) + len(self._closed.records)
+        return self._open.record_count + self._closed.record_count
 
     def add(self, record: Record, observed: observations.ObservationCounts) -> None:
         for observation, (good, count) in observed.items():
             earlier_good, earlier_count = self._open.observed.get(observation, (0.0, 0.0))
             self._open.observed[observation] = earlier_good + good, earlier_count + count
-        records = self._open.records
-        records[record.id] = record
-        if len(records) > MAX_WAITING_RECORDS:
-            del records[next(iter(records))]
+        unpacked = self._open.unpacked
+        unpacked.append(record)
+        if len(unpacked) >= STEP_RECORDS and not self.is_failing:
+            self._open.pack_some(self._packer)
+        elif len(unpacked) > MAX_WAITING_RECORDS:
+            unpacked.popleft()
             self.dropped_records += 1
 
     def charge(self, day: int, key: str, usd: float, reservation_id: str | None) -> None:
@@ -80,7 +113,7 @@ class Journal:
             self._open.released_reservations.append(reservation_id)
 
     async def find(self, request_id: str) -> Record | None:
-        if record := self._open.records.get(request_id) or self._closed.records.get(request_id):
+        if record := self._open.find(request_id) or self._closed.find(request_id):
             return record
         query = select(requests.c.record).where(requests.c.id == request_id)
         stored = await self._database.read(lambda connection: connection.scalar(query))
@@ -116,18 +149,12 @@ class Journal:
                 await asyncio.sleep(FLUSH_SECONDS)
         return None
 
-    async def _make_ready(self, batch: _Batch) -> None:
-        """On the loop, a little at a time. A thread would stall it for longer, by holding the interpreter's lock."""
-        records = list(batch.records.values())
-        while step := records[len(batch.rows) : len(batch.rows) + STEP_RECORDS]:
-            batch.rows += [row_of(record, self._packer) for record in step]
-            batch.changes.count(step)
-            await asyncio.sleep(0)
-
     async def _write_closed(self) -> None:
-        await self._make_ready(self._closed)
+        while self._closed.unpacked:
+            self._closed.pack_some(self._packer)
+            await asyncio.sleep(0)
         try:
-            await self._database.write(self._storing(self._closed))
+            await self._database.write(partial(self._closed.store, self.writer))
         except DatabaseError as error:
             if not self.is_failing:
                 log.error("%s. Serving goes on and records wait in memory; budgeted spending stops.", error)
@@ -136,21 +163,3 @@ class Journal:
         if self.is_failing:
             log.info("The ledger's database is back.")
         self._closed, self.is_failing = _Batch(0), False
-
-    def _storing(self, batch: _Batch) -> Callable[[Connection], None]:
-        def store(connection: Connection) -> None:
-            # A commit can succeed and its acknowledgement be lost. The batch's number tells us on the next try.
-            last = connection.scalar(select(writers.c.last_batch).where(writers.c.id == self.writer)) or 0
-            if last >= batch.number:
-                return
-            add_many(connection, writers, [(self.writer, batch.number - last)])
-            if batch.rows:
-                insert_many(connection, requests, batch.rows)
-                conversations.count(connection, batch.rows)
-                batch.changes.store(connection)
-                observations.store(connection, batch.observed, self.writer, time.time())
-            add_many(connection, spending, [(day, key, usd) for (day, key), usd in batch.spent_usd.items()])
-            if batch.released_reservations:
-                connection.execute(reservations.delete().where(reservations.c.id.in_(batch.released_reservations)))
-
-        return store

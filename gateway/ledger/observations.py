@@ -8,10 +8,11 @@ from typing import Any, cast
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import JSON, Connection, Select, Text, func, select, type_coerce
+from sqlalchemy import JSON, Connection, Select, Text, bindparam, func, select, type_coerce
 
 from gateway.ledger.record import AgreementRecord, AttemptRecord, Judgement, Record, copy_as
 from gateway.ledger.tables import observations
+from gateway.ledger.writing import insert_many
 from routing.acceptance import Observation
 from routing.shape import Shape
 
@@ -22,6 +23,9 @@ REMEMBERED = 10_000
 """Of each kind, the latest entries that are kept for everyone, and for each key. Older ones have faded to nothing."""
 REMEMBERED_IN_ALL = 50_000
 """So that a start stays quick. The shared entries come first, and the keys have equal parts of the rest."""
+_NEWS = select(
+    func.max(observations.c.number), func.count().filter(observations.c.writer != bindparam("writer"))
+).where(observations.c.number > bindparam("number"))
 
 
 class _Stored(Struct, array_like=True):
@@ -64,28 +68,26 @@ def observed(added: Iterable[Record], withdrawn: Iterable[Record] = ()) -> Obser
 
 def store(connection: Connection, counts: ObservationCounts, writer: str, at: float) -> None:
     rows = [
-        {
-            "at": at,
-            "writer": writer,
-            "is_verdict": observation.is_verdict,
-            "observation": msgspec.json.encode(copy_as(_Stored, observation)).decode(),
-            "good": good,
-            "count": count,
-        }
+        (at, writer, observation.is_verdict, msgspec.json.encode(copy_as(_Stored, observation)).decode(), good, count)
         for observation, (good, count) in counts.items()
     ]
-    if rows:
-        connection.execute(observations.insert(), rows)
+    insert_many(connection, observations, rows)
 
 
 def since(connection: Connection, number: int) -> list[LogEntry]:
     column = observations.c
     newer = select(column.number, column.at, column.writer, column.observation, column.good, column["count"])
-    rows = connection.execute(newer.where(column.number.in_(_remembered(number))).order_by(column.number))
+    rows = connection.execute(newer.where(column.number.in_(_remembered(number))).order_by(column.number)).all()
     return [
         LogEntry(position, at, writer, copy_as(Observation, msgspec.json.decode(stored, type=_Stored)), good, count)
         for position, at, writer, stored, good, count in rows
     ]
+
+
+def news(connection: Connection, number: int, writer: str) -> tuple[list[LogEntry], int]:
+    """The entries since this one, and the last one's number. If all are this writer's own, they are not read."""
+    last, of_others = connection.execute(_NEWS, {"number": number, "writer": writer}).one()
+    return since(connection, number) if of_others else [], last or number
 
 
 def forget_faded(connection: Connection) -> None:

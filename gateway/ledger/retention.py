@@ -11,7 +11,7 @@ from gateway.config.model import RetentionConfig
 from gateway.ledger import summaries
 from gateway.ledger.observations import forget_faded
 from gateway.ledger.tables import conversations, requests, reservations, totals
-from gateway.ledger.tally import Slice, Tally
+from gateway.ledger.tally import AMOUNTS, Slice, Tally
 from gateway.ledger.totals import DAY_SECONDS, Changes
 
 STEP_RECORDS = 5000
@@ -24,6 +24,7 @@ FINE_SECONDS = 8 * DAY_SECONDS
 
 def prune(connection: Connection, config: RetentionConfig) -> bool:
     """Take one step, and say whether there is more to do."""
+    summaries.catch_up(connection)
     now = _believable_now(connection)
     newest_first = select(requests.c.at).order_by(requests.c.at.desc())
     cutoff = max(now - config.keep, connection.scalar(newest_first.offset(config.max_records).limit(1)) or 0)
@@ -57,18 +58,18 @@ def _believable_now(connection: Connection) -> float:
 
 def _merge_day(connection: Connection, start: int) -> None:
     day = totals.c.at >= start, totals.c.at < start + DAY_SECONDS
-    labels = len(Slice._fields)
+    columns, labels = [totals.c[name] for name in ("at", *Slice._fields, *AMOUNTS)], len(Slice._fields)
     rows = [
-        (at, Slice._make(row[:labels]), Tally._make(row[labels:]))
-        for at, *row in connection.execute(select(totals).where(*day))
+        (at, Slice._make(row[:labels]), Tally(*row[labels:]))
+        for at, *row in connection.execute(select(*columns).where(*day))
     ]
     busiest: Counter[str] = Counter()
     for _, part, tally in rows:
         busiest[part.task] += round(tally.attempts)
     kept = {"", *dict(busiest.most_common(TASKS_A_DAY))}
     changes = Changes()
-    changes.add((at, part, tally.negated()) for at, part, tally in rows)
-    changes.add((start, part if part.task in kept else part._replace(task="other"), tally) for _, part, tally in rows)
+    for at, part, tally in rows:
+        changes.add(at, part, tally.negated())
+        changes.add(start, part if part.task in kept else part._replace(task="other"), tally)
     changes.store(connection)
-    connection.execute(totals.delete().where(*day, totals.c.requests == 0, totals.c.attempts == 0))
     summaries.drop_empty(connection, start)

@@ -1,4 +1,4 @@
-"""Finding records. Every filter is a column of one index, so a search reads only the records that it returns."""
+"""Finding records. Every filter is a column of one index, so a search reads only the records that match."""
 
 from __future__ import annotations
 
@@ -71,4 +71,4 @@ def _older_than(connection: Connection, request_id: str, owner: str | None) -> C
     at = connection.scalar(select(requests.c.at).where(requests.c.id == request_id, *_owned_by(owner)))
     if at is None:
         raise Failure("invalid_request", "`before` is not the id of a stored request. Start again without it.")
-    return tuple_(requests.c.at, requests.c.id) < (at, request_id)
+    return (requests.c.at <= at) & (tuple_(requests.c.at, requests.c.id) < (at, request_id))

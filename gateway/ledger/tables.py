@@ -26,9 +26,15 @@ from sqlalchemy import (
 
 from gateway.ledger.packing import Packer
 from gateway.ledger.record import Record
-from gateway.ledger.tally import Slice, Tally
+from gateway.ledger.tally import AMOUNTS, Slice
 
 REVISION = "2"
+
+BUCKETS = 256
+"""Answers' ids are random, so each would be written to another page of a plain index on them.
+
+Their index is first by the second of arrival, modulo this. A batch then touches few pages, and a lookup tries them all.
+"""
 
 metadata = MetaData()
 
@@ -50,10 +56,7 @@ def _sums_table(name: str, *first: Column[Any]) -> Table:
         *first,
         Column("at", BigInteger, primary_key=True),
         *(Column(each, Boolean if each == "local" else Text, primary_key=True) for each in Slice._fields),
-        *(
-            Column(each.replace("most_expensive", "dearest"), Double, key=each, nullable=False)
-            for each in Tally._fields
-        ),
+        *(Column(each.replace("most_expensive", "dearest"), Double, key=each, nullable=False) for each in AMOUNTS),
         sqlite_with_rowid=False,
     )
 
@@ -66,7 +69,8 @@ requests = Table(
     Column("id", Text, primary_key=True),
     Column("at", Double, nullable=False),
     Column("key", Text, nullable=False),  # here and below, empty without keys
-    Column("answer_id", Text, index=True),
+    Column("bucket", Integer, nullable=False),
+    Column("answer_id", Text),
     Column("conversation", Text, key="session_or_conversation_id"),
     Column("line", Text, key="conversation_id"),
     Column("cost_usd", Double, nullable=False),
@@ -77,7 +81,8 @@ requests = Table(
     Column("retried", Boolean),
     Column("record", LargeBinary, nullable=False),  # see packing.py
     # One wide index serves any mix of filters, and costs a write far less than an index for each would.
-    Index("ix_requests_search", "at", "id", "key", *_LABELS, "retried"),
+    Index("ix_requests_search", "at", "key", *_LABELS, "retried"),
+    Index("ix_requests_answer", "bucket", "answer_id"),
     Index("ix_requests_conversation", "session_or_conversation_id", "key", "at", "cost_usd"),
     Index("ix_requests_line", "conversation_id"),
 )
@@ -96,7 +101,6 @@ conversations = Table(
     Column("judged_at", Double),  # of its last request to have a verdict
     Column("verdict", Text),
     Index("ix_conversations_last", "last_at", "key"),
-    sqlite_with_rowid=False,
 )
 _JUDGED = "judged_at", "key", "verdict", "first_at", "cost_usd"
 _add_partial_index(conversations, "ix_conversations_judged", conversations.c.judged_at.is_not(None), *_JUDGED)
@@ -166,6 +170,7 @@ class RequestRow(NamedTuple):
     id: str
     at: float
     key: str
+    bucket: int
     answer_id: str | None
     session_or_conversation_id: str | None
     conversation_id: str | None
@@ -190,6 +195,7 @@ def row_of(record: Record, packer: Packer) -> RequestRow:
         record.id,
         record.at,
         record.key or "",
+        int(record.at) % BUCKETS,
         record.answer_id or record.id if is_traffic and not record.is_refresh else None,
         record.session or record.conversation if is_traffic else None,
         record.conversation if is_traffic else None,

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import add, neg
 from typing import NamedTuple, TypeVar
 
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
 from gateway.ledger.record import COUNTING, AgreementRecord, AttemptRecord, CacheRecord, Record
 from routing.agreement_audits import MatchRate, match_rate
 
@@ -27,7 +30,7 @@ class Slice(NamedTuple):
     miss_cause: str
 
 
-class Tally(NamedTuple):
+class Tally(Struct, frozen=True, gc=False):
     """Requests count under the backend whose answer was returned; all else under the backend of each attempt."""
 
     requests: float = 0
@@ -89,14 +92,19 @@ class Tally(NamedTuple):
         return match_rate(self.agreement_requests - self.unconfirmed, self.sampled_from, *weights)
 
     def plus(self, other: Tally) -> Tally:
-        return Tally(*map(add, self, other))
+        return Tally(*map(add, astuple(self), astuple(other)))
 
     def negated(self) -> Tally:
-        return Tally(*map(neg, self))
+        return Tally(*map(neg, astuple(self)))
+
+
+AMOUNTS = Tally.__struct_fields__
+COMMON_AMOUNTS = AMOUNTS[: AMOUNTS.index("agreement_requests")]
+"""All but those of agreement and deferral."""
 
 
 def sum_of(tallies: Sequence[Tally]) -> Tally:
-    return tallies[0] if len(tallies) == 1 else Tally(*map(sum, zip(*tallies, strict=True)))
+    return tallies[0] if len(tallies) == 1 else Tally(*map(sum, zip(*map(astuple, tallies), strict=True)))
 
 
 def regrouped(rows: Iterable[tuple[K, Tally]]) -> dict[K, Tally]:
@@ -115,9 +123,26 @@ def entries(record: Record) -> Iterator[tuple[Slice, Tally]]:
         verdict = {"judged": record.verdict is not None, "accepted": record.verdict == "accepted"}
         tally = Tally(1, failed=record.status == "failed", cancelled=record.status == "cancelled", **verdict)
         yield Slice(key, route, "", shape, task, False, ""), tally
-    for attempt in [each for made in record.attempts for each in (made, *made.model_calls)]:
-        cause = attempt.cache.miss_cause if attempt.cache and not record.example else None
-        yield Slice(key, route, attempt.backend, shape, task, attempt.local, cause or ""), _of(record, attempt)
+    for made in record.attempts:
+        for attempt in (made, *made.model_calls):
+            cause = attempt.cache.miss_cause if attempt.cache and not record.example else None
+            yield Slice(key, route, attempt.backend, shape, task, attempt.local, cause or ""), _of(record, attempt)
+
+
+def of_vote(outcome: str, audit_chance: float, matched: bool | None) -> Tally:
+    """What an answer on a route with `strategy: agree` adds to the `match`."""
+    weight = 0.0 if matched is None else (1 - audit_chance) / audit_chance
+    return Tally(
+        agreement_requests=1,
+        agreed=outcome == "agreed",
+        unconfirmed=outcome == "unconfirmed" or (outcome == "agreed" and not audit_chance),
+        sampled_from=outcome == "agreed" and audit_chance > 0,
+        audits=matched is not None,
+        audits_matched=bool(matched),
+        audit_weight=weight,
+        audit_weight_matched=weight * bool(matched),
+        audit_weight_squared=weight**2,
+    )
 
 
 def _of(record: Record, attempt: AttemptRecord) -> Tally:
@@ -154,37 +179,28 @@ def _of(record: Record, attempt: AttemptRecord) -> Tally:
     if is_final and (record.deferral or record.deferrable):
         tally = _with_deferral(tally, record)
     if is_final and record.agreement and record.status == "ok":
-        return _with_agreement(tally, record, record.agreement)
+        return tally.plus(_of_agreement(record, record.agreement))
     return tally
 
 
 def _with_deferral(tally: Tally, record: Record) -> Tally:
     if made := record.deferral:
-        tally = tally._replace(
+        tally = replace(
+            tally,
             deferred_requests=1,
             tool_searches=made.rounds - 1,
             deferred_tokens=made.saved_tokens,
             deferred_usd=made.saved_usd,
         )
     if missed := record.deferrable:
-        tally = tally._replace(deferrable_requests=1, deferrable_tokens=missed.tokens, deferrable_usd=missed.usd)
+        tally = replace(tally, deferrable_requests=1, deferrable_tokens=missed.tokens, deferrable_usd=missed.usd)
     return tally
 
 
-def _with_agreement(tally: Tally, record: Record, agreement: AgreementRecord) -> Tally:
-    outcome, chance, is_audit = agreement.outcome, agreement.audit_chance, agreement.matched is not None
-    weight = (1 - chance) / chance if is_audit else 0.0
-    return tally._replace(
-        agreement_requests=1,
+def _of_agreement(record: Record, agreement: AgreementRecord) -> Tally:
+    return replace(
+        of_vote(agreement.outcome, agreement.audit_chance, agreement.matched),
         agreement_cost_usd=record.cost_usd,
         reference_usd=record.most_expensive_usd,
         voted=any(vote.role == "voter" for vote in agreement.votes),
-        agreed=outcome == "agreed",
-        unconfirmed=outcome == "unconfirmed" or (outcome == "agreed" and not chance),
-        sampled_from=outcome == "agreed" and chance > 0,
-        audits=is_audit,
-        audits_matched=bool(agreement.matched),
-        audit_weight=weight,
-        audit_weight_matched=weight * bool(agreement.matched),
-        audit_weight_squared=weight**2,
     )

@@ -7,18 +7,27 @@ from functools import cache
 from itertools import chain
 
 from sqlalchemy import Connection, Table
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 _ROWS_A_STATEMENT = 64
 
 
-def insert_many(connection: Connection, table: Table, rows: Sequence[Sequence[object]], on_conflict: str = "") -> None:
-    """Many rows a statement. A driver waits for the interpreter's lock after each one, and a busy loop has that."""
-    mark, done = "?" if connection.dialect.paramstyle == "qmark" else "%s", 0
+def execute(connection: Connection, sql: str, values: Sequence[object] = ()) -> DBAPICursor:
+    """Straight on the driver: all the while that SQLAlchemy works, requests wait for the interpreter's lock."""
+    cursor = connection.connection.cursor()
+    cursor.execute(sql, values)
+    return cursor
+
+
+def insert_many(connection: Connection, table: Table, rows: Sequence[Sequence[object]], on_conflict: str = "") -> int:
+    """Many rows a statement, since a driver waits for that lock after each one. Returns how many were written."""
+    done = written = 0
     while left := len(rows) - done:
         count = min(2 ** (left.bit_length() - 1), _ROWS_A_STATEMENT)  # few sizes, since each is kept prepared
         values = tuple(chain.from_iterable(rows[done : done + count]))
-        connection.exec_driver_sql(_insertion(table, mark, count, on_conflict), values)
+        written += execute(connection, _insertion(connection.dialect.name, table, count, on_conflict), values).rowcount
         done += count
+    return written
 
 
 def add_many(connection: Connection, table: Table, rows: Sequence[Sequence[object]]) -> None:
@@ -27,23 +36,29 @@ def add_many(connection: Connection, table: Table, rows: Sequence[Sequence[objec
 
 
 @cache
-def adding_up(table: Table) -> str:
-    """The end of an insertion that adds to a row which is there already."""
-    amounts = [f'"{column.name}"' for column in table.c if not column.primary_key]
-    additions = ", ".join(f"{name} = {table.name}.{name} + excluded.{name}" for name in amounts)
+def adding_up(table: Table, amounts: tuple[str, ...] | None = None) -> str:
+    """The end of an insertion that adds to a row which is there already: to these amounts, or else to all."""
+    columns = [table.c[name] for name in amounts] if amounts else [each for each in table.c if not each.primary_key]
+    additions = ", ".join(f'"{each.name}" = {table.name}."{each.name}" + excluded."{each.name}"' for each in columns)
     return f"ON CONFLICT ({quoted(column.name for column in table.primary_key)}) DO UPDATE SET {additions}"
 
 
-@cache
-def insert_into(table: Table) -> str:
-    return f"INSERT INTO {table.name} ({quoted(column.name for column in table.c)})"
+def into(table: Table) -> str:
+    return f"INTO {table.name} ({quoted(_given_columns(table))})"
 
 
 def quoted(names: Iterable[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)
 
 
+def _given_columns(table: Table) -> list[str]:
+    """All but one that the database numbers by itself."""
+    return [column.name for column in table.c if column is not table.autoincrement_column]
+
+
 @cache
-def _insertion(table: Table, mark: str, count: int, on_conflict: str) -> str:
-    row = f"({', '.join([mark] * len(table.c))})"
-    return f"{insert_into(table)} VALUES {', '.join([row] * count)} {on_conflict}"
+def _insertion(dialect: str, table: Table, count: int, on_conflict: str) -> str:
+    # A failure undoes the whole transaction, so SQLite need not keep a file by which to undo the one statement.
+    verb, mark = ("INSERT OR ROLLBACK", "?") if dialect == "sqlite" else ("INSERT", "%s")
+    row = f"({', '.join(mark for _ in _given_columns(table))})"
+    return f"{verb} {into(table)} VALUES {', '.join([row] * count)} {on_conflict}"

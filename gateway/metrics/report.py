@@ -18,7 +18,7 @@ from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
 from gateway.ledger.database import Database, DatabaseError
-from gateway.ledger.tally import Tally
+from gateway.ledger.tally import Tally, regrouped
 from gateway.ledger.totals import grouped
 from gateway.views.agreement import AgreementFigures, agreement_figures
 
@@ -138,12 +138,8 @@ class _Windows(Collector):
             yield family
 
     def _sums(self, names: tuple[str, ...]) -> dict[tuple[str, ...], Tally]:
-        sums: dict[tuple[str, ...], Tally] = {}
-        for labels, tally in self._rows:
-            if labels["cause"] or "cause" not in names:
-                values = tuple(labels[name] for name in names)
-                sums[values] = sums.get(values, Tally()).plus(tally)
-        return sums
+        rows = (row for row in self._rows if row[0]["cause"] or "cause" not in names)
+        return regrouped((tuple(labels[name] for name in names), tally) for labels, tally in rows)
 
 
 def _rows(connection: Connection, window: str, since: float) -> Iterator[_Row]:

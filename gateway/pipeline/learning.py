@@ -77,11 +77,14 @@ class Learning:
 
     async def catch_up(self) -> None:
         """Learn what is in the ledger's log: at a start all of it, and later what other processes have added."""
-        for entry in await self._database.read(lambda connection: observations.since(connection, self._last_entry)):
-            if entry.writer != self._journal.writer and entry.number > self._last_entry:
+        writer = self._journal.writer
+        entries, last = await self._database.read(lambda source: observations.news(source, self._last_entry, writer))
+        for entry in entries:
+            if entry.writer != writer and entry.number > self._last_entry:
                 is_recent = entry.at > time.time() - RECENT_SECONDS
                 self._router.learn(entry.observation, entry.good, entry.count, entry.at, is_recent)
             self._last_entry = max(self._last_entry, entry.number)
+        self._last_entry = max(self._last_entry, last)
 
     async def run(self) -> None:
         while True:

@@ -9,10 +9,9 @@ from typing import NamedTuple
 from gateway.commands.batch.results import Agreement, Notes
 from gateway.commands.tables import counted, percent
 from gateway.ledger.record import Record
-from gateway.ledger.tally import Tally
+from gateway.ledger.tally import Tally, of_vote, sum_of
 from gateway.policy import Policy
 from gateway.views.weighting import weighted_acceptance
-from routing.agreement_audits import match_rate
 
 
 class Labels(NamedTuple):
@@ -88,20 +87,15 @@ def _weighted(answers: Sequence[Notes], labels: Mapping[str, Labels]) -> str:
 
 
 def _by_agreement(votes: Sequence[Agreement]) -> str:
-    unconfirmed = sum(
-        each.outcome == "unconfirmed" or (each.outcome == "agreed" and not each.audit_chance) for each in votes
-    )
-    agreed = sum(each.outcome == "agreed" and each.audit_chance > 0 for each in votes)
-    audits = [((1 - each.audit_chance) / each.audit_chance, each.matched) for each in votes if each.matched is not None]
-    weight, matched = sum(each for each, _ in audits), sum(each for each, is_match in audits if is_match)
-    match = match_rate(len(votes) - unconfirmed, agreed, weight, matched, sum(each**2 for each, _ in audits))
+    tally = sum_of([of_vote(each.outcome, each.audit_chance, each.matched) for each in votes])
+    match, agreed, unconfirmed = tally.match, round(tally.sampled_from), round(tally.unconfirmed)
     unchecked = f" Nothing is known of {unconfirmed:,} that the reference could not confirm." if unconfirmed else ""
     if match is None or match.rate is None:
         return f"unknown. The reference audited none of the voters' agreements.{unchecked}"
     if not agreed:
         return f"that of the reference, which gave {counted(len(votes) - unconfirmed, 'answer')} itself.{unchecked}"
     figure = f"{percent(match.rate)} {_interval(match.low, match.high)}"
-    basis = f"{counted(agreed, 'answer')} by agreement, {counted(len(audits), 'audit')}"
+    basis = f"{counted(agreed, 'answer')} by agreement, {counted(round(tally.audits), 'audit')}"
     return f"{figure} match the reference's answers ({basis}). The reference may itself be wrong.{unchecked}"
 
 
