@@ -221,7 +221,7 @@ def show(config: ConfigOption = None) -> None:
 def main() -> None:
     # Most of a short command's time goes to imports, and these take a fifth off it.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # looking for them reads a file of every package
-    gc.set_threshold(100_000)
+    gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     try:
         app()

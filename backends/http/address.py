@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import ipaddress
 import urllib.request
 from dataclasses import dataclass
 
 from yarl import URL
+
+from backends.http.base_url import is_loopback
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,10 +24,3 @@ class Address:
         host = f"{name}:{url.port}"
         is_direct = is_loopback(name) or name in ("0.0.0.0", "::") or urllib.request.proxy_bypass(host)
         return cls(url, host, None if is_direct else urllib.request.getproxies().get(url.scheme))
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qs, urlsplit
@@ -57,3 +58,10 @@ class BaseUrl:
         path = self.path.removesuffix("/v1").removesuffix("/beta") if is_beside_version else self.path
         url = f"{self.origin}{path}/{endpoint.removeprefix('/')}"
         return f"{url}{'&' if '?' in url else '?'}{self.query}" if self.query else url
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

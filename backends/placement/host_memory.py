@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 
 class _Controller(NamedTuple):
     name: str
@@ -25,6 +23,8 @@ _CONTROLLERS = (
 
 def host_memory(root: Path = Path("/")) -> tuple[int, int]:
     """Free and total bytes. Page cache counts as free: the kernel gives it up on demand."""
+    import psutil  # late: every command that reads a config loads this module
+
     machine = psutil.virtual_memory()
     bounds = [(machine.available, machine.total), *_cgroup_bounds(root)]
     return min(free for free, _ in bounds), min(total for _, total in bounds)

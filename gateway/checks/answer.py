@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from msgspec import Raw, Struct
 
 from gateway.checks.searches import has_signs_of_a_call
-from gateway.dialects.base import ParsedRequest
 from gateway.dialects.body import Json
 from gateway.dialects.transcript import Transcript
+
+if TYPE_CHECKING:
+    from gateway.dialects.base import ParsedRequest
 
 _FORM = ("tools", "tool_choice", "response_format")
 

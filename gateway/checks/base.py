@@ -6,18 +6,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from msgspec import Struct
 
 from backends.config import Section
 from backends.units import Duration
 from gateway.checks.answer import Answer, ExpectedForm, answer_of, chat_response, expected_form
-from gateway.checks.workers import RunElsewhere
-from gateway.dialects.base import ParsedRequest
 from gateway.dialects.body import Json
-from gateway.dialects.reader import Reader
 from routing.inputs import Profile
+
+if TYPE_CHECKING:  # every command reads the checks' settings, and these are slow to import
+    from gateway.checks.workers import RunElsewhere
+    from gateway.dialects.base import ParsedRequest
+    from gateway.dialects.reader import Reader
 
 Role = Literal["form", "verdict", "spot_check"]
 """What a check's result means. Any of them can reject an answer, but a stream that has gone out is not replaced.

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 from pydantic import field_validator
 
-from backends.http.address import is_loopback
+from backends.http.base_url import is_loopback
 from gateway.checks.base import PASSED, Check, CheckContext, CheckResult, CheckSettings, rejected, undecided
 
 

@@ -12,7 +12,7 @@ from backends.cloud.account import Account
 from backends.cloud.apis import native_providers
 from backends.cloud.options import fault_in_option
 from backends.cloud.price_table import providers
-from backends.http.address import is_loopback
+from backends.http.base_url import is_loopback
 from gateway.config.errors import Where, suggestion
 from gateway.config.model import Config
 from gateway.config.origins import is_any_site

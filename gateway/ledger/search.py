@@ -17,7 +17,7 @@ _Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]  # PostgreSQL's text cannot
 _Cause = Annotated[str, Field(pattern=f"^({'|'.join(FIXES)})$")]
 
 
-class Search(BaseModel, frozen=True):
+class Search(BaseModel, frozen=True, defer_build=True):
     """The parameters of `GET /stoker/requests`. A record must match all that are given."""
 
     key: _Name | None = Field(None, description="A key's name.")

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, func, literal, select, union_all
+from sqlalchemy import Connection, column, literal_column, select, text, union_all
 
 from gateway.ledger import summaries
 from gateway.ledger.record import Record
+from gateway.ledger.tables import totals
 from gateway.ledger.tally import Slice, Tally, entries, regrouped
+from gateway.ledger.writing import quoted
 
 PERIOD_SECONDS = 300
 DAY_SECONDS = 86400
@@ -47,17 +49,14 @@ def grouped(
 
     With a `step` in seconds, also for each period of that length, whose start comes before the labels.
     """
-    amounts = summaries.amounts_by(by)
-    of = union_all(
-        *(
-            select(*(table.c[name].label(name) for name in ("at", *by, *amounts))).where(*matches)
-            for table, matches in summaries.covering(by, _period(since), key, step)
-        )
-    ).subquery()
-    # Written into the SQL: PostgreSQL would not see one expression in two bound copies of it.
-    starts = [of.c.at - of.c.at % literal(step, literal_execute=True)] if step else []
-    groups = [*starts, *(of.c[name] for name in by)]
-    query = select(*groups, *(func.sum(of.c[name]) for name in amounts)).group_by(*groups)
+    # As text: SQLAlchemy takes longer to make an expression of each column than the database takes to add them up.
+    amounts = [totals.c[name].name for name in summaries.amounts_by(by)]
+    columns = text(quoted(["at", *by, *amounts]))
+    parts = summaries.covering(by, _period(since), key, step)
+    rows = union_all(*(select(columns).select_from(table).where(*matches) for table, matches in parts)).subquery()
+    starts = [f'"at" - "at" % {step:d}'] if step else []
+    groups = [literal_column(start) for start in starts] + [column(name, totals.c[name].type) for name in by]
+    query = select(*groups, *(literal_column(f"sum({name})") for name in amounts)).select_from(rows).group_by(*groups)
     return [(row[: len(groups)], Tally(*row[len(groups) :])) for row in connection.execute(query).all()]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from backends.config import BackendConfig
 from backends.engines.arguments import option, service_of
 from backends.engines.engine import LOOPBACK
-from backends.http.address import is_loopback
+from backends.http.base_url import is_loopback
 from gateway.setup.convert.draft import Draft, Entry
 from gateway.setup.convert.source import SourceError
 from gateway.setup.convert.upstreams import host_of, openai_style, price_if_unlisted
