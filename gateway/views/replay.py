@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
-from typing import cast
+from functools import cache
+from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from backends.cloud.price_table import listing
 from gateway.failures import Failure
 from gateway.ledger.observations import observed
-from gateway.ledger.periods import Budget
-from gateway.ledger.record import AttemptRecord, CapabilitiesRecord, Record, copy_as
-from gateway.ledger.totals import DAY_SECONDS
+from gateway.ledger.record import AttemptRecord, Record, copy_as
 from gateway.pipeline.charges import bill_for
 from gateway.policy import Destination, Policy
+from gateway.views.replay_backends import ReplayedBackends
 from gateway.views.replay_votes import gave_the_served_answer, vote_stands
 from routing.agreement_voters import reference_of, strongest_first
 from routing.decision import Candidate, ExclusionReason
-from routing.inputs import BackendSnapshot, Profile, RequestFeatures, RetryProgress, Service
+from routing.inputs import BackendSnapshot, Profile, RequestFeatures, RetryProgress
 from routing.price import Usage
 from routing.router import Router
 from routing.speed import Timing
@@ -53,18 +51,24 @@ class Replay(Struct):
     """Requests that this policy's voters never saw. They are counted as if the reference alone had answered."""
 
 
+class _Route(NamedTuple):
+    """Where this policy sends one key's requests for one model."""
+
+    destination: Destination
+    is_local_only: bool
+    judges: set[str]
+
+
 class Replayer:
     """Requests are taken in order, so the router knows at each only what had been learned by then."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._router = Router()
+        self._backends = ReplayedBackends(policy)
         self._keys = {key.name: key for key in policy.config.keys}
-        self._last_backends: dict[object, str] = {}
-        self._used: set[str] = set()
-        self._spent_usd: dict[tuple[Budget, int], float] = {}
-        self._verdicts: Counter[str] = Counter()
-        self._stated = {name: self._stated_capabilities(profile) for name, profile in policy.profiles.items()}
+        self._with_verdicts: set[str] = set()
+        self._route = cache(self._find_route)
 
     def run(self, records: Iterable[Record]) -> Replay:
         replay = Replay()
@@ -79,24 +83,19 @@ class Replayer:
                     replay.unfinished += 1
                     self._spend_as_recorded(record)
                 self._learn(record, features)
-        replay.without_verdicts = [name for name in replay.estimated.answers if not self._verdicts[name]]
+        replay.without_verdicts = [name for name in replay.estimated.answers if name not in self._with_verdicts]
         return replay
 
     def _replay(self, record: Record, features: RequestFeatures, replay: Replay) -> None:
         replay.requests += 1
-        try:
-            destination = self._policy.resolve(features.route, self._keys.get(record.key or ""))
-            steps = self._steps(record, features, destination)
-            judges = {judge for check in destination.route.built_checks for judge in check.backends}
-            is_voting = destination.route.strategy == "agree"
-        except Failure:
-            steps, judges, is_voting = [], set(), False
+        route = self._route(features.route, record.key)
+        steps, judges = (self._steps(record, features, route), route.judges) if route else ([], set())
         prior = record.decision.candidates if record.decision else []
         chance = next((each.p_accepted for each in prior if each.backend == record.backend), 0.0)
         accepted = record.verdict == "accepted" if record.verdict else chance
         _add(replay.recorded, record.backend, 1.0, record.cost_usd, accepted)
         replay.accepted_by_vote += record.verdict_source in ("agreement", "reference")
-        if is_voting and steps:
+        if route and steps and (destination := route.destination).route.strategy == "agree":
             reference = reference_of(destination.route, destination.profiles)
             able = [snapshot.profile for _, snapshot in steps]
             if vote_stands(record, destination.route, reference, able):
@@ -113,10 +112,9 @@ class Replayer:
             cost_usd, passes, right = self._attempt(record, candidate, snapshot, accepted, judges)
             ends_here = 1.0 if position == len(steps) - 1 else passes
             _add(replay.estimated, candidate.backend, reach * ends_here, reach * cost_usd, reach * right)
-            self._spend(record, snapshot.profile, reach * cost_usd)
+            self._backends.spend(record, snapshot.profile, reach * cost_usd)
             if reach * ends_here >= 0.5:
-                self._last_backends[record.conversation] = candidate.backend
-                self._used.add(candidate.backend)
+                self._backends.note_answer(record, candidate.backend)
             reach *= 1 - passes
 
     def _repeat(self, record: Record, judges: set[str]) -> float:
@@ -125,66 +123,43 @@ class Replayer:
         for made in record.attempts:
             profile = self._policy.profiles[made.backend]
             cost_usd = _repriced(profile, made, record.at, judges)
-            self._spend(record, profile, cost_usd)
+            self._backends.spend(record, profile, cost_usd)
             total_usd += cost_usd
         return total_usd
 
-    def _steps(
-        self, record: Record, features: RequestFeatures, destination: Destination
-    ) -> list[tuple[Candidate, BackendSnapshot]]:
+    def _find_route(self, name: str, key_name: str | None) -> _Route | None:
+        """None if this policy would refuse the request."""
+        key = self._keys.get(key_name or "")
+        try:
+            destination = self._policy.resolve(name, key)
+        except Failure:
+            return None
+        judges = {judge for check in destination.route.built_checks for judge in check.backends}
+        return _Route(destination, bool(key and key.local_only), judges)
+
+    def _steps(self, record: Record, features: RequestFeatures, to: _Route) -> list[tuple[Candidate, BackendSnapshot]]:
         """The backends to try in turn, if each one's answer were rejected. For a vote, all that could."""
-        key, route = self._keys.get(record.key or ""), destination.route
-        features = replace(
-            features, route=destination.name, local_only=features.local_only or bool(key and key.local_only)
-        )
-        snapshots = {profile.name: self._snapshot(record, features, profile) for profile in destination.profiles}
+        destination, route = to.destination, to.destination.route
+        features = replace(features, route=destination.name, local_only=features.local_only or to.is_local_only)
+        snapshots = self._backends.snapshots(record, features, destination.profiles)
         steps: list[tuple[Candidate, BackendSnapshot]] = []
         while len(steps) < route.max_attempts:
-            decision = self._router.decide(
-                route,
-                features,
-                list(snapshots.values()),
-                record.at,
-                RetryProgress(len(steps), bool(steps), bool(steps)),
-            )
+            progress = RetryProgress(len(steps), bool(steps), bool(steps))
+            decision = self._router.decide(route, features, snapshots, record.at, progress)
             if not steps:
                 self._router.commit(features, decision)
             if not decision.candidates:
                 break
             if route.strategy == "agree":
                 able = {each.backend: each for each in decision.candidates}
-                return [(able[name], snapshot) for name, snapshot in snapshots.items() if name in able]
+                return [(able[each.profile.name], each) for each in snapshots if each.profile.name in able]
             best = decision.candidates[0]
-            steps.append((best, snapshots[best.backend]))
-            snapshots[best.backend] = replace(snapshots[best.backend], exclusion=ExclusionReason("tried", "rejected"))
-            if not best.can_withdraw or _passed_at_once(record, snapshots[best.backend].profile):
+            position = route.backends.index(best.backend)
+            steps.append((best, snapshots[position]))
+            if not best.can_withdraw or _passed_at_once(record, snapshots[position].profile):
                 break
+            snapshots[position] = replace(snapshots[position], exclusion=ExclusionReason("tried", "rejected"))
         return steps
-
-    def _snapshot(self, record: Record, features: RequestFeatures, profile: Profile) -> BackendSnapshot:
-        stated, seen = self._stated[profile.name], record.capabilities.get(profile.name)
-        seen = seen if seen and seen.model == profile.model else stated
-        tokens = record.usage.prompt_tokens or features.prompt_tokens
-        warm = min(record.usage.cached_tokens or round(tokens * features.reused_share), tokens)
-        rules, last_backend = self._policy.cache_rules[profile.name], self._last_backends.get(record.conversation)
-        warm *= warm >= rules.minimum_tokens
-        cached = warm if last_backend == profile.name or (last_backend is None and profile.name in self._used) else 0
-        day = int(record.at // DAY_SECONDS)
-        left = (
-            budget.usd - self._spent_usd.get((budget, budget.first_day(day)), 0.0) for budget in self._budgets(record)
-        )
-        return BackendSnapshot(
-            profile=profile,
-            prompt_tokens=tokens,
-            serves=cast(Service | None, stated.serves or seen.serves),
-            context=stated.context or seen.context,
-            tools=seen.tools if stated.tools is None else stated.tools,
-            images=seen.images if stated.images is None else stated.images,
-            budget_left_usd=min(left, default=None),
-            cached_tokens=cached,
-            write_tokens=tokens - cached if warm and rules.charges_writes else 0,
-            warm_tokens=warm,
-        )
 
     def _attempt(
         self, record: Record, candidate: Candidate, snapshot: BackendSnapshot, accepted: float, judges: set[str]
@@ -206,7 +181,8 @@ class Replayer:
     def _learn(self, record: Record, features: RequestFeatures) -> None:
         for observation, (good, count) in observed([record]).items():
             self._router.learn(observation, good, count, record.at)
-            self._verdicts[observation.backend[0]] += observation.is_verdict
+            if observation.is_verdict:
+                self._with_verdicts.add(observation.backend[0])
         for made in record.attempts:
             profile, usage = self._policy.profiles.get(made.backend), made.usage
             if profile and profile.model == made.model and made.outcome in ("ok", "rejected"):
@@ -216,26 +192,10 @@ class Replayer:
                 )
                 self._router.estimates.add(profile, features, timing, record.at)
 
-    def _spend(self, record: Record, profile: Profile, usd: float) -> None:
-        for budget in self._budgets(record) if profile.is_billed else ():
-            period = budget, budget.first_day(int(record.at // DAY_SECONDS))
-            self._spent_usd[period] = self._spent_usd.get(period, 0.0) + usd
-
     def _spend_as_recorded(self, record: Record) -> None:
         for made in record.attempts:
             if profile := self._policy.profiles.get(made.backend):
-                self._spend(record, profile, made.cost_usd)
-
-    def _budgets(self, record: Record) -> tuple[Budget, ...]:
-        return self._policy.budgets_for(self._keys.get(record.key or ""))
-
-    def _stated_capabilities(self, profile: Profile) -> CapabilitiesRecord:
-        config = self._policy.config.backends[profile.name]
-        listed = listing(profile.model) if config.is_cloud else None
-        context, serves = (listed.context, listed.serves) if listed else (None, None)
-        return CapabilitiesRecord(
-            profile.model, config.serves or serves, config.context or context, config.tools, config.images
-        )
+                self._backends.spend(record, profile, made.cost_usd)
 
 
 def _passed_at_once(record: Record, profile: Profile) -> bool:
