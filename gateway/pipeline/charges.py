@@ -7,13 +7,14 @@ import time
 from msgspec.structs import replace
 
 from cache.prompt import BYTES_PER_TOKEN
+from gateway.billing import bill_for
 from gateway.config.prices import listed_price
 from gateway.dialects.usage import extras_in
 from gateway.ledger.record import AttemptRecord, DraftsRecord, ExtrasRecord, UsageRecord, copy_as
 from gateway.pipeline.limits import OutputLimit
 from gateway.pipeline.ranker import AttemptPlan, Ranking
 from gateway.pipeline.transfer import Transfer
-from routing.bill import Bill, Extras, bill
+from routing.bill import Extras
 from routing.decision import INABILITIES
 from routing.inputs import Profile
 from routing.names import named, without_tag
@@ -63,16 +64,6 @@ def record_usage(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer, 
 
 def recordable_id(answer_id: str | None) -> str | None:
     return (answer_id or "")[:MAX_ANSWER_ID_CHARS].replace("\0", "") or None
-
-
-def bill_for(profile: Profile, attempt: AttemptRecord, at: float) -> Bill:
-    """What a recorded attempt comes to at a backend's token prices."""
-
-    def price_of(model: str) -> Price | None:
-        provider, _, name = profile.model.rpartition("/")
-        return profile.price if model == name else listed_price(f"{provider}/{model}") or listed_price(model)
-
-    return bill(profile.price, copy_as(Usage, attempt.usage), copy_as(Extras, attempt.extras or Extras()), at, price_of)
 
 
 def budget_usd(plan: AttemptPlan, attempt: AttemptRecord, transfer: Transfer | None, limit: OutputLimit) -> float:

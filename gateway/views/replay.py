@@ -9,10 +9,10 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gateway.billing import bill_for
 from gateway.failures import Failure
 from gateway.ledger.observations import observed
 from gateway.ledger.record import AttemptRecord, Record, copy_as
-from gateway.pipeline.charges import bill_for
 from gateway.policy import Destination, Policy
 from gateway.views.replay_backends import ReplayedBackends
 from gateway.views.replay_votes import gave_the_served_answer, vote_stands
