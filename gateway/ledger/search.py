@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import Annotated
 
 from pydantic import BaseModel, Field, model_validator
-from sqlalchemy import ColumnElement, Connection, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, and_, func, select, tuple_
 
 from cache.diagnosis import FIXES
 from gateway.failures import Failure
 from gateway.ledger.packing import unpack
 from gateway.ledger.record import Record, Status
-from gateway.ledger.tables import requests
+from gateway.ledger.tables import IS_RETRIED, requests
 
 _Name = Annotated[str, Field(pattern=r"^[^\x00]*$")]  # PostgreSQL's text cannot hold that character
 _Cause = Annotated[str, Field(pattern=f"^({'|'.join(FIXES)})$")]
 
 
-class Search(BaseModel, frozen=True, defer_build=True):
+class Search(BaseModel, frozen=True):
     """The parameters of `GET /stoker/requests`. A record must match all that are given."""
 
     key: _Name | None = Field(None, description="A key's name.")
@@ -59,7 +59,7 @@ def find_records(connection: Connection, search: Search, owner: str | None) -> l
 
 
 def count_retried(connection: Connection, since: float, owner: str | None) -> int:
-    matches = requests.c.at >= since, requests.c.retried, *_owned_by(owner)
+    matches = requests.c.at >= since, IS_RETRIED, *_owned_by(owner)
     return connection.scalar(select(func.count()).where(*matches)) or 0
 
 
@@ -71,4 +71,4 @@ def _older_than(connection: Connection, request_id: str, owner: str | None) -> C
     at = connection.scalar(select(requests.c.at).where(requests.c.id == request_id, *_owned_by(owner)))
     if at is None:
         raise Failure("invalid_request", "`before` is not the id of a stored request. Start again without it.")
-    return (requests.c.at <= at) & (tuple_(requests.c.at, requests.c.id) < (at, request_id))
+    return and_(requests.c.at <= at, tuple_(requests.c.at, requests.c.id) < (at, request_id))

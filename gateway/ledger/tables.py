@@ -86,7 +86,9 @@ requests = Table(
     Index("ix_requests_conversation", "session_or_conversation_id", "key", "at", "cost_usd"),
     Index("ix_requests_line", "conversation_id"),
 )
-_add_partial_index(requests, "ix_requests_retried", requests.c.retried == true(), "at", "key", "retried")
+IS_RETRIED = requests.c.retried.is_(true())
+"""For counting. A search says `=`, which keeps it off this index: there it would read every record for its labels."""
+_add_partial_index(requests, "ix_requests_retried", IS_RETRIED, "at", "key", "retried")
 _add_partial_index(requests, "ix_requests_example", requests.c.example.is_not(None), "example")
 _add_partial_index(requests, "ix_requests_run", requests.c.run.is_not(None), "run")
 

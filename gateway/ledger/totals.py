@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import Connection, column, literal_column, select, text, union_all
+from sqlalchemy import ColumnElement, Connection, column, literal_column, select, text, union_all
 
 from gateway.ledger import summaries
 from gateway.ledger.record import Record
@@ -55,7 +55,8 @@ def grouped(
     parts = summaries.covering(by, _period(since), key, step)
     rows = union_all(*(select(columns).select_from(table).where(*matches) for table, matches in parts)).subquery()
     starts = [f'"at" - "at" % {step:d}'] if step else []
-    groups = [literal_column(start) for start in starts] + [column(name, totals.c[name].type) for name in by]
+    labels = [column(name, totals.c[name].type) for name in by]
+    groups: list[ColumnElement[Any]] = [*map(literal_column, starts), *labels]
     query = select(*groups, *(literal_column(f"sum({name})") for name in amounts)).select_from(rows).group_by(*groups)
     return [(row[: len(groups)], Tally(*row[len(groups) :])) for row in connection.execute(query).all()]
 

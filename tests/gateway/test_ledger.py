@@ -9,7 +9,7 @@ from sqlalchemy import create_engine, func, select
 from gateway.config.model import RetentionConfig
 from gateway.config.starter import starter_config
 from gateway.ledger.database import Database, DatabaseError, upgrade
-from gateway.ledger.journal import Journal
+from gateway.ledger.journal import STEP_RECORDS, Journal
 from gateway.ledger.record import AttemptRecord, Record
 from gateway.ledger.retention import prune
 from gateway.ledger.tables import metadata, requests, spending, totals
@@ -47,6 +47,50 @@ async def test_a_commit_whose_acknowledgement_was_lost_is_not_counted_twice(data
     with database.transaction() as connection:
         assert connection.scalar(select(func.count()).select_from(requests)) == 2
         assert connection.scalar(select(spending.c.usd)) == 2.0
+
+
+async def test_a_record_is_found_before_it_is_stored(database):
+    journal = Journal(database)
+    records = [Record(f"r{number}", number, "chat/completions") for number in range(STEP_RECORDS + 1)]
+    for record in records:
+        journal.add(record, {})
+    assert [await journal.find(record.id) for record in records] == records
+
+
+async def test_in_an_outage_the_latest_records_wait_and_the_oldest_are_dropped(database, monkeypatch):
+    async def fail(_):
+        raise DatabaseError("the disk is full")
+
+    journal = Journal(database)
+    monkeypatch.setattr("gateway.ledger.journal.MAX_WAITING_RECORDS", 20)
+    journal.add(Record("first", 0, "chat/completions"), {})
+    with monkeypatch.context() as patch, pytest.raises(DatabaseError):
+        patch.setattr(database, "write", fail)
+        await journal.flush()
+    for number in range(1, 51):
+        journal.add(Record(f"r{number}", number, "chat/completions"), {})
+    assert (journal.waiting_records, journal.dropped_records) == (21, 30)
+
+    await journal.flush()
+    with database.transaction() as connection:
+        assert list(connection.scalars(select(requests.c.at).order_by(requests.c.at))) == [0, *range(31, 51)]
+        assert report(connection).total.requests == 21
+
+
+async def test_a_batch_that_the_database_refuses_is_kept_and_none_of_it_is_stored(database):
+    journal = Journal(database)
+    journal.add(Record("first", 0, "chat/completions"), {})
+    with database.transaction(exclusive=True) as connection:
+        connection.exec_driver_sql("ALTER TABLE unsummarized RENAME TO elsewhere")
+    with pytest.raises(DatabaseError, match="no such table"):
+        await journal.flush()
+    with database.transaction(exclusive=True) as connection:
+        assert connection.scalar(select(func.count()).select_from(requests)) == 0
+        connection.exec_driver_sql("ALTER TABLE elsewhere RENAME TO unsummarized")
+
+    await journal.flush()
+    with database.transaction() as connection:
+        assert report(connection).total.requests == 1
 
 
 async def test_retention_bounds_the_records_and_keeps_every_total(database):

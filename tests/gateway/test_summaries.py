@@ -17,7 +17,7 @@ from gateway.ledger import conversations, packing, summaries
 from gateway.ledger.amendments import amend_one
 from gateway.ledger.database import Database
 from gateway.ledger.journal import Journal
-from gateway.ledger.record import AttemptRecord, CacheRecord, Feedback, Record
+from gateway.ledger.record import AgreementRecord, AttemptRecord, CacheRecord, DeferrableRecord, Feedback, Record
 from gateway.ledger.retention import prune
 from gateway.ledger.tables import RequestRow, requests
 from gateway.ledger.tally import entries, regrouped
@@ -67,7 +67,7 @@ async def connection(tmp_path, monkeypatch):
 @pytest.mark.parametrize("key", [None, "a"])
 def test_any_range_of_the_totals_is_the_sum_of_its_records(connection, key):
     records = [record for record in stored(connection) if key in (None, record.key)]
-    asked = [(by, None) for by in LABELS] + [(["backend"], step) for step in (1800, 4 * 3600, 7 * DAY_SECONDS)]
+    asked = [(by, None) for by in LABELS] + [(["backend"], step) for step in (300, 1800, 4 * 3600, 7 * DAY_SECONDS)]
     for days in (0.1, 2.3, 21.7, 50):
         since = (time.time() - days * DAY_SECONDS) // 300 * 300
         for by, step in asked:
@@ -78,6 +78,23 @@ def test_any_range_of_the_totals_is_the_sum_of_its_records(connection, key):
                 if record.at >= since
             )
             assert dict(grouped(connection, by, since, key, step)) == expected, (days, by, step)
+
+
+async def test_agreement_and_deferral_reach_the_summaries_by_route(tmp_path):
+    record = Record("r", time.time(), "chat/completions", "a", route="x", status="ok")
+    record.add(AttemptRecord("small", "m", True, 0, "", cost_usd=1))
+    record.agreement = AgreementRecord("big", "audited", "", audit_chance=0.25, matched=True)
+    record.deferrable = DeferrableRecord(tokens=900, usd=0.5)
+    [(_, tally)] = entries(record)
+    with opened(tmp_path) as database:
+        journal = Journal(database)
+        journal.add(record, {})
+        await journal.flush()
+        with database.transaction(exclusive=True) as connection:
+            summaries.catch_up(connection)
+            found = [grouped(connection, ["route"], 0, key) for key in (None, "a")]
+    assert (tally.audit_weight, tally.deferrable_tokens) == (3, 900)
+    assert found == [[(("x",), tally)]] * 2
 
 
 def conversations_of(records):
