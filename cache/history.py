@@ -19,7 +19,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from itertools import accumulate, islice, repeat, zip_longest
+from itertools import islice, repeat, zip_longest
 from operator import attrgetter, xor
 
 from msgspec import Struct
@@ -85,9 +85,7 @@ class PromptHistory:
 
     def match(self, prompt: Prompt, settings_digest: int, owner: int, session: str | None, new_id: str) -> PrefixMatch:
         """Changes nothing. `owner` is a hash of the API key. `new_id` names a conversation that this turn starts."""
-        # Each digest is hashed with its place. A hash of integers is the same in every process.
-        placed = map(hash, enumerate([each.digest for each in prompt.segments]))
-        chain = list(accumulate(placed, xor, initial=owner))
+        chain = self._chain(prompt, owner)
         turn = Turn(prompt, chain, settings_digest, new_id, session)
         if not prompt.segments:
             return PrefixMatch(turn, session)
@@ -143,6 +141,13 @@ class PromptHistory:
 
     def turns(self) -> list[Turn]:
         return list(self._turns)
+
+    def _chain(self, prompt: Prompt, owner: int) -> list[int]:
+        """The prompt's hashes, made the owner's. Those of an earlier turn are taken over."""
+        latest = map(xor, repeat(owner), islice(reversed(prompt.hashes), LOOKBACK_SEGMENTS))
+        earlier = next(filter(None, map(self._by_lookup_key.get, latest)), None)
+        known = earlier.chain[: len(prompt.hashes)] if earlier else []
+        return [*known, *map(xor, repeat(owner), prompt.hashes[len(known) :])]
 
     def _turn_before(self, turn: Turn) -> Turn | None:
         prefixes = turn.chain[: max(len(turn.chain) - 1 - LOOKBACK_SEGMENTS, 0) : -1]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from array import array
 from itertools import accumulate, takewhile
+from operator import attrgetter, xor
 from typing import Literal
 
 from msgspec import Struct
@@ -15,6 +17,7 @@ SEGMENT_BYTES = 250
 """What a segment takes in memory, beside its text."""
 _RUN_BYTES = 16
 _RUNS = tuple(bytes([each]) * _RUN_BYTES for each in b" \t\n-=_*#.")
+_SIZE, _DIGEST, _HAS_MEDIA = attrgetter("size"), attrgetter("digest"), attrgetter("has_media")
 
 
 class Segment(Struct, frozen=True, gc=False):
@@ -47,21 +50,31 @@ class Prompt(Struct, frozen=True):
     """It holds an answer. A first turn does not: nothing yet tells it from a single question."""
     size: int
     tools_size: int
+    hashes: array[int]
+    """A hash of the first 0, 1, 2, … segments. It is the same in every process."""
 
     @classmethod
     def of(cls, segments: list[Segment]) -> Prompt:
+        return _NOTHING.continued(0, segments)
+
+    def continued(self, kept: int, added: list[Segment]) -> Prompt:
+        """Its first `kept` segments, and then others. The work is in proportion to those."""
+        segments = self.segments[:kept] + tuple(added)
         preamble = opening = 0
         for each in segments:
             if each.role == "assistant":
                 break
             preamble += preamble == opening and each.role in ("tools", "system")
             opening += 1
-        ends = list(accumulate([each.size for each in segments], initial=0))
-        has_media = bool([each for each in segments if each.has_media])
+        ends, hashes = self.ends[:kept], self.hashes[:kept]
+        ends += accumulate(map(_SIZE, added), initial=self.ends[kept])
+        placed = map(hash, enumerate(map(_DIGEST, added), kept))
+        hashes.extend(accumulate(placed, xor, initial=self.hashes[kept]))
+        has_media = any(map(_HAS_MEDIA, segments if self.has_media else added))
         has_tools = bool(segments) and segments[0].role == "tools"
         tools_size, is_conversation = ends[has_tools], opening < len(segments)
-        return cls(
-            tuple(segments), ends, preamble, opening, has_media, has_tools, is_conversation, ends[-1], tools_size
+        return Prompt(
+            segments, ends, preamble, opening, has_media, has_tools, is_conversation, ends[-1], tools_size, hashes
         )
 
     @property
@@ -88,3 +101,6 @@ class Prompt(Struct, frozen=True):
     @property
     def preamble_tokens(self) -> int:
         return self.ends[self.preamble] // BYTES_PER_TOKEN
+
+
+_NOTHING = Prompt((), [0], 0, 0, False, False, False, 0, 0, array("q", [0]))

@@ -51,10 +51,8 @@ def refusal_of(error: Exception, where: str) -> Failure:
 
 def split(body: bytes, history: str) -> dict[str, Raw]:
     """A body's fields. A history and its tools are checked for depth later, and only when they are first seen."""
+    check_width(body)
     with reading("request body"):
-        if is_too_wide(body):
-            msgspec.json.decode(body, type=Raw)  # builds nothing; depth or bad syntax would be the truer cause
-            raise Failure("invalid_request", f"The body has more than {MAX_VALUES:,} JSON values.")
         fields = _FIELDS.decode(body)
     for name, value in fields.items():
         if len(value) > MAX_DEPTH and not (history and name in (history, "tools")):
@@ -80,6 +78,13 @@ def items(fields: Fields, name: str, skipped: int = 0) -> list[Raw]:
     if (count := skipped + len(found)) > MAX_MESSAGES:
         raise Failure("invalid_request", f"`{name}` has {count:,} items; the limit is {MAX_MESSAGES:,}.")
     return found
+
+
+def check_width(body: bytes) -> None:
+    if is_too_wide(body):
+        with reading("request body"):
+            msgspec.json.decode(body, type=Raw)  # builds nothing; depth or bad syntax would be the truer cause
+        raise Failure("invalid_request", f"The body has more than {MAX_VALUES:,} JSON values.")
 
 
 def is_too_wide(document: bytes) -> bool:

@@ -61,7 +61,9 @@ class Reader(ABC):
         out = []
         try:
             for event in self._splitter.feed(chunk):
-                if not self.ended and (data := data_of(event)):
+                if usual := self._as_usual(event):
+                    out.append(usual)
+                elif not self.ended and (data := data_of(event)):
                     out.append(self._event(with_original_names(data, self.tool_names) if self.tool_names else data))
         except UNREADABLE:
             self.failure = Failure("upstream_error", "it sent an event that is not the JSON that was expected")
@@ -86,6 +88,10 @@ class Reader(ABC):
 
     @abstractmethod
     def _event(self, data: bytes) -> bytes: ...
+
+    def _as_usual(self, event: bytes) -> bytes:
+        """The client's bytes for an event that need not be read in full, or else none."""
+        return b""
 
     def _ending(self) -> bytes:
         return b""

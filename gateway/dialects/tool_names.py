@@ -31,7 +31,7 @@ def fitting_name(name: str) -> str:
 
 def may_offer_unfit_names(fields: Fields, translations: Translations) -> bool:
     tools = fields.get("tools") or fields.get("functions")
-    return bool(tools and translations.whole(bytes(tools), _has_unfit_name))
+    return bool(tools and translations.whole(tools, _has_unfit_name))
 
 
 def _has_unfit_name(tools: bytes) -> bool:

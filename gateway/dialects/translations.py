@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.dialects.bookmarks import LEAST_BYTES, UNSETTLED_ITEMS, Bookmark, Bookmarks, glance_at, start_of
+from gateway.dialects.bookmarks import LEAST_BYTES, UNSETTLED_ITEMS, Bookmark, Bookmarks, bytes_from
 
 T = TypeVar("T")
 Voice = Literal["user", "system", "assistant", "other"]
@@ -38,17 +38,17 @@ class Part(Struct, frozen=True):
 class Settled(Struct, frozen=True):
     """The start of a history, translated."""
 
-    json: bytes = b""
-    """Its messages with commas between them. As one `Raw` in a list, it is encoded as those messages."""
+    json: Raw = Raw()
+    """Its messages with commas between them. As one item of a list, it is encoded as those messages."""
     left_out: tuple[str, ...] = ()
 
     def extended(self, part: Part) -> Settled:
         whole = msgspec.json.encode(self.before(part.messages))
-        return Settled(whole[1:-1], tuple(dict.fromkeys(self.left_out + part.left_out)))
+        return Settled(Raw(memoryview(whole)[1:-1]), tuple(dict.fromkeys(self.left_out + part.left_out)))
 
     def before(self, messages: list[Any]) -> list[Any]:
         """The whole history, good only for encoding."""
-        return [Raw(self.json), *messages] if self.json else messages
+        return [self.json, *messages] if self.json else messages
 
 
 class Source(Struct, frozen=True):
@@ -62,57 +62,49 @@ class Source(Struct, frozen=True):
     """Everything that `translate` depends on, beside those."""
 
 
-class _Translated(Bookmark, frozen=True, eq=False):
-    original: bytes
-    """In full and not as a hash, so that nobody can craft a text that is sent upstream in place of another's."""
-    value: Any
-
-    def is_in(self, document: bytes) -> bool:
-        return document.startswith(self.original)
-
-
 class Translations:
     def __init__(self, max_bytes: int) -> None:
-        self._bookmarks = Bookmarks[_Translated](max_bytes)
+        self._bookmarks = Bookmarks[Any](max_bytes)
         self._small: Callable[..., Any] = lru_cache(max_bytes // _BYTES_FOR_A_SMALL_ONE)(operator.call)
         self._lock = Lock()
         """A body that is about as long as a large one may be parsed in their thread and translated outside it."""
 
     def history(self, source: Source) -> tuple[Settled, list[Raw]]:
         """As much of the history as the next turn will repeat, translated, and the items that follow that."""
-        history = bytes(source.history)
+        history = memoryview(source.history)
         if len(history) < LEAST_BYTES:
             return Settled(), _ITEMS.decode(history)
         mark = self._take(history, source.key)
-        items = _ITEMS.decode(b"[" + history[mark.length :]) if mark else []
+        items = _ITEMS.decode(rest := b"[" + history[len(mark.original) :]) if mark else []
         if not (mark and next((each for each in map(source.voice, items) if each != "other"), None) == "assistant"):
-            mark, items = None, _ITEMS.decode(history)
+            mark, items = None, _ITEMS.decode(rest := bytes(history))
         settled: Settled = mark.value if mark else Settled()
         cut = _last_cut(items, source.voice)
-        if cut and (length := start_of(items[cut:], history)) >= LEAST_BYTES:
+        if cut and (length := len(history) - bytes_from(items[cut:], rest)) >= LEAST_BYTES:
             settled, items = settled.extended(source.translate(items[:cut], mark is None)), items[cut:]
-            mark = _bookmark(source.key, history[:length], settled, len(settled.json))
+            mark = _bookmark(source.key, bytes(history[:length]), settled, len(settled.json))
         if mark:
             self._leave(mark)
         return settled, items
 
-    def whole(self, document: bytes, translate: Callable[[bytes], T]) -> T:
+    def whole(self, document: Raw | bytes, translate: Callable[[bytes], T]) -> T:
         """For an array that comes again unchanged, such as the tools. The result is shared, and about as large."""
         translation: T
         if len(document) < LEAST_BYTES:
-            translation = self._small(translate, document)
+            translation = self._small(translate, bytes(document))
             return translation
-        mark = self._take(document, (translate,))
-        mark = mark or _bookmark((translate,), document, translate(document), len(document))
+        if not (mark := self._take(memoryview(document), (translate,))):
+            original = bytes(document)
+            mark = _bookmark((translate,), original, translate(original), len(original))
         self._leave(mark)
         translation = mark.value
         return translation
 
-    def _take(self, document: bytes, key: object) -> _Translated | None:
+    def _take(self, document: memoryview, key: object) -> Bookmark[Any] | None:
         with self._lock:
             return self._bookmarks.take(document, key)
 
-    def _leave(self, mark: _Translated) -> None:
+    def _leave(self, mark: Bookmark[Any]) -> None:
         with self._lock:
             self._bookmarks.leave(mark)
 
@@ -126,6 +118,6 @@ def _last_cut(items: list[Raw], voice: Callable[[Raw], Voice]) -> int:
     return first + found.end() if found else 0
 
 
-def _bookmark(key: tuple[object, ...], original: bytes, value: object, value_bytes: int) -> _Translated:
+def _bookmark(key: tuple[object, ...], original: bytes, value: object, value_bytes: int) -> Bookmark[Any]:
     weight = len(original) + value_bytes + sum([len(each) for each in key if isinstance(each, str | bytes)])
-    return _Translated(key, len(original), glance_at(original, len(original)), weight, original, value)
+    return Bookmark(key, Raw(original), value, weight)

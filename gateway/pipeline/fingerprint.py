@@ -7,7 +7,6 @@ from xxhash import xxh3_64_intdigest as digest
 from cache.config import CacheConfig
 from cache.history import PrefixMatch
 from cache.monitor import Monitor
-from cache.prompt import Prompt
 from gateway.dialects.base import ParsedRequest
 from gateway.dialects.segments import SegmentMemo
 from gateway.pipeline.request import Fingerprint
@@ -41,7 +40,7 @@ class Fingerprinter:
 
         def match_of(parsed: ParsedRequest) -> PrefixMatch:
             # Moved lines are not part of the conversation: its next turn will have others.
-            prompt = Prompt.of(list(parsed.prompt.segments[:-1])) if moved_lines else parsed.prompt
+            prompt = parsed.prompt.continued(len(parsed.prompt.segments) - 1, []) if moved_lines else parsed.prompt
             return monitor.history.match(prompt, parsed.settings, owner, session, request_id)
 
         match = match_of(parsed)

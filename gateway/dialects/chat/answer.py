@@ -76,38 +76,34 @@ class ChatReader(Reader):
             body = self._with_sound_usage(body, chunk.usage)
         return edited(body, sglext=None) if chunk.sglext and self._hides_extras else body
 
+    def _as_usual(self, event: bytes) -> bytes:
+        usual = self._text_event
+        if not (usual and (text := usual.text_in(event))):
+            self._text_event = None  # so it is always like the last event, and goes where that one's text went
+            return b""
+        if not usual.is_thought:
+            self.transcript.text.append(text)
+        self.output_bytes += len(text)
+        self._first_choice_bytes += len(text)
+        return self._more_text(usual, event, text)
+
+    def _more_text(self, usual: TextEvent, event: bytes, text: str) -> bytes:
+        return usual.relayed(event, text)
+
     def _event(self, data: bytes) -> bytes:
-        if self._usual_text(data):
-            return self._framed(data)
         if data == b"[DONE]":
             if not self.began:
                 raise Failure("upstream_error", "its stream ended without an answer")
             out = b"".join(map(self._event, self._mender.missing_endings()))
             self.finished = self.ended = True
             return out
-        data, chunk = self._mender.event(data)
-        self._take(chunk)
+        data, chunk = self._read(data)
         if chunk.usage is not None:  # some servers repeat it in every chunk, and clients add those up
             self._last_usage = (data, chunk) if chunk.usage else self._last_usage
             return self._framed(edited(data, usage=None)) if chunk.choices else b""
         if not chunk.choices and (self._hides_extras or not chunk.sglext):
             return b""  # clients that asked for no usage take the first choice unseen
-        self._learn_from(data)
         return self._framed(data)
-
-    def _usual_text(self, data: bytes) -> str | None:
-        """The text of an event that is like the usual one, which is then read."""
-        if self._text_event and (text := self._text_event.text_in(data)):
-            self.transcript.text.append(text)
-            self.output_bytes += len(text)
-            self._first_choice_bytes += len(text)
-            return text
-        return None
-
-    def _learn_from(self, data: bytes) -> None:
-        self._events_read += 1
-        if self._events_read % _EVENTS_PER_LOOK == 3 and self._think_tags.is_past and self.transcript.text:
-            self._text_event = TextEvent.like(data, self.transcript.text[-1])
 
     def _framed(self, data: bytes) -> bytes:
         return sse.frame(data)
@@ -138,11 +134,15 @@ class ChatReader(Reader):
         self.began = self.finished = True
         return body, chunk
 
-    def _read(self, data: bytes) -> Chunk:
-        data, chunk = self._mender.event(data)
+    def _read(self, given: bytes) -> tuple[bytes, Chunk]:
+        mended, chunk = self._mender.event(given)
         self._take(chunk)
-        self._learn_from(data)
-        return chunk
+        self._events_read += 1
+        if self._events_read % _EVENTS_PER_LOOK == 2 and chunk.choices and (delta := chunk.choices[0].delta):
+            text = delta.content or delta.reasoning_content or delta.reasoning
+            usual = TextEvent.like(given, mended, text) if text and isinstance(text, str) else None
+            self._text_event = usual if usual and (usual.is_thought or self._think_tags.is_past) else None
+        return mended, chunk
 
     def _take(self, chunk: Chunk) -> None:
         self.answer_id = self.answer_id or chunk.id

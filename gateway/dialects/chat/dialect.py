@@ -74,12 +74,12 @@ class Chat(OpenAIDialect):
     early_end_fields: ClassVar[tuple[str, ...]] = ("stop",)
 
     def parse(self, body: bytes, memo: SegmentMemo) -> ParsedRequest:
-        fields = bodies.split(body, "messages")
-        segments = memo.history(fields, "messages", _message_segment)
-        tools = fields.get("tools") or fields.get("functions")
-        if tools and (listed := memo.segments([tools], _tools_segment, "tools")[0]).size:
-            segments.insert(0, listed)
-        return self._parsed(fields, Prompt.of(segments), memo)
+        split = memo.histories.split(body, "messages", _message_segment)
+        tools = split.fields.get("tools") or split.fields.get("functions")
+        listed = memo.segments([tools], _tools_segment, "tools") if tools else []
+        return self._parsed(
+            split.fields, memo.histories.prompt(split, listed if listed and listed[0].size else []), memo
+        )
 
     def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
         is_legacy = has_functions(parsed.fields)

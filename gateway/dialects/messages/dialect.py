@@ -17,7 +17,7 @@ from gateway.dialects.chat.history import translated_history
 from gateway.dialects.messages import native, to_chat
 from gateway.dialects.messages.from_chat import FromChat
 from gateway.dialects.messages.native_answer import MessagesReader
-from gateway.dialects.messages.prompt import prompt_of
+from gateway.dialects.messages.prompt import fields_and_prompt
 from gateway.dialects.messages.request import OPTIONS
 from gateway.dialects.reader import Reader
 from gateway.dialects.reasoning import maker_of
@@ -50,13 +50,13 @@ class Messages(Dialect):
     early_end_fields = ("stop_sequences",)
 
     def parse(self, body: bytes, memo: SegmentMemo) -> ParsedRequest:
-        fields = bodies.split(body, "messages")
+        fields, prompt = fields_and_prompt(body, memo)
         options = bodies.options(fields, OPTIONS)
         session = options.metadata and _SESSION.search(options.metadata.user_id or "")
         return ParsedRequest(
             self,
             fields,
-            prompt_of(fields, memo),
+            prompt,
             options.model,
             stream=bool(options.stream),
             max_tokens=options.max_tokens,

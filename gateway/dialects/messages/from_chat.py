@@ -14,6 +14,7 @@ from cache.prompt import BYTES_PER_TOKEN
 from gateway.dialects.body import Json
 from gateway.dialects.chat.answer import ChatReader
 from gateway.dialects.chat.chunk import Chunk
+from gateway.dialects.chat.text_events import TextEvent
 from gateway.dialects.messages.history import plain_id
 from gateway.dialects.messages.native_answer import MESSAGE_STOP
 from gateway.dialects.messages.request import OUR_SIGNATURE, SEAL
@@ -79,13 +80,14 @@ class FromChat(ChatReader):
         content = [_block(kind, text, self._signature()) for kind, text in said.items()]
         return msgspec.json.encode(self._message(content + calls) | self._stop(bool(calls)))
 
+    def _more_text(self, usual: TextEvent, event: bytes, text: str) -> bytes:
+        return _DELTAS["thinking" if usual.is_thought else "text"] % (self._index, msgspec.json.encode(text))
+
     def _event(self, data: bytes) -> bytes:
-        if self._open_kind == "text" and (text := self._usual_text(data)):
-            return _DELTAS["text"] % (self._index, msgspec.json.encode(text))
         if data == b"[DONE]":
             return super()._event(data)
         out = b""
-        for kind, text in self._said(self._read(data), data):
+        for kind, text in self._said(self._read(data)[1], data):
             if kind == "text" and self._open_kind is None and self._needs_thinking_block(has_calls=False):
                 out += self._open(_block("thinking", "", ""))
             if kind != self._open_kind:

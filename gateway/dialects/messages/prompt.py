@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from operator import attrgetter, itemgetter
+
 import msgspec
 from msgspec import Raw
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from cache.prompt import Prompt, Role, Segment
 from gateway.dialects.body import Fields
@@ -14,6 +16,8 @@ from gateway.dialects.messages.request import MESSAGE, SYSTEM, THINKING, TOOLS, 
 from gateway.dialects.segments import SegmentMemo, segment
 
 _ABSENT = Segment("system")
+_ONLY_RESULTS = {"tool_result"}
+_TYPE, _FUNCTION = attrgetter("type"), itemgetter("function")
 
 
 class ToolsSegment(Segment, frozen=True, gc=False):
@@ -28,12 +32,13 @@ class MessageSegment(Segment, frozen=True, gc=False):
     has_thinking: bool = False
 
 
-def prompt_of(fields: Fields, memo: SegmentMemo) -> Prompt:
-    """The tools if any, the system prompt if any, then one segment for each of `messages`."""
+def fields_and_prompt(body: bytes, memo: SegmentMemo) -> tuple[Fields, Prompt]:
+    """The prompt has the tools if any, the system prompt if any, then one segment for each of `messages`."""
+    split = memo.histories.split(body, "messages", _message_segment)
+    fields = split.fields
     preamble = memo.segments([fields["tools"]], _tools_segment, "tools") if "tools" in fields else []
     preamble += memo.segments([Raw(steady_system(fields))], _system_segment, "system") if "system" in fields else []
-    messages = memo.history(fields, "messages", _message_segment)
-    return Prompt.of([each for each in preamble if each.size] + messages)
+    return fields, memo.histories.prompt(split, [each for each in preamble if each.size])
 
 
 def message_segments(prompt: Prompt) -> list[MessageSegment]:
@@ -64,14 +69,10 @@ def _message_segment(raw: Raw) -> Segment:
             texts += [part.get("text") for part in content]
             media += [part for part in content if "text" not in part]
         if "tool_calls" in turn:
-            calls += [call["function"] for call in turn["tool_calls"]]
-    kinds = {block.type for block in blocks(message.content)}
-    role: Role = "tool" if kinds == {"tool_result"} else message.role
-    return MessageSegment(
-        **asdict(segment(role, filter(None, texts), media, calls)),
-        untranslatable=next((part["what"] for part in media if part["type"] == UNTRANSLATABLE), None)
-        if media
-        else None,
-        needs_mending=needs_mending(message),
-        has_thinking=not kinds.isdisjoint(THINKING),
-    )
+            calls += map(_FUNCTION, turn["tool_calls"])
+    kinds = set(map(_TYPE, blocks(message.content)))
+    role: Role = "tool" if kinds == _ONLY_RESULTS else message.role
+    untranslatable = next((part["what"] for part in media if part["type"] == UNTRANSLATABLE), None) if media else None
+    common = astuple(segment(role, filter(None, texts), media, calls))
+    notes = untranslatable, needs_mending(message), not kinds.isdisjoint(THINKING)
+    return MessageSegment(*common, *notes)

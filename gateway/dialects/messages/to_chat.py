@@ -61,7 +61,7 @@ def chat_request(parsed: ParsedRequest, options: MessagesOptions, target: Target
     """The chat body, still without its messages, and the names of what had to be left out of it."""
     fields, is_openai = parsed.fields, target.capabilities.server in OPENAI
     may_think = "drop_thinking" not in target.workarounds
-    functions, hosted = parsed.translations.whole(bytes(fields.get("tools", b"null")), _functions)
+    functions, hosted = parsed.translations.whole(fields.get("tools", b"null"), _functions)
     body: Json = {"model": parsed.model or "", "messages": []}
     body |= _tools(functions, options.tool_choice, is_openai)
     body |= {name: fields[name] for name in _SAMPLING if name in fields}

@@ -11,6 +11,7 @@ from backends.http import sse
 from gateway.dialects.body import Fields, Json
 from gateway.dialects.chat.answer import ChatReader, calls_in
 from gateway.dialects.chat.chunk import Choice, Chunk, Delta
+from gateway.dialects.chat.text_events import TextEvent
 from gateway.dialects.reasoning import StateCollector
 from gateway.dialects.responses.items import ID_MARK
 from gateway.dialects.responses.output import CustomCall, FunctionCall, Output, OutputMessage, Reasoning, Refusal
@@ -63,10 +64,12 @@ class TranslatingReader(ChatReader):
         self._read_whole(body)
         return msgspec.json.encode(self._completed())
 
+    def _more_text(self, usual: TextEvent, event: bytes, text: str) -> bytes:
+        assert self._prose, "the event before it has opened one"
+        self._prose.pieces.append(text)
+        return self._delta(self._prose, text)
+
     def _event(self, data: bytes) -> bytes:
-        if type(self._prose) is OutputMessage and (text := self._usual_text(data)):
-            self._prose.pieces.append(text)
-            return self._delta(self._prose, text)
         if data == b"[DONE]":
             return super()._event(data)
         self._read(data)

@@ -61,30 +61,27 @@ _INSTRUCTIONS = msgspec.json.Decoder(str | None)
 
 
 def parse_request(dialect: Dialect, body: bytes, memo: SegmentMemo) -> ParsedResponsesRequest:
-    fields = bodies.split(body, "input")
+    split = memo.histories.split(body, "input", _item_segment)
+    fields = split.fields
     options = bodies.options(fields, _OPTIONS)
     if options.background:
         raise Failure("invalid_request", "Stoker cannot account for a `background` response: stream it instead.")
     if is_our_id(options.previous_response_id):
         raise Failure("invalid_request", f"That `previous_response_id` {_NOT_STORED}")
-    tools = _segment_of(fields, "tools", memo)
-    segments = _segment_of(fields, "instructions", memo)
+    preamble = _segment_of(fields, "tools", memo) + _segment_of(fields, "instructions", memo)
     if _OPENS_A_LIST_OF_ITEMS.match(fields.get("input", b"")):
-        items = memo.history(fields, "input", _item_segment)
+        prompt = memo.histories.prompt(split, preamble)
     else:
-        items = memo.segments(raw_items(fields), _item_segment, "input")
-    segments += items
-    noted = [each for each in (*tools, *segments) if type(each) is _Noted]
+        prompt = Prompt.of(preamble + memo.segments(raw_items(fields), _item_segment, "input"))
+    noted = [each for each in prompt.segments if type(each) is _Noted]
     places: list[int] = []
-    if tool_lists := [each for each in noted if each.role == "tools"]:
-        if len(tool_lists) > len(tools):
-            places = [at for at, each in enumerate(items) if each.role == "tools"]
-            segments = [_EMPTY if each.role == "tools" else each for each in segments]
-        segments.insert(0, _merged(tool_lists))
+    if sum(each.role == "tools" for each in noted) > sum(each.role == "tools" for each in preamble):
+        places = [at for at, each in enumerate(prompt.segments[len(preamble) :]) if each.role == "tools"]
+        prompt = _with_tools_first(prompt, preamble)
     return ParsedResponsesRequest(
         dialect,
         fields,
-        Prompt.of(segments),
+        prompt,
         options.model,
         stream=bool(options.stream),
         max_tokens=options.max_output_tokens,
@@ -110,9 +107,12 @@ def _segment_of(fields: Fields, name: str, memo: SegmentMemo) -> list[Segment]:
     return [each for each in memo.segments([fields[name]], normalise, name) if each.size] if name in fields else []
 
 
-def _merged(tool_lists: list[_Noted]) -> Segment:
-    first, *others = tool_lists
-    return segment("tools", [each.text for each in tool_lists]) if others else first
+def _with_tools_first(prompt: Prompt, preamble: list[Segment]) -> Prompt:
+    """All lists of tools become one segment. An item that was such a list keeps its place, empty."""
+    first, *others = lists = [each for each in prompt.segments if each.role == "tools"]
+    merged = segment("tools", [each.text for each in lists]) if others else first
+    items = [_EMPTY if each.role == "tools" else each for each in prompt.segments[len(preamble) :]]
+    return Prompt.of([merged, *(each for each in preamble if each.role != "tools"), *items])
 
 
 def _instructions_segment(raw: Raw) -> Segment:

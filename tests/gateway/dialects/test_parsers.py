@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backends.http.sse import EventSplitter, data_of, frame
+from cache.prompt import Segment
 from gateway.dialects.body import check_depth
 from gateway.dialects.segments import SegmentMemo
-from gateway.dialects.table import CHAT
+from gateway.dialects.table import CHAT, DIALECTS
 from gateway.dialects.upstream_errors import failure_from
 from gateway.failures import Failure
 from tests.support.properties import in_pieces, seeded
@@ -62,8 +63,55 @@ def test_reading_on_from_a_bookmark_gives_what_reading_afresh_does(edits):
     memo, messages = SegmentMemo(max_bytes=50_000), []
     for kept, words, indent in edits:
         messages = [*messages[:kept], *({"role": "user", "content": word} for word in words)]
-        body = json.dumps({"messages": messages}, indent=indent).encode()
-        assert CHAT.parse(body, memo).prompt == CHAT.parse(body, SegmentMemo()).prompt
+        tools = [{"type": "function", "function": {"name": "ab"[kept % 2]}}] * (kept % 3)
+        body = json.dumps({"tools": tools, "messages": messages, "seed": kept}, indent=indent).encode()
+        assert read(body, memo) == read(body, SegmentMemo())
+
+
+def read(body, memo, dialect=CHAT):
+    try:
+        parsed = dialect.parse(body, memo)
+    except Failure as failure:
+        return failure.message
+    return parsed.prompt, parsed.fields
+
+
+LONG = json.dumps([{"role": "user", "content": letter * 2000} for letter in "abcdefgh"])
+SHORT = LONG[: LONG.index("{")] + LONG[LONG.rindex("{") :]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"metadata": {"messages": LONG}, "messages": SHORT}',
+        '{"messages": LONG, "messages": SHORT}',
+        '{"messages": SHORT, "messages": LONG}',
+        '{"not \\"messages": LONG, "messages": SHORT}',
+        '{"metadata": {"messages": LONG}}',
+        '{"messages": LONG, "model": }',
+        '{"messages": LONG',
+    ],
+)
+def test_a_known_history_in_an_odd_place_or_a_broken_body_is_read_as_if_it_were_new(body):
+    memo, body = SegmentMemo(), body.replace("LONG", LONG).replace("SHORT", SHORT).encode()
+    CHAT.parse(b'{"messages": %b}' % LONG.encode(), memo)
+    assert read(body, memo) == read(body, SegmentMemo())
+
+
+def test_a_history_that_one_dialect_has_read_is_new_to_another():
+    memo, body, messages = SegmentMemo(), b'{"messages": %b}' % LONG.encode(), DIALECTS["/v1/messages"]
+    CHAT.parse(body, memo)
+    assert read(body, memo, messages) == read(body, SegmentMemo(), messages) != read(body, memo)
+
+
+def test_only_the_end_of_a_known_history_is_left_to_read():
+    histories, body = SegmentMemo().histories, b'{"messages": %b}' % LONG.encode()
+
+    def normalise(raw):
+        return Segment("user")
+
+    histories.prompt(histories.split(body, "messages", normalise), [])
+    assert json.loads(histories.split(body, "messages", normalise).unread) == json.loads(LONG)[-3:]
 
 
 def test_limits_and_places_count_the_part_of_a_history_that_was_read_before():

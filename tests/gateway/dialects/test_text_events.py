@@ -7,12 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.dialects.chat.answer import ChatReader
+from gateway.dialects.chat.mender import Mender
 from gateway.dialects.chat.text_events import TextEvent
 from gateway.dialects.messages.from_chat import FromChat
 from gateway.dialects.responses.from_chat import TranslatingReader
 from gateway.dialects.responses.tools import Toolbox
 from tests.support.properties import seeded
 
+FIELDS = ("content", "reasoning_content", "reasoning")
 ENVELOPE = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
 texts = st.sampled_from(["a", "m", "c", "é", '"', "\\", "", "content", '","role":"x', "<think>", "</think>", None, 7])
 beside_the_text = st.sampled_from([{}] * 6 + [{"role": "assistant"}, {"reasoning_content": "a"}, {"refusal": "a"}])
@@ -38,22 +40,46 @@ def outcome(dialect, events):
     return out, reader.transcript, reader.output_bytes, reader.usage, reader.failure is None
 
 
+def outcome_in_full(dialect, events):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(TextEvent, "like", lambda *_: None)
+        return outcome(dialect, events)
+
+
 @pytest.mark.parametrize("dialect", READERS)
 @seeded
 @given(st.lists(st.tuples(texts, beside_the_text, beside_the_choices, st.booleans()), min_size=6, max_size=24))
 def test_a_stream_comes_to_the_same_as_when_each_event_is_read_in_full(dialect, parts):
     events = [event({"content": text} | more, beside, is_ascii) for text, more, beside, is_ascii in parts]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TextEvent, "like", lambda *_: None)
-        in_full = outcome(dialect, events)
-    assert outcome(dialect, events) == in_full
+    assert outcome(dialect, events) == outcome_in_full(dialect, events)
+
+
+@pytest.mark.parametrize("dialect", READERS)
+@seeded
+@given(st.lists(st.tuples(st.sampled_from(FIELDS), beside_the_text, st.lists(texts, min_size=9)), max_size=4))
+def test_so_does_one_with_long_runs_of_text_or_thinking(dialect, runs):
+    events = [event(more | {field: text}) for field, more, run in runs for text in run]
+    assert outcome(dialect, events) == outcome_in_full(dialect, events)
+
+
+@pytest.mark.parametrize("field", FIELDS)
+@pytest.mark.parametrize("more", [{}, {"role": "assistant", "content": ""}])
+def test_few_events_of_a_long_run_are_read_in_full(field, more, monkeypatch):
+    read, in_full = [], Mender.event
+    monkeypatch.setattr(Mender, "event", lambda mender, data: read.append(data) or in_full(mender, data))
+    outcome("chat", [event(more | {field: f"word {number}"}) for number in range(100)])
+    assert 0 < len(read) < 5
+
+
+def like(data, text):
+    return TextEvent.like(data, data, text)
 
 
 def test_only_an_event_that_differs_in_nothing_but_its_text_is_taken():
-    known = TextEvent.like(event({"content": "a"}), "a")
-    assert known.text_in(event({"content": 'é"'})) == 'é"'
-    assert known.text_in(event({"content": "b", "refusal": "No."})) is None
+    known = like(event({"content": "a"}), "a")
+    assert known.text_in(b"data: " + event({"content": 'é"'})) == 'é"'
+    assert known.text_in(b"data: " + event({"content": "b", "refusal": "No."})) is None
 
 
 def test_the_same_text_in_another_field_is_not_mistaken_for_the_content():
-    assert TextEvent.like(event({"content": "a"}, {"token": "a"}), "a") is None
+    assert like(event({"content": "a"}, {"token": "a"}), "a") is None
