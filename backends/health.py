@@ -48,9 +48,10 @@ class Health:
 
     def succeeded(self) -> None:
         """A Retry-After stands: this answer may have been asked for before it."""
-        self._for_all = _CoolDown()
-        self._by_key.clear()
-        self._failing_keys.clear()
+        if self._by_key:
+            self._for_all = _CoolDown()
+            self._by_key.clear()
+            self._failing_keys.clear()
 
     def failed(
         self, now: float, retry_after_seconds: float | None, key: str | None = None, *, is_outage: bool = False

@@ -10,7 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from cache.prompt import Prompt, Segment
-from cache.volatile import MAX_LINES, changed_by_itself
+from cache.volatile import MAX_LINES, WORD_BYTES, changed_by_itself
 
 Change = Literal["volatile_text", "key_order", "tool_order", "tools_changed", "system_changed", "history_edited"]
 
@@ -19,7 +19,6 @@ MAX_STUDIED_BYTES = 64 * 1024
 """A longer stretch of difference is taken for an edit, unread."""
 MAX_STUDIED_TOOLS_BYTES = 2**20
 _JSON_PIECE = re.compile(rb'[^{}\[\],\\\s"]+')
-_WORD_BYTES = bytes(byte for byte in range(128) if chr(byte).isalnum())
 
 
 class Difference(Struct, frozen=True):
@@ -69,8 +68,8 @@ def _middle(text: bytes, head: int, tail: int) -> bytes:
     """What differs, with whole words around it."""
     end = len(text) - tail
     lead, trail = text[max(head - CONTEXT_BYTES, 0) : head], text[end : end + CONTEXT_BYTES]
-    lead = lead.lstrip(_WORD_BYTES) or lead if head > CONTEXT_BYTES else lead
-    return lead + text[head:end] + (trail.rstrip(_WORD_BYTES) or trail if tail > CONTEXT_BYTES else trail)
+    lead = lead.lstrip(WORD_BYTES) or lead if head > CONTEXT_BYTES else lead
+    return lead + text[head:end] + (trail.rstrip(WORD_BYTES) or trail if tail > CONTEXT_BYTES else trail)
 
 
 def _kind(was: Segment, now: Segment, before: bytes, after: bytes, has_recurred: bool) -> Change | None:

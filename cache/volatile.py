@@ -15,7 +15,9 @@ MAX_LINE_BYTES = 200
 """A longer line is prose that mentions a number, and moving it could change what the prompt means."""
 CHANGES_BEFORE_MOVING = 2
 LEAST_ID_BYTES = 8
+WORD_BYTES = bytes(byte for byte in range(128) if chr(byte).isalnum())
 
+_ONLY_WORDS = bytes(byte if byte in WORD_BYTES else ord(" ") for byte in range(256))
 _WORD = re.compile(rb"[A-Za-z0-9]+")
 _CALENDAR = re.compile(
     rb"(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|[ap]m|jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?"
@@ -32,7 +34,8 @@ def masked(text: bytes) -> bytes:
 
 def changed_by_itself(before: bytes, after: bytes, has_recurred: bool) -> bool:
     """Given the parts of two texts that differ, with a few words around."""
-    if _WORD.sub(b"0", before) != _WORD.sub(b"0", after):
+    has_same_marks = before.translate(None, WORD_BYTES) == after.translate(None, WORD_BYTES)  # the quicker test
+    if not has_same_marks or _WORD.sub(b"0", before) != _WORD.sub(b"0", after):
         shorter, longer = sorted((before, after), key=len)
         return len(longer) - len(shorter) <= 80 and _is_stamp_added(shorter, longer)
     changes = [pair for pair in zip(_WORD.findall(before), _WORD.findall(after), strict=True) if pair[0] != pair[1]]
@@ -48,8 +51,8 @@ def _are_random(old: bytes, new: bytes, has_recurred: bool) -> bool:
 
 
 def _is_stamp_added(shorter: bytes, longer: bytes) -> bool:
-    is_added = len(_STAMP.findall(longer)) > len(_STAMP.findall(shorter))
-    return is_added and set(_WORD.findall(shorter)) <= set(_WORD.findall(longer))
+    has_all_words = set(shorter.translate(_ONLY_WORDS).split()) <= set(longer.translate(_ONLY_WORDS).split())
+    return has_all_words and len(_STAMP.findall(longer)) > len(_STAMP.findall(shorter))
 
 
 def _is_edited_number(pair: tuple[bytes, bytes]) -> bool:

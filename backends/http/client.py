@@ -91,7 +91,8 @@ class HttpResponse:
 
     def close(self) -> None:
         """Hang up, unless the answer was whole: then its connection is back in the pool already."""
-        self._response.close()
+        if self._response.connection or not self._response.closed:
+            self._response.close()
 
 
 class HttpClient:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +30,7 @@ MAX_CATALOGS, MAX_CATALOG_BYTES = 64, 32 * 2**20
 MAX_TURNS = 8192
 MAX_SEARCHES_AT_ONCE = 4
 _STORED_HISTORY = ("previous_response_id", "conversation")
-_TOOLS_IN_HISTORY = re.compile(rb'"type"\s*:\s*"(?:%b)"' % "|".join(TOOL_LISTS).encode())
+_TOOLS_IN_HISTORY = [msgspec.json.encode(kind) for kind in TOOL_LISTS]
 
 # One thread, so that an index needs no lock.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="tool-search")
@@ -97,7 +96,8 @@ def may_defer(parsed: ParsedRequest) -> bool:
     fields = parsed.fields
     if not ("tools" in fields and parsed.dialect.endpoint in SPLICERS and has_many_tools(parsed.prompt)):
         return False
-    if _TOOLS_IN_HISTORY.search(fields.get("input", b"")):  # the client loads them by itself
+    history = bytes(fields.get("input", b""))
+    if any(kind in history for kind in _TOOLS_IN_HISTORY):  # the client loads them by itself
         return False
     return parsed.choices == 1 and all(bytes(fields.get(name, b"null")) == b"null" for name in _STORED_HISTORY)
 

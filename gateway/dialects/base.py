@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import ClassVar
@@ -24,6 +25,8 @@ from gateway.dialects.translations import Translations
 from gateway.failures import Failure, Workaround
 
 _NOTHING = (b"null", b'""', b"[]")
+_LEAVES_FORM_OPEN = re.compile(rb'null|"auto"|\{"(?:type": ?"auto|(?:effort|verbosity)": ?"\w+)"\}')
+"""What coding agents put in such fields on every turn."""
 
 
 class ParsedRequest(Struct, frozen=True):
@@ -62,7 +65,8 @@ class ParsedRequest(Struct, frozen=True):
 
     @property
     def constrains_form(self) -> bool:
-        return not self.fields.keys().isdisjoint(self.dialect.form_fields)
+        given = map(self.fields.__getitem__, self.fields.keys() & self.dialect.form_fields)
+        return not all(map(_LEAVES_FORM_OPEN.fullmatch, given))
 
     @property
     def may_end_at_once(self) -> bool:

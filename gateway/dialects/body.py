@@ -80,6 +80,12 @@ def items(fields: Fields, name: str, skipped: int = 0) -> list[Raw]:
     return found
 
 
+def check_spelt_out(name: str, text_bytes: int) -> None:
+    """A namespace's description is repeated for each of its tools, so a small body can hold much text."""
+    if text_bytes > 2 * MAX_BODY_BYTES:
+        raise Failure("too_large", f"`{name}` comes to over {MAX_BODY_BYTES >> 19} MiB, spelt out.")
+
+
 def check_width(body: bytes) -> None:
     if is_too_wide(body):
         with reading("request body"):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from msgspec import Raw, Struct
 
 from cache.prompt import SEGMENT_BYTES, Prompt, Segment
-from gateway.dialects.body import Fields, check_width, items, split
+from gateway.dialects.body import Fields, check_spelt_out, check_width, items, split
 from gateway.dialects.bookmarks import LEAST_BYTES, UNSETTLED_ITEMS, Bookmark, Bookmarks, bytes_from
 from gateway.failures import Failure
 
@@ -65,6 +65,7 @@ class Histories:
             prompt = known.prompt.continued(len(preamble) + skipped, added)
         else:
             prompt = Prompt.of([*preamble, *known.prompt.segments[len(known.preamble) :][:skipped], *added])
+        check_spelt_out(name, prompt.size)
         if len(body.fields[name]) > LEAST_BYTES:
             unsettled = raws[-UNSETTLED_ITEMS:]
             self._leave_bookmark(body, unsettled, _Read(prompt, preamble, skipped + len(raws) - len(unsettled)))

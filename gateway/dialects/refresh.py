@@ -12,6 +12,8 @@ _NEED_OUTPUT = {"thinking", "output_config", "output_format", "tool_choice"}
 
 def can_refresh(sent: UpstreamRequest) -> bool:
     """Not where a thinking budget forbids so short an answer: taking the budget off would itself lose the cache."""
+    if b'"budget_tokens"' not in sent.body and b'"reasoning_effort"' not in sent.body:  # quicker than parsing it
+        return True
     fields = bodies.split(sent.body, "messages")
     return b"budget_tokens" not in bytes(fields.get("thinking", b"")) and "reasoning_effort" not in fields
 

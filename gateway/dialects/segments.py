@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest as digest
 
 from cache.config import DEFAULT_MEMORY_BYTES
 from cache.prompt import BYTES_PER_TOKEN, Role, Segment
-from gateway.dialects.body import MAX_BODY_BYTES, MAX_DEPTH, MAX_TOOLS, UNREADABLE, check_depth, refusal_of
+from gateway.dialects.body import MAX_DEPTH, MAX_TOOLS, UNREADABLE, check_depth, check_spelt_out, refusal_of
 from gateway.dialects.histories import Histories, Normalise
 from gateway.dialects.translations import Translations
 from gateway.failures import Failure
@@ -58,8 +58,7 @@ class SegmentMemo:
                 if (known := self._new.get(key := digest(raw, seed))) is None:
                     known = self._new[key] = self._old.get(key) or _read(raw, normalise)
                     new_bytes += len(known.text) + ENTRY_BYTES
-                    if new_bytes > 2 * MAX_BODY_BYTES:  # namespaces multiply text
-                        raise Failure("too_large", f"`{name}` comes to over {MAX_BODY_BYTES >> 19} MiB, spelt out.")
+                    check_spelt_out(name, new_bytes)
                 found.append(known)
         except UNREADABLE as error:
             raise refusal_of(error, f"`{name}[{first + len(found)}]`") from None

@@ -37,20 +37,26 @@ def counts_in(report: object) -> Usage:
         if is_anthropics or apart > prompt or total == prompt + apart + (completion or 0):
             prompt += apart
     if prompt and completion is not None:  # some count thinking only in the total, or only in the details
-        thinking = 0 if total else _reasoning_tokens(report)
+        thinking = 0 if total else reasoning_tokens_in(report)
         completion = max(completion + (thinking if thinking > completion else 0), total - prompt)
-    lifetimes = _part(report, "cache_creation") or _part(
-        details, "cache_write_tokens_details", "cache_creation_token_details"
-    )
-    by_lifetime = _counts(lifetimes or _part(report, "cache_write_tokens_details")).get
+    written = _largest(written_apart, *map(detail, _WRITES))
     return Usage(
         prompt or None,  # a prompt has tokens: a zero stands for a server that does not count
         completion if prompt else completion or None,
         _largest(detail("cached_tokens"), read_apart, *map(count, _OTHER_READS)),
-        _largest(written_apart, *map(detail, _WRITES)),
-        _largest(by_lifetime("ephemeral_1h_input_tokens") if lifetimes else None, detail("cache_write_1h_tokens")),
-        by_lifetime("ttl_12h_tokens"),
+        written,
+        *(() if written is None else _written_for_long(report, details)),
     )
+
+
+def _written_for_long(report: dict[str, Any], details: dict[str, Any]) -> tuple[int | None, int | None]:
+    """The tokens that were written to the cache for one hour, and for twelve."""
+    lifetimes = _part(report, "cache_creation") or _part(
+        details, "cache_write_tokens_details", "cache_creation_token_details"
+    )
+    by_lifetime = _counts(lifetimes or _part(report, "cache_write_tokens_details")).get
+    for_an_hour = by_lifetime("ephemeral_1h_input_tokens") if lifetimes else None
+    return _largest(for_an_hour, _counts(details).get("cache_write_1h_tokens")), by_lifetime("ttl_12h_tokens")
 
 
 def extras_in(report: object, service_tier: object = None, hosted_calls: Sequence[str] = ()) -> Extras:
@@ -70,14 +76,14 @@ def extras_in(report: object, service_tier: object = None, hosted_calls: Sequenc
         service_tier=_name(tier),
         modes=tuple(filter(None, map(_name, modes))),
         searches=searches or hosted_calls.count("web_search_call"),
-        reasoning_tokens=_reasoning_tokens(report),
+        reasoning_tokens=reasoning_tokens_in(report),
         steps=tuple(map(_step, iterations)) if isinstance(iterations, list) else (),
         unknown=tuple(filter(None, map(_name, unknown[:8]))),
         cost_usd=_cost_usd(report),
     )
 
 
-def _reasoning_tokens(report: dict[str, Any]) -> int:
+def reasoning_tokens_in(report: dict[str, Any]) -> int:
     return _counts(_part(report, "completion_tokens_details", "output_tokens_details")).get("reasoning_tokens", 0)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -47,27 +46,28 @@ class Analyzer:
         self._selector = selector
 
     async def analyze(self, dialect: Dialect, body: bytes, caller: Caller, request_id: str) -> RequestContext:
-        policy = self._current_policy()
-        async with self._one_large_body if len(body) >= LARGE_BODY_BYTES else nullcontext():
-            parsed = await self._read(len(body), dialect.parse, body)
-            destination = caller.destination(policy, parsed)
-            deferral = await self._selector.defer(parsed, caller.key_name) if destination.route.defer_tools else None
-            parsed, fingerprint, effort = await self._fingerprint(parsed, deferral, policy, caller, request_id)
+        if len(body) < LARGE_BODY_BYTES:
+            return await self._analyze(dialect, body, caller, request_id)
+        async with self._one_large_body:
+            return await self._analyze(dialect, body, caller, request_id)
+
+    async def _analyze(self, dialect: Dialect, body: bytes, caller: Caller, request_id: str) -> RequestContext:
+        policy, key_name = self._current_policy(), caller.key_name
+        parsed = await self._read(len(body), dialect.parse, body)
+        destination = caller.destination(policy, parsed)
+        deferral = await self._selector.defer(parsed, key_name) if destination.route.defer_tools else None
+        parsed, fingerprint, effort = await self._fingerprint(parsed, deferral, policy, caller, request_id)
         prompt, turn = parsed.prompt, fingerprint.match.turn
         repeat_key = None if (variant := parsed.variant) is None else (turn.chain[-1], variant, destination.name)
-        escalation = self._escalation.assess(
-            (caller.key_name, turn.session or turn.conversation), turn.prompt, repeat_key
-        )
+        escalation = self._escalation.assess((key_name, turn.session or turn.conversation), turn.prompt, repeat_key)
         is_chat = dialect.service == "chat"
         features = RequestFeatures(
             route=destination.name,
-            shape=self._shapes.of(prompt, time.monotonic(), caller.key_name, caller.is_batch)
-            if is_chat
-            else "embedding",
+            shape=self._shapes.of(prompt, time.monotonic(), key_name, caller.is_batch) if is_chat else "embedding",
             prompt_tokens=prompt.tokens,
             service=dialect.service,
             task=caller.task,
-            key=caller.key_name,
+            key=key_name,
             tools=prompt.has_tools,
             images=prompt.has_media,
             images_are_past=prompt.has_media and not prompt.asks_about_media,

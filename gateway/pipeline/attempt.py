@@ -94,7 +94,7 @@ class Attempt:
             self._hints = await self._caching.prepare(plan, self._has_begun)
         headers = plan.request.caller.headers
         target = Target(
-            plan.backend.capabilities, limit.max_tokens, plan.workarounds, headers, self._hints, limit.max_tool_uses
+            plan.capabilities, limit.max_tokens, plan.workarounds, headers, self._hints, limit.max_tool_uses
         )
         parsed, span_headers = plan.request.parsed, self._span.headers() if self._span else None
         build = partial(_built, self._origin.build or parsed.dialect.request_for, parsed, target, span_headers)
@@ -139,10 +139,11 @@ async def _built(
     target: Target,
     span_headers: Mapping[str, str] | None,
 ) -> UpstreamRequest:
-    size_bytes = parsed.size_bytes
-    with reading("request body"):  # translation reads parts that parsing passed over
-        sent = await off_the_loop_if_large(size_bytes, build, parsed, target)
-        sent = await off_the_loop_if_large(size_bytes, in_the_backends_api, sent, target, parsed.translations)
+    def translated() -> UpstreamRequest:
+        with reading("request body"):  # translation reads parts that parsing passed over
+            return in_the_backends_api(build(parsed, target), target, parsed.translations)
+
+    sent = await off_the_loop_if_large(parsed.size_bytes, translated)
     return replace(sent, headers={**sent.headers, **span_headers}) if span_headers else sent
 
 

@@ -155,12 +155,12 @@ def _may_have_thought(plan: AttemptPlan, transfer: Transfer) -> bool:
     """Whether an uncounted call may have written what was never seen: thinking, or an answer that is not streamed."""
     if not transfer.reader.began:
         return transfer.was_abandoned and plan.request.features.service == "chat"
-    return plan.backend.capabilities.thinks or listed_price(plan.profile.model) is None
+    return plan.capabilities.thinks or listed_price(plan.profile.model) is None
 
 
 def _unseen_tokens(plan: AttemptPlan, transfer: Transfer, limit: OutputLimit) -> int:
     if not (plan.profile.is_billed and _may_have_thought(plan, transfer)):
         return 0
     tokens = round((transfer.first_token_seconds or transfer.seconds) * THINKING_TOKENS_PER_SECOND)
-    most = limit.max_tokens or plan.request.parsed.max_tokens or plan.backend.capabilities.max_output
+    most = limit.max_tokens or plan.request.parsed.max_tokens or plan.capabilities.max_output
     return min(tokens, most or tokens)

@@ -61,11 +61,11 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
 
     most = lowered or parsed.max_tokens
     if most is None:
-        most = plan.backend.capabilities.max_output or room or UNKNOWN_MAX_OUTPUT_TOKENS
+        most = plan.capabilities.max_output or room or UNKNOWN_MAX_OUTPUT_TOKENS
         room = room or WIDELY_ACCEPTED_MAX_TOKENS
     answers = parsed.choices * drafts_per_choice(parsed.fields)
     # Several embeddings are not bound by one context.
-    context = plan.backend.capabilities.context if request.features.service == "chat" else None
+    context = plan.capabilities.context if request.features.service == "chat" else None
     exposure, text = _prompt_to_pay_for(plan)
     prices = [plan.profile.price, *filter(None, map(listed_price, exposure.other_models))]
 
@@ -78,7 +78,7 @@ async def reserve(plan: AttemptPlan, budget_keeper: BudgetKeeper, estimates: Est
             output_token_usd=max(each.output_token_usd for each in by_model),
         )
 
-    if plan.counted_tokens is None and can_count(parsed, plan.backend.capabilities):
+    if plan.counted_tokens is None and can_count(parsed, plan.capabilities):
         left_usd = budget_keeper.left_usd(budgets) or 0.0
         if plan.candidate.cost_usd < left_usd and is_worth_counting(wanted(), left_usd):
             raise NeedsCount
@@ -127,7 +127,7 @@ def _counted_before(plan: AttemptPlan) -> tuple[int, Sequence[Segment]] | None:
 
 
 def _room_tokens(plan: AttemptPlan) -> int | None:
-    capabilities, room = plan.backend.capabilities, plan.exact_room_tokens
+    capabilities, room = plan.capabilities, plan.exact_room_tokens
     if room is None and (context := capabilities.context):
         # The prompt's size is an estimate, and may be twice the truth. With 7,000 estimated of 8,000, a limit of 1,000
         # could cut an answer that had room for 4,500. So where little seems left, or the client's own limit might fit,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from backends.fleet import Fleet
-from backends.interface import Backend
+from backends.interface import Backend, Capabilities
 from cache.prediction import CachePrediction
 from gateway.dialects.workarounds import Lessons
 from gateway.failures import Workaround
@@ -35,6 +35,8 @@ class AttemptPlan(Struct, frozen=True):
     request: RequestContext
     ranking: Ranking
     backend: Backend
+    capabilities: Capabilities
+    replica: int
     profile: Profile
     candidate: Candidate
     prediction: CachePrediction
@@ -45,10 +47,6 @@ class AttemptPlan(Struct, frozen=True):
     follows_rejection: bool
     counted_tokens: int | None = None
     """Of the prompt, if the provider has been asked. Zero if it did not tell."""
-
-    @property
-    def replica(self) -> int:
-        return self.prediction.cache_id.replica
 
 
 class Ranker:
@@ -80,22 +78,25 @@ class Ranker:
         decision = ranking.decision
         if not decision.candidates or retry.progress.attempts >= request.destination.route.max_attempts:
             raise retry.refusal(request.destination.name, decision, ranking.snapshots)
-        candidate = next(
-            (each for each in decision.candidates if each.backend == retry.searcher), decision.candidates[0]
-        )
+        candidate = decision.candidates[0]
+        if retry.searcher:
+            candidate = next((each for each in decision.candidates if each.backend == retry.searcher), candidate)
         name = candidate.backend
         backend, profile = self._fleet.backends[name], request.policy.profiles[name]
+        capabilities, prediction = backend.capabilities, ranking.predictions[name]
         workarounds = self._workarounds(request, profile, retry)
-        if request.features.images and backend.capabilities.images is False:
+        if request.features.images and capabilities.images is False:
             workarounds |= {"note_images"}
-        self._snapshots.note_placement(name, ranking.predictions[name].cache_id.replica)
+        self._snapshots.note_placement(name, prediction.cache_id.replica)
         return AttemptPlan(
             request=request,
             ranking=ranking,
             backend=backend,
+            capabilities=capabilities,
+            replica=prediction.cache_id.replica,
             profile=profile,
             candidate=candidate,
-            prediction=ranking.predictions[name],
+            prediction=prediction,
             reason="it searched for tools" if name == retry.searcher else _reason(decision, retry),
             workarounds=workarounds,
             exact_room_tokens=retry.exact_room_tokens.get(name),
@@ -121,7 +122,7 @@ class Ranker:
 
     def _workarounds(self, request: RequestContext, profile: Profile, retry: RetryState) -> frozenset[Workaround]:
         known = self._lessons.recall(profile.identity, request.features.key, request.features.effort)
-        if not request.features.images_are_past:  # a question about a picture is always worth a try
+        if known and not request.features.images_are_past:  # a question about a picture is always worth a try
             known -= {"note_images"}
         return known.union(retry.workarounds.get(profile.name, ()))
 

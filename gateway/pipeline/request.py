@@ -43,11 +43,13 @@ class Caller(Struct, frozen=True):
 
     @classmethod
     def of(cls, key: KeyConfig | None, headers: Headers) -> Caller:
+        session_header = next(filter(headers.__contains__, _SESSION_HEADERS), None)
+        session = _header_label(headers, session_header) if session_header else None
+        if b"x-stoker-" not in b"".join(headers):
+            return cls(key, headers, None, session, bool(key and key.local_only))
         local_only = _BOOLEANS.get(headers.get(b"x-stoker-local-only", b"false").strip().lower())
         if local_only is None:  # a guess could send a private prompt away
             raise Failure("invalid_request", "x-stoker-local-only must be true or false.")
-        session_header = next((name for name in _SESSION_HEADERS if name in headers), None)
-        session = _header_label(headers, session_header) if session_header else None
         task = _header_label(headers, b"x-stoker-task")
         pinned, example = _header_label(headers, b"x-stoker-backend"), _header_label(headers, b"x-stoker-example")
         if example and not pinned:

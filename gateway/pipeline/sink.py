@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from typing import Protocol
 
 from gateway.dialects.reader import Reader
@@ -23,7 +23,7 @@ class Sink(Protocol):
     def note_headers(self, backend: str, headers: Mapping[str, str]) -> None:
         """That attempt's backend has begun to answer, or to refuse, with these."""
 
-    def write(self, events: bytes, reader: Reader, backend: str) -> Awaitable[None]: ...
+    async def write(self, events: bytes, reader: Reader, backend: str) -> None: ...
 
 
 class Client(Sink, Protocol):

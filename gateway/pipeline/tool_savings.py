@@ -42,8 +42,8 @@ def deferrable(plan: AttemptPlan, answer: AttemptRecord) -> DeferrableRecord | N
     parsed = plan.request.parsed
     if plan.request.destination.route.defer_tools or not may_defer(parsed):
         return None
-    listed, prompt, usage = bytes(parsed.fields["tools"]), parsed.prompt, copy_as(Usage, answer.usage)
-    if any(sign in listed for sign in _OWN_SEARCH) or not usage.prompt_tokens:
+    prompt, usage = parsed.prompt, copy_as(Usage, answer.usage)
+    if not usage.prompt_tokens or parsed.translations.whole(parsed.fields["tools"], _has_own_search):
         return None
     tools = prompt.segments[0].text.count(b"\n") + 1
     hidden_bytes = prompt.tools_size * (tools - most_shown(tools) - 1) // tools  # the search tool is one more
@@ -52,6 +52,10 @@ def deferrable(plan: AttemptPlan, answer: AttemptRecord) -> DeferrableRecord | N
     price = plan.profile.price
     saved_usd = -_change_usd(price, usage, usage.prompt_tokens - hidden, cached) if price.tiers else 0.0
     return DeferrableRecord(hidden, saved_usd)
+
+
+def _has_own_search(tools: bytes) -> bool:
+    return any(sign in tools for sign in _OWN_SEARCH)
 
 
 def _change_usd(price: Price, usage: Usage, prompt_tokens: int, cached_tokens: int) -> float:

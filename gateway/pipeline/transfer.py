@@ -84,7 +84,7 @@ class Transfer:
     async def run(self, sink: Sink | None, may_be_too_long: bool) -> None:
         plan, translator, response = self._plan, self.upstream_request.translator, None
         stream_to = sink if plan.request.parsed.stream else None
-        may_be_cut = may_be_too_long and not plan.backend.capabilities.supports.get("own_api")
+        may_be_cut = may_be_too_long and not plan.capabilities.supports.get("own_api")
         hold = "everything" if may_be_cut else plan.candidate.hold  # a stream's counts come last
         try:
             response = await plan.backend.send(self._outgoing(stream_to is not None, may_be_too_long))
@@ -130,7 +130,7 @@ class Transfer:
             body=sent.body,
             stream=stream,
             replica=plan.replica,
-            headers={**for_backend(plan.backend.capabilities.server, plan.request.caller.headers), **sent.headers},
+            headers={**for_backend(plan.capabilities.server, plan.request.caller.headers), **sent.headers},
             context_tokens=_context_tokens(plan),
             on_sent=self._on_sent,
             needs_new_connection="new_connection" in plan.workarounds,
@@ -233,5 +233,5 @@ def _prefixes(plan: AttemptPlan, sent: UpstreamRequest) -> Prefixes:
 def _context_tokens(plan: AttemptPlan) -> int:
     """What it is expected to take of a context that the engine's slots share, if it writes twice the usual."""
     if "run_alone" in plan.workarounds:
-        return plan.backend.capabilities.context or 0
+        return plan.capabilities.context or 0
     return round(plan.candidate.prompt_tokens * PROMPT_MARGIN) + 2 * plan.candidate.output_tokens

@@ -74,7 +74,7 @@ class Traces:
                 _describe_request(span, exchange)
 
     def attempt(self, plan: AttemptPlan) -> AttemptSpan:
-        request, capabilities = plan.request, plan.backend.capabilities
+        request, capabilities = plan.request, plan.capabilities
         operation = _OPERATIONS.get(request.parsed.dialect.endpoint, "chat")
         model, provider = capabilities.model or plan.profile.model, capabilities.server or plan.backend.config.engine
         attributes: _Attributes = {

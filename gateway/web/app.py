@@ -42,7 +42,8 @@ class App:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        policy, origin = self._stoker.policy, dict(scope["headers"]).get(b"origin")
+        scope["state"]["headers"] = headers = dict(scope["headers"])
+        policy, origin = self._stoker.policy, headers.get(b"origin")
         serve = self._serve_page if origin and policy.access.lists(origin) else self._serve
         log, traces = self._access_log if policy.config.server.access_log else None, self._stoker.traces
         if not (log or traces):
@@ -63,8 +64,8 @@ class App:
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] not in DIALECTS:
             scope = {**scope, "path": usual_path(scope["path"])}
-        method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
-        dialect, state = DIALECTS.get(path), scope["state"]
+        method, path, state = scope["method"], scope["path"], scope["state"]
+        dialect, headers = DIALECTS.get(path), state["headers"]
         try:
             state["key"] = key = self._stoker.policy.access.admit(method, headers, needs_key=path not in OPEN_PATHS)
             if dialect and method != "POST":

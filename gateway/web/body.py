@@ -6,27 +6,33 @@ import asyncio
 from contextlib import suppress
 from io import BytesIO
 
-from starlette.types import Receive
+from starlette.types import Message, Receive
 
 from gateway.access import Headers
 from gateway.dialects.body import MAX_BODY_BYTES
 from gateway.failures import ClientLeft, Failure, NoRoom
 from gateway.web.body_memory import BodyClaim
+from gateway.web.connection import Line
 from gateway.web.encodings import as_utf8, decompressed
 
 BODY_SECONDS = 120.0
 
 
-async def read_body(headers: Headers, receive: Receive, claim: BodyClaim) -> bytes:
+async def read_body(headers: Headers, receive: Receive, claim: BodyClaim, line: Line) -> bytes:
     """The limits hold both for what is sent and for what that unpacks to."""
-    body = sent = await _received(headers, receive, claim)
+    body = sent = await (_received(headers, receive, claim) if line.is_receiving else _arrived(receive, claim))
     if encoding := headers.get(b"content-encoding"):
         body = await decompressed(body, encoding, MAX_BODY_BYTES + 1)
         _check_size(len(body))
     if (body := as_utf8(body)) is not sent:
-        _check_size(len(body))
-        claim.check(len(body))
-        claim.hold(len(body))
+        _claim_room(claim, len(body))
+    return body
+
+
+async def _arrived(receive: Receive, claim: BodyClaim) -> bytes:
+    """Most bodies come with their headers, and need neither a time limit nor a copy."""
+    body, _ = _part_of(await receive())
+    _claim_room(claim, len(body))
     return body
 
 
@@ -39,14 +45,9 @@ async def _received(headers: Headers, receive: Receive, claim: BodyClaim) -> byt
         with BytesIO() as body:  # it grows in place, where joining the parts would take twice the memory
             async with asyncio.timeout(BODY_SECONDS):
                 while has_more:
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise ClientLeft
-                    has_more, size_bytes = message["more_body"], body.tell() + len(message["body"])
-                    _check_size(size_bytes)
-                    claim.check(max(size_bytes, declared_bytes))
-                    claim.hold(size_bytes)
-                    body.write(message["body"])
+                    part, has_more = _part_of(await receive())
+                    _claim_room(claim, body.tell() + len(part), declared_bytes)
+                    body.write(part)
             return body.getvalue()
     except TimeoutError:
         raise Failure("invalid_request", f"The body did not arrive within {BODY_SECONDS:g} s.") from None
@@ -63,6 +64,19 @@ async def _discard_the_rest(receive: Receive) -> None:
         async with asyncio.timeout(BODY_SECONDS):
             while (await receive()).get("more_body"):
                 pass
+
+
+def _part_of(message: Message) -> tuple[bytes, bool]:
+    """And whether more will follow."""
+    if message["type"] == "http.disconnect":
+        raise ClientLeft
+    return message["body"], message["more_body"]
+
+
+def _claim_room(claim: BodyClaim, size_bytes: int, declared_bytes: int = 0) -> None:
+    _check_size(size_bytes)
+    claim.check(max(size_bytes, declared_bytes))
+    claim.hold(size_bytes)
 
 
 def _check_size(size_bytes: int) -> None:

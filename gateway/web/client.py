@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from urllib.parse import quote
 
 import msgspec
@@ -58,7 +58,7 @@ class AsgiClient:
         return self._reader is not None
 
     async def body(self) -> bytes:
-        return await read_body(self._request_headers, self._receive, self._claim)
+        return await read_body(self._request_headers, self._receive, self._claim, self._line)
 
     def watch(self, record: Record, stream: bool) -> None:
         self._watched, self._is_stream = asyncio.current_task(), stream
@@ -75,7 +75,8 @@ class AsgiClient:
         self._watched = self._timer = self._keep_alive = None  # they refer back here, and would keep the body alive
 
     def expect(self, attempt: AttemptRecord) -> None:
-        self._headers = {name: value for name, value in self._headers.items() if name not in (_LEFT_OUT, _LOWERED)}
+        self._headers.pop(_LEFT_OUT, None)
+        self._headers.pop(_LOWERED, None)
         self._headers |= _about_changes(attempt)
         self._backend = attempt.backend
         self._backends_headers.pop(attempt.backend, None)
@@ -83,9 +84,13 @@ class AsgiClient:
     def note_headers(self, backend: str, headers: Mapping[str, str]) -> None:
         self._backends_headers[backend] = for_client(headers)
 
-    def write(self, events: bytes, reader: Reader, backend: str) -> Awaitable[None]:
-        self._reader, self._headers["x-stoker-backend"] = reader, backend
-        return self._write_events(events)
+    async def write(self, events: bytes, reader: Reader, backend: str) -> None:
+        self._reader = reader
+        if self._has_started and not self._is_writing and events and self._line.send_at_once(events):
+            self._writes += 1
+        else:
+            self._headers["x-stoker-backend"] = backend
+            await self._write_events(events)
 
     async def finish(self, record: Record, unsent: bytes) -> None:
         self._headers = _about_request(record) | _about_answer(record)
@@ -119,7 +124,7 @@ class AsgiClient:
     async def _start(self, status: int, headers: dict[str, str]) -> None:
         self._has_started = True
         headers = self._backends_headers.get(self._backend, {}) | headers | self._headers
-        encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+        encoded = list(zip(map(str.encode, headers), map(str.encode, headers.values()), strict=True))
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
     def _leave(self, _: object = None) -> None:
@@ -140,7 +145,7 @@ class AsgiClient:
 
 
 def _about_request(record: Record) -> dict[str, str]:
-    headers = {"x-stoker-request-id": record.id, **(_about_changes(record.answer) if record.answer else {})}
+    headers = {"x-stoker-request-id": record.id, **(_about_changes(answer) if (answer := record.answer) else {})}
     return headers | {"x-stoker-shape": record.shape} if record.shape else headers
 
 
@@ -150,15 +155,15 @@ def _about_changes(attempt: AttemptRecord) -> dict[str, str]:
 
 
 def _about_answer(record: Record) -> dict[str, str]:
-    headers = {"x-stoker-backend": record.backend or ""}
-    if record.example and record.answer:
-        headers["x-stoker-seconds"] = f"{record.answer.seconds:.4f}"
+    headers, answer = {"x-stoker-backend": record.backend or ""}, record.answer
+    if record.example and answer:
+        headers["x-stoker-seconds"] = f"{answer.seconds:.4f}"
     if record.agreement:
         headers["x-stoker-agreement"] = record.agreement.outcome
         headers["x-stoker-audit-chance"] = f"{record.agreement.audit_chance:.6g}"
         if record.agreement.matched is not None:
             headers["x-stoker-audit-matched"] = str(record.agreement.matched).lower()
-    if record.answer and (judgement := record.answer.judgement) and judgement.is_rejection:
+    if answer and (judgement := answer.judgement) and judgement.is_rejection:
         headers |= {"x-stoker-verdict": "rejected", "x-stoker-rejected-by": judgement.rejected_by or "audit"}
     if record.verdict_source:
         headers["x-stoker-verdict-source"] = record.verdict_source

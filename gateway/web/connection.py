@@ -13,10 +13,19 @@ MAX_HEAD_BYTES = 64 * 1024
 
 
 class Line:
-    """In each request's `state`. Through ASGI itself, hearing that a client has gone would take a task per request."""
+    """In each request's `state`, for what would cost too much through ASGI: a task per request, or calls per token."""
 
-    def __init__(self, flow: FlowControl, lost: asyncio.Future[None]) -> None:
-        self._flow, self._lost = flow, lost
+    def __init__(self, flow: FlowControl, transport: asyncio.Transport, lost: asyncio.Future[None]) -> None:
+        self.is_receiving = False
+        """A request's body has yet to arrive in full."""
+        self._flow, self._transport, self._lost = flow, transport, lost
+
+    def send_at_once(self, data: bytes) -> bool:
+        """More of a stream whose headers have gone out. False, with nothing sent, if the client is behind or gone."""
+        if self._flow.write_paused or self._transport.is_closing():
+            return False
+        self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
 
     def watch(self, on_lost: Callable[[object], None]) -> None:
         self._flow.resume_reading()  # a large body pauses it, and only a read finds the line closed
@@ -33,7 +42,8 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._lost: asyncio.Future[None] = self.loop.create_future()
-        self.app_state = {**self.app_state, "line": Line(self.flow, self._lost)}
+        self._line = Line(self.flow, transport, self._lost)
+        self.app_state = {**self.app_state, "line": self._line}
         self._close_if_silent()
         if hasattr(socket, "TCP_USER_TIMEOUT"):  # closing waits to send what is left, for ever if nobody reads it
             sock = transport.get_extra_info("socket")
@@ -46,6 +56,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
+        self._line.is_receiving = not self.cycle or self.cycle.more_body
         if self.cycle and self.cycle.scope is self.scope and not self.cycle.response_complete:
             self._head_bytes = 0  # a request is under way, and keeps its own time
             return

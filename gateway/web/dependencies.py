@@ -30,11 +30,12 @@ async def _key(request: Request) -> KeyConfig | None:
 
 
 async def _headers(request: Request) -> Headers:
-    return dict(request.scope["headers"])
+    headers: Headers = request.state.headers
+    return headers
 
 
 async def _body(request: Request) -> bytes:
-    return await read_body(await _headers(request), request.receive, request.state.claim)
+    return await read_body(await _headers(request), request.receive, request.state.claim, request.state.line)
 
 
 Gateway = Annotated[Stoker, Depends(_stoker)]

@@ -29,6 +29,8 @@ from gateway.web.connection import Connection
 log = logging.getLogger(__name__)
 
 BACKLOG = 4096
+ACCEPTS_AT_ONCE = 16
+"""libuv accepts one connection for each listening socket in a turn of the loop. A busy loop makes few turns."""
 MAX_OPEN_FILES = 10_240
 IDLE_CONNECTION_SECONDS = 120
 """Longer than clients keep theirs, so that it is they who close, and no request is sent into a closing connection."""
@@ -77,7 +79,7 @@ async def serve(path: Path | None, read: Callable[[], Config], access_log: LineW
             gc.freeze()  # what start-up made is never garbage, so collections need not walk it
             gc.set_threshold(20_000)  # requests leave few cycles, and their records outlive them briefly
             try:
-                await server.serve([listener])
+                await server.serve([listener, *(listener.dup() for _ in range(ACCEPTS_AT_ONCE - 1))])
             finally:
                 unfinished = [*background, *server.server_state.tasks]
                 for task in unfinished:

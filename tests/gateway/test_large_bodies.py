@@ -51,7 +51,7 @@ def test_only_a_large_request_and_answer_are_read_in_a_thread(start, engine, mon
     for owner, name in STEPS:
         note_threads(monkeypatch, owner, name, seen)
     engine.script(Turn("y" * size))
-    reply = gateway.chat([{"role": "user", "content": "x" * size}], tools=[WEATHER], tool_choice="auto")
+    reply = gateway.chat([{"role": "user", "content": "x" * size}], tools=[WEATHER], tool_choice="none")
     assert reply.json["choices"][0]["message"]["content"] == "y" * size
     assert seen == {name: in_thread for _, name in STEPS}
 

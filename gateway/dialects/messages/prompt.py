@@ -9,7 +9,7 @@ from msgspec import Raw
 from msgspec.structs import asdict, astuple
 
 from cache.prompt import Prompt, Role, Segment
-from gateway.dialects.body import Fields
+from gateway.dialects.body import Fields, Json
 from gateway.dialects.messages.content import UNTRANSLATABLE, translated
 from gateway.dialects.messages.history import needs_mending
 from gateway.dialects.messages.request import MESSAGE, SYSTEM, THINKING, TOOLS, blocks, instructions, steady_system
@@ -60,7 +60,7 @@ def _system_segment(raw: Raw) -> Segment:
 
 def _message_segment(raw: Raw) -> Segment:
     message = MESSAGE.decode(raw)
-    texts, media, calls = [], [], []
+    texts, media, calls = [], [], list[Json]()
     for turn in translated(message):
         texts.append(turn.get("reasoning_content"))
         if isinstance(content := turn["content"], str):
@@ -73,6 +73,5 @@ def _message_segment(raw: Raw) -> Segment:
     kinds = set(map(_TYPE, blocks(message.content)))
     role: Role = "tool" if kinds == _ONLY_RESULTS else message.role
     untranslatable = next((part["what"] for part in media if part["type"] == UNTRANSLATABLE), None) if media else None
-    common = astuple(segment(role, filter(None, texts), media, calls))
     notes = untranslatable, needs_mending(message), not kinds.isdisjoint(THINKING)
-    return MessageSegment(*common, *notes)
+    return MessageSegment(*astuple(segment(role, filter(None, texts), media, calls)) + notes)

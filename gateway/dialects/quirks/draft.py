@@ -73,7 +73,7 @@ class Draft:
             return
         items = self.items(name)
         for at, item in enumerate(items):
-            encoded = msgspec.json.encode(item)
+            encoded = item if isinstance(item, Raw) else msgspec.json.encode(item)
             given = msgspec.json.decode(encoded) if pattern.search(encoded) else None
             if isinstance(given, dict) and (edited := edit(msgspec.json.decode(encoded))) != given:
                 items[at], self.body[name] = edited, items

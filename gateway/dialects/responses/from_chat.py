@@ -16,7 +16,7 @@ from gateway.dialects.reasoning import StateCollector
 from gateway.dialects.responses.items import ID_MARK
 from gateway.dialects.responses.output import CustomCall, FunctionCall, Output, OutputMessage, Reasoning, Refusal
 from gateway.dialects.responses.tools import Toolbox
-from gateway.dialects.usage import extras_in
+from gateway.dialects.usage import reasoning_tokens_in
 from gateway.failures import Failure
 
 Prose = TypeVar("Prose", OutputMessage, Refusal, Reasoning)
@@ -57,7 +57,7 @@ class TranslatingReader(ChatReader):
         self._reasoning_tokens = 0
         self._events: list[bytes] = []
         self._templates: dict[int, bytes] = {}
-        for name in ("created", "in_progress"):
+        for name in ("created", "in_progress") if stream else ():
             self._emit(name, {"response": self._response("in_progress")})
 
     def _whole(self, body: bytes) -> bytes:
@@ -83,7 +83,7 @@ class TranslatingReader(ChatReader):
     def _take(self, chunk: Chunk) -> None:
         super()._take(chunk)
         if chunk.usage:
-            self._reasoning_tokens = extras_in(chunk.usage).reasoning_tokens
+            self._reasoning_tokens = reasoning_tokens_in(chunk.usage)
 
     def _note(self, choice: Choice) -> None:
         super()._note(choice)
@@ -147,7 +147,7 @@ class TranslatingReader(ChatReader):
         self._emit("output_item.added", {"output_index": output.index, "item": output.item()})
 
     def _grow(self, output: Output, piece: str) -> None:
-        for name, fields in () if output.pieces else output.opening():
+        for name, fields in output.opening() if self._stream and not output.pieces else ():
             self._emit(name, _of(output, fields))
         output.pieces.append(piece)
         if self._stream and output.delta:
