@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
+from typing import Any, cast
 
 from sqlalchemy import Connection, Table
 from sqlalchemy.engine.interfaces import DBAPICursor
@@ -13,10 +14,16 @@ _ROWS_A_STATEMENT = 64
 
 
 def execute(connection: Connection, sql: str, values: Sequence[object] = ()) -> DBAPICursor:
-    """Straight on the driver: all the while that SQLAlchemy works, requests wait for the interpreter's lock."""
-    cursor = connection.connection.cursor()
-    cursor.execute(sql, values)
-    return cursor
+    """Straight on the driver: all the while that SQLAlchemy works, requests wait for the interpreter's lock.
+
+    Values are marked in the database's own way. psycopg's usual cursor spends some microseconds on each `%s`.
+    """
+    driver: Any = connection.connection.driver_connection
+    if connection.dialect.name == "sqlite":
+        return cast(DBAPICursor, driver.execute(sql, values))
+    from psycopg import RawCursor
+
+    return cast(DBAPICursor, RawCursor(driver).execute(sql, values))
 
 
 def insert_many(connection: Connection, table: Table, rows: Sequence[Sequence[object]], on_conflict: str = "") -> int:
@@ -58,7 +65,9 @@ def _given_columns(table: Table) -> list[str]:
 
 @cache
 def _insertion(dialect: str, table: Table, count: int, on_conflict: str) -> str:
+    width = len(_given_columns(table))
+    marks = ["?" if dialect == "sqlite" else f"${number + 1}" for number in range(count * width)]
+    rows = ", ".join(f"({', '.join(marks[start : start + width])})" for start in range(0, len(marks), width))
     # A failure undoes the whole transaction, so SQLite need not keep a file by which to undo the one statement.
-    verb, mark = ("INSERT OR ROLLBACK", "?") if dialect == "sqlite" else ("INSERT", "%s")
-    row = f"({', '.join(mark for _ in _given_columns(table))})"
-    return f"{verb} {into(table)} VALUES {', '.join([row] * count)} {on_conflict}"
+    verb = "INSERT OR ROLLBACK" if dialect == "sqlite" else "INSERT"
+    return f"{verb} {into(table)} VALUES {rows} {on_conflict}"
