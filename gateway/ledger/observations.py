@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, cast
 
 import msgspec
@@ -78,21 +79,26 @@ def since(connection: Connection, number: int) -> list[LogEntry]:
     column = observations.c
     newer = select(column.number, column.at, column.writer, column.observation, column.good, column["count"])
     rows = connection.execute(newer.where(column.number.in_(_remembered(number))).order_by(column.number)).all()
+    read = cache(_from_stored)  # most entries repeat an earlier one's observation
     return [
-        LogEntry(position, at, writer, copy_as(Observation, msgspec.json.decode(stored, type=_Stored)), good, count)
-        for position, at, writer, stored, good, count in rows
+        LogEntry(position, at, writer, read(stored), good, count) for position, at, writer, stored, good, count in rows
     ]
 
 
 def news(connection: Connection, number: int, writer: str) -> tuple[list[LogEntry], int]:
     """The entries since this one, and the last one's number. If all are this writer's own, they are not read."""
     last, of_others = connection.execute(_NEWS, {"number": number, "writer": writer}).one()
-    return since(connection, number) if of_others else [], last or number
+    entries = since(connection, number) if of_others else []
+    return entries, max([last or number, *(entry.number for entry in entries)])  # more may have come meanwhile
 
 
 def forget_faded(connection: Connection) -> None:
     faded = select(observations.c.number).except_(select(_remembered(0).subquery()))
     connection.execute(observations.delete().where(observations.c.number.in_(faded)))
+
+
+def _from_stored(stored: str) -> Observation:
+    return copy_as(Observation, msgspec.json.decode(stored, type=_Stored))
 
 
 def _remembered(after: int) -> Select[Any]:

@@ -15,7 +15,7 @@ from gateway.ledger.tables import summaries, totals, unsummarized
 from gateway.ledger.tally import AMOUNTS, COMMON_AMOUNTS, Slice
 from gateway.ledger.writing import add_many, adding_up, execute, into, quoted
 
-MAX_UNSUMMARIZED_ROWS = 1500
+MAX_UNSUMMARIZED_ROWS = 1000
 """Adding these takes about a tenth of a second, in which other writes wait."""
 _HALF_HOUR, _HOURS, _DAY, _WEEKS = 1800, 4 * 3600, 86400, 16 * 86400
 

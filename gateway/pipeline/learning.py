@@ -40,6 +40,7 @@ class Learning:
         self._journal = journal
         self._metrics = metrics
         self._last_entry = 0
+        self._catching_up = asyncio.Lock()
         self._waits_for_database = True
 
     async def take_feedback(self, feedback: FeedbackRequest, key: KeyConfig | None) -> FeedbackReceipt:
@@ -78,13 +79,13 @@ class Learning:
     async def catch_up(self) -> None:
         """Learn what is in the ledger's log: at a start all of it, and later what other processes have added."""
         writer = self._journal.writer
-        entries, last = await self._database.read(lambda source: observations.news(source, self._last_entry, writer))
-        for entry in entries:
-            if entry.writer != writer and entry.number > self._last_entry:
-                is_recent = entry.at > time.time() - RECENT_SECONDS
-                self._router.learn(entry.observation, entry.good, entry.count, entry.at, is_recent)
-            self._last_entry = max(self._last_entry, entry.number)
-        self._last_entry = max(self._last_entry, last)
+        async with self._catching_up:  # or a slow start would read it all twice
+            entries, last = await self._database.read(lambda of: observations.news(of, self._last_entry, writer))
+            for entry in entries:
+                if entry.writer != writer:
+                    is_recent = entry.at > time.time() - RECENT_SECONDS
+                    self._router.learn(entry.observation, entry.good, entry.count, entry.at, is_recent)
+            self._last_entry = last
 
     async def run(self) -> None:
         while True:
