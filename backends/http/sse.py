@@ -14,10 +14,11 @@ _CR, _LF = b"\r\n"
 class EventSplitter:
     """Cuts a byte stream into events, wherever the network happened to break it."""
 
-    __slots__ = ("_after_cr", "_rest")
+    __slots__ = ("_after_cr", "rest")
 
     def __init__(self) -> None:
-        self._rest = bytearray()
+        self.rest = bytearray()
+        """The start of an event that has yet to end."""
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -26,7 +27,7 @@ class EventSplitter:
             chunk = chunk.removeprefix(b"\n") if self._after_cr else chunk
             self._after_cr = chunk.endswith(b"\r")
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if rest := self._rest:
+        if rest := self.rest:
             rest += chunk
             if rest.find(b"\n\n", -len(chunk) - 1) < 0:
                 if len(rest) > MAX_EVENT_BYTES:
@@ -40,7 +41,7 @@ class EventSplitter:
 
     def finish(self) -> bytes:
         """What is left at the end: an event without its blank line, or a body that never was a stream."""
-        return bytes(self._rest)
+        return bytes(self.rest)
 
 
 def data_of(event: bytes) -> bytes:

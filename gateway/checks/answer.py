@@ -78,14 +78,15 @@ def answer_of(transcript: Transcript) -> Answer:
     return Answer("".join(transcript.text), calls, transcript.has_other_content or has_custom_call)
 
 
+def plain_form(parsed: ParsedRequest, answer: Answer, is_cloud: bool) -> ExpectedForm | None:
+    """Where neither the tools nor a format could matter, so that the request need not be read."""
+    if answer.calls or parsed.constrains_form or (parsed.prompt.has_tools and has_signs_of_a_call(answer.text)):
+        return None
+    return ExpectedForm(may_be_empty=_may_be_empty(parsed, is_cloud))
+
+
 def expected_form(parsed: ParsedRequest, answer: Answer, is_cloud: bool) -> ExpectedForm:
     """`is_cloud`: a cloud provider answered. Raises msgspec.ValidationError if the request is too odd to say."""
-    # Cloud models may rightly say nothing after a tool's result. From a local model, that is a failure.
-    may_be_empty = parsed.may_end_at_once or (
-        is_cloud and [each.role for each in parsed.prompt.segments[-1:]] == ["tool"]
-    )
-    if not (answer.calls or parsed.constrains_form or (parsed.prompt.has_tools and has_signs_of_a_call(answer.text))):
-        return ExpectedForm(may_be_empty=may_be_empty)  # nothing below could matter, and the tools are long
     chat, left_out = parsed.dialect.as_chat(parsed, with_history=False)
     form = msgspec.json.decode(msgspec.json.encode({name: chat[name] for name in _FORM if name in chat}), type=_Form)
     called = {each.name for each in answer.calls}
@@ -101,7 +102,7 @@ def expected_form(parsed: ParsedRequest, answer: Answer, is_cloud: bool) -> Expe
         forced,
         wants_json=output.type in ("json_object", "json_schema"),
         schema=_unless_null(output.json_schema.schema) if output.json_schema else None,
-        may_be_empty=may_be_empty,
+        may_be_empty=_may_be_empty(parsed, is_cloud),
     )
 
 
@@ -114,6 +115,11 @@ def chat_response(transcript: Transcript, answer_id: str | None, model: str) -> 
         ]
     choice = {"index": 0, "message": message, "finish_reason": transcript.finish_reason}
     return {"id": answer_id, "object": "chat.completion", "model": model, "choices": [choice]}
+
+
+def _may_be_empty(parsed: ParsedRequest, is_cloud: bool) -> bool:
+    """Cloud models may rightly say nothing after a tool's result. From a local model, that is a failure."""
+    return parsed.may_end_at_once or (is_cloud and [each.role for each in parsed.prompt.segments[-1:]] == ["tool"])
 
 
 def _unless_null(value: Raw) -> bytes | None:

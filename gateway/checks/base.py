@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from backends.config import Section
 from backends.units import Duration
-from gateway.checks.answer import Answer, ExpectedForm, answer_of, chat_response, expected_form
+from gateway.checks.answer import Answer, ExpectedForm, answer_of, chat_response, expected_form, plain_form
 from gateway.dialects.body import Json
 from routing.inputs import Profile
 
@@ -86,8 +86,8 @@ class CheckContext:
 
     async def expected(self) -> ExpectedForm:
         if self._expected is None:
-            is_cloud = self.backend.traits.is_cloud
-            self._expected = await self.read_request(expected_form, self.parsed, self.answer, is_cloud)
+            about = self.parsed, self.answer, self.backend.traits.is_cloud
+            self._expected = plain_form(*about) or await self.read_request(expected_form, *about)
         return self._expected
 
     async def chat_request(self) -> Json:

@@ -75,7 +75,8 @@ class Histories:
         history = memoryview(body.fields[body.name])
         length = len(history) - bytes_from(unsettled, body.unread or bytes(history))
         if read.items and length >= LEAST_BYTES:
-            weight = body.size_bytes + SEGMENT_BYTES * len(read.prompt.segments)  # a view keeps the whole body
+            prompt_bytes = read.prompt.size + SEGMENT_BYTES * len(read.prompt.segments)
+            weight = body.size_bytes + prompt_bytes  # a view keeps the whole body
             self._bookmarks.leave(Bookmark(body.normalise, Raw(history[:length]), read, weight))
 
 

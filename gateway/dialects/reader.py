@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import deque
 
 from backends.http.sse import EventSplitter, data_of
 from backends.interface import BackendError
@@ -60,10 +61,11 @@ class Reader(ABC):
         """A failure is left in `failure`, so that the events before it are not lost with it."""
         out = []
         try:
-            for event in self._splitter.feed(chunk):
-                if usual := self._as_usual(event):
+            events = deque(self._splitter.feed(chunk))
+            while events and not self.ended:
+                if usual := self._take_usual(events):
                     out.append(usual)
-                elif not self.ended and (data := data_of(event)):
+                elif data := data_of(events.popleft()):
                     out.append(self._event(with_original_names(data, self.tool_names) if self.tool_names else data))
         except UNREADABLE:
             self.failure = Failure("upstream_error", "it sent an event that is not the JSON that was expected")
@@ -89,8 +91,8 @@ class Reader(ABC):
     @abstractmethod
     def _event(self, data: bytes) -> bytes: ...
 
-    def _as_usual(self, event: bytes) -> bytes:
-        """The client's bytes for an event that need not be read in full, or else none."""
+    def _take_usual(self, events: deque[bytes]) -> bytes:
+        """Take the leading events that need not be read in full, if there are any, and return the client's bytes."""
         return b""
 
     def _ending(self) -> bytes:

@@ -21,12 +21,14 @@ from gateway.ledger.record import FeaturesRecord, Record, copy_as
 from gateway.pipeline.fingerprint import Fingerprinter
 from gateway.pipeline.large_bodies import off_the_loop_if_large
 from gateway.pipeline.request import Caller, Fingerprint, RequestContext, label
-from gateway.policy import MAX_MODEL_NAME_CHARS, CurrentPolicy, Policy
+from gateway.policy import MAX_MODEL_NAME_CHARS, CurrentPolicy, Destination, Policy
 from routing.escalation import StickyEscalation
 from routing.inputs import RequestFeatures
 from routing.shape import Shapes
 
 T = TypeVar("T")
+_Matched = tuple[ParsedRequest, Fingerprint, str | None]
+"""A request as it should go out, its fingerprint and its effort."""
 
 
 class Analyzer:
@@ -53,10 +55,19 @@ class Analyzer:
 
     async def _analyze(self, dialect: Dialect, body: bytes, caller: Caller, request_id: str) -> RequestContext:
         policy, key_name = self._current_policy(), caller.key_name
-        parsed = await self._read(len(body), dialect.parse, body)
-        destination = caller.destination(policy, parsed)
-        deferral = await self._selector.defer(parsed, key_name) if destination.route.defer_tools else None
-        parsed, fingerprint, effort = await self._fingerprint(parsed, deferral, policy, caller, request_id)
+
+        def read(memo: SegmentMemo) -> tuple[ParsedRequest, Destination, _Matched | None]:
+            """A large body goes to its thread only once, unless its tools may be deferred."""
+            parsed = dialect.parse(body, memo)
+            if (destination := caller.destination(policy, parsed)).route.defer_tools:
+                return parsed, destination, None
+            return parsed, destination, self._match(parsed, None, policy, caller, request_id, memo)
+
+        parsed, destination, matched = await self._read(len(body), read)
+        deferral = None if matched else await self._selector.defer(parsed, key_name)
+        parsed, fingerprint, effort = matched or await self._read(
+            len(body), self._match, parsed, deferral, policy, caller, request_id
+        )
         prompt, turn = parsed.prompt, fingerprint.match.turn
         repeat_key = None if (variant := parsed.variant) is None else (turn.chain[-1], variant, destination.name)
         escalation = self._escalation.assess((key_name, turn.session or turn.conversation), turn.prompt, repeat_key)
@@ -109,8 +120,9 @@ class Analyzer:
 
     async def next_round(self, request: RequestContext, deferral: Deferral) -> RequestContext:
         """The same turn, with the tools that were found and the searches that found them. It is committed at once."""
-        parsed, fingerprint, _ = await self._fingerprint(
-            request.original, deferral, request.policy, request.caller, request.id
+        original = request.original
+        parsed, fingerprint, _ = await self._read(
+            original.size_bytes, self._match, original, deferral, request.policy, request.caller, request.id
         )
         parsed = await self._read(parsed.size_bytes, deferral.with_exchanges, parsed)
         turn, first_round = fingerprint.match.turn, request.match.turn
@@ -119,22 +131,22 @@ class Analyzer:
         features = replace(request.features, prompt_tokens=parsed.prompt.tokens)
         return replace(request, parsed=parsed, fingerprint=fingerprint, features=features, deferral=deferral)
 
-    async def _fingerprint(
-        self, parsed: ParsedRequest, deferral: Deferral | None, policy: Policy, caller: Caller, request_id: str
-    ) -> tuple[ParsedRequest, Fingerprint, str | None]:
-        """The request as it should go out, its fingerprint and its effort."""
-        if deferral:
-            parsed = await self._read(parsed.size_bytes, deferral.request)
+    def _match(
+        self,
+        parsed: ParsedRequest,
+        deferral: Deferral | None,
+        policy: Policy,
+        caller: Caller,
+        request_id: str,
+        memo: SegmentMemo,
+    ) -> _Matched:
+        parsed = deferral.request(memo) if deferral else parsed
         session = caller.session or label(parsed.session, "prompt_cache_key")
-
-        def repair(memo: SegmentMemo) -> tuple[ParsedRequest, Fingerprint, str | None]:
-            with reading("request body"):  # a repair reads parts that parsing passed over
-                repaired, fingerprint = Fingerprinter(self._monitor, memo).analyze(
-                    parsed, policy.config.cache, caller.key_name, session, request_id, may_reorder_tools=not deferral
-                )
-                return repaired, fingerprint, repaired.effort
-
-        return await self._read(parsed.size_bytes, repair)
+        with reading("request body"):  # a repair reads parts that parsing passed over
+            repaired, fingerprint = Fingerprinter(self._monitor, memo).analyze(
+                parsed, policy.config.cache, caller.key_name, session, request_id, may_reorder_tools=not deferral
+            )
+            return repaired, fingerprint, repaired.effort
 
     def _read(self, size_bytes: int, function: Callable[..., T], *arguments: object) -> Awaitable[T]:
         """The function may run in a thread, so it must change only the memo that it gets as its last argument."""

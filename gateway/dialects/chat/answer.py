@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import deque
+
 import msgspec
 
 from backends.http import sse
@@ -49,11 +51,13 @@ class ChatReader(Reader):
         """Whether one JSON document is coming, where a stream was asked for."""
         self._last_usage: tuple[bytes, Chunk] | None = None
         self._text_event: TextEvent | None = None
+        """It is always like the last event that was read in full, so its text goes where that one's went."""
         self._events_read = 0
 
     def feed(self, chunk: bytes) -> bytes:
-        if self._is_plain is False:
-            return Reader.feed(self, chunk)  # for each token, where `super()` is slow enough to matter
+        has_whole_events = self._text_event and chunk.endswith(b"\n\n") and not self._splitter.rest
+        if has_whole_events and (usual := self._as_usual(chunk[:-2])):  # as nearly every token comes
+            return usual
         if self._is_plain is None:
             chunk = chunk.removeprefix(b"\xef\xbb\xbf").lstrip()
             self._is_plain = chunk.startswith(b"{") if chunk else None
@@ -76,19 +80,29 @@ class ChatReader(Reader):
             body = self._with_sound_usage(body, chunk.usage)
         return edited(body, sglext=None) if chunk.sglext and self._hides_extras else body
 
-    def _as_usual(self, event: bytes) -> bytes:
+    def _take_usual(self, events: deque[bytes]) -> bytes:
+        run = self._text_event.leading(events) if self._text_event else []
+        out = self._as_usual(b"\n\n".join(run)) if run else b""
+        for _ in run if out else ():
+            events.popleft()
+        return out
+
+    def _as_usual(self, events: bytes) -> bytes:
+        """The client's bytes for one or more events, or none unless all are like the usual one."""
         usual = self._text_event
-        if not (usual and (text := usual.text_in(event))):
-            self._text_event = None  # so it is always like the last event, and goes where that one's text went
+        if not (usual and (texts := usual.texts_in(events))):
             return b""
         if not usual.is_thought:
-            self.transcript.text.append(text)
-        self.output_bytes += len(text)
-        self._first_choice_bytes += len(text)
-        return self._more_text(usual, event, text)
+            self.transcript.text += texts
+        size = sum(map(len, texts))
+        self.output_bytes += size
+        self._first_choice_bytes += size
+        return self._more_text(usual, events, texts)
 
-    def _more_text(self, usual: TextEvent, event: bytes, text: str) -> bytes:
-        return usual.relayed(event, text)
+    def _more_text(self, usual: TextEvent, events: bytes, texts: list[str]) -> bytes:
+        if not usual.mended:
+            return events + b"\n\n"
+        return b"".join([sse.frame(msgspec.json.encode(text).join(usual.mended)) for text in texts])
 
     def _event(self, data: bytes) -> bytes:
         if data == b"[DONE]":
@@ -96,6 +110,7 @@ class ChatReader(Reader):
                 raise Failure("upstream_error", "its stream ended without an answer")
             out = b"".join(map(self._event, self._mender.missing_endings()))
             self.finished = self.ended = True
+            self._text_event = None
             return out
         data, chunk = self._read(data)
         if chunk.usage is not None:  # some servers repeat it in every chunk, and clients add those up
@@ -137,7 +152,7 @@ class ChatReader(Reader):
     def _read(self, given: bytes) -> tuple[bytes, Chunk]:
         mended, chunk = self._mender.event(given)
         self._take(chunk)
-        self._events_read += 1
+        self._text_event, self._events_read = None, self._events_read + 1
         if self._events_read % _EVENTS_PER_LOOK == 2 and chunk.choices and (delta := chunk.choices[0].delta):
             text = delta.content or delta.reasoning_content or delta.reasoning
             usual = TextEvent.like(given, mended, text) if text and isinstance(text, str) else None

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import takewhile
+from operator import methodcaller
+
 import msgspec
 from msgspec import Struct
 
-from backends.http import sse
 from gateway.dialects.chat.chunk import CHUNK, Choice, Chunk, Delta
 
-_TEXT = msgspec.json.Decoder(str)
+_TEXTS = msgspec.json.Decoder(list[str])
 _OTHER_TEXT = "\0 another text"
 _ONLY_TEXT = [Choice(0, Delta(content=_OTHER_TEXT))]
 _ONLY_THOUGHT = [
@@ -16,7 +19,6 @@ _ONLY_THOUGHT = [
     for content in (None, "")
     for delta in (Delta(content=content, reasoning_content=_OTHER_TEXT), Delta(content=content, reasoning=_OTHER_TEXT))
 ]
-_DATA = b"data: "
 
 
 class TextEvent(Struct, frozen=True, gc=False):
@@ -24,6 +26,8 @@ class TextEvent(Struct, frozen=True, gc=False):
 
     before: bytes
     after: bytes
+    between: bytes
+    """From one such event's text to the next one's."""
     is_thought: bool
     mended: tuple[bytes, bytes] | None
     """The same for the data that goes out, where that differs: many servers repeat the role in each event."""
@@ -42,20 +46,24 @@ class TextEvent(Struct, frozen=True, gc=False):
             return None
         if _words(came) != _words(goes):
             return None
-        return cls(_DATA + before, after, is_thought, None if given == mended else (mended_before, mended_after))
+        before = b"data: " + before
+        between = after + b"\n\n" + before
+        return cls(before, after, between, is_thought, None if given == mended else (mended_before, mended_after))
 
-    def text_in(self, event: bytes) -> str | None:
-        """None if the event differs in anything else."""
-        if not (event.startswith(self.before) and event.endswith(self.after)):
+    def leading(self, events: Iterable[bytes]) -> list[bytes]:
+        """Those at the head of the events that open and close like this one."""
+        opened = takewhile(methodcaller("startswith", self.before), events)
+        return list(takewhile(methodcaller("endswith", self.after), opened))
+
+    def texts_in(self, events: bytes) -> list[str] | None:
+        """Of one event, or of several together. None if any has no text, or differs in more than that."""
+        if not (events.startswith(self.before) and events.endswith(self.after)):
             return None
         try:
-            return _TEXT.decode(event[len(self.before) : -len(self.after)])
+            texts = _TEXTS.decode(b"[%b]" % events[len(self.before) : -len(self.after)].replace(self.between, b","))
         except msgspec.DecodeError:
             return None
-
-    def relayed(self, event: bytes, text: str) -> bytes:
-        """What a chat client gets for it."""
-        return sse.frame(msgspec.json.encode(text).join(self.mended)) if self.mended else event + b"\n\n"
+        return texts if all(texts) else None
 
 
 def _around(text: str, data: bytes) -> tuple[bytes, bytes, Chunk]:

@@ -80,8 +80,9 @@ class FromChat(ChatReader):
         content = [_block(kind, text, self._signature()) for kind, text in said.items()]
         return msgspec.json.encode(self._message(content + calls) | self._stop(bool(calls)))
 
-    def _more_text(self, usual: TextEvent, event: bytes, text: str) -> bytes:
-        return _DELTAS["thinking" if usual.is_thought else "text"] % (self._index, msgspec.json.encode(text))
+    def _more_text(self, usual: TextEvent, events: bytes, texts: list[str]) -> bytes:
+        delta, index = _DELTAS["thinking" if usual.is_thought else "text"], self._index
+        return b"".join([delta % (index, text) for text in map(msgspec.json.encode, texts)])
 
     def _event(self, data: bytes) -> bytes:
         if data == b"[DONE]":

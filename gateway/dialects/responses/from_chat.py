@@ -64,10 +64,10 @@ class TranslatingReader(ChatReader):
         self._read_whole(body)
         return msgspec.json.encode(self._completed())
 
-    def _more_text(self, usual: TextEvent, event: bytes, text: str) -> bytes:
+    def _more_text(self, usual: TextEvent, events: bytes, texts: list[str]) -> bytes:
         assert self._prose, "the event before it has opened one"
-        self._prose.pieces.append(text)
-        return self._delta(self._prose, text)
+        self._prose.pieces += texts
+        return self._deltas(self._prose, texts)
 
     def _event(self, data: bytes) -> bytes:
         if data == b"[DONE]":
@@ -151,9 +151,9 @@ class TranslatingReader(ChatReader):
             self._emit(name, _of(output, fields))
         output.pieces.append(piece)
         if self._stream and output.delta:
-            self._events.append(self._delta(output, piece))
+            self._events.append(self._deltas(output, [piece]))
 
-    def _delta(self, output: Output, piece: str) -> bytes:
+    def _deltas(self, output: Output, pieces: list[str]) -> bytes:
         """Each token makes one, so all but its number and text is encoded only once."""
         if not (template := self._templates.get(output.index)):
             assert output.delta, "it is an output that streams"
@@ -161,8 +161,9 @@ class TranslatingReader(ChatReader):
             template = self._templates[output.index] = _event(
                 name, Raw("%d"), _of(output, fields | {"delta": Raw("%b")})
             )
-        self.sequence_number += 1
-        return template % (self.sequence_number - 1, msgspec.json.encode(piece))
+        numbered = enumerate(map(msgspec.json.encode, pieces), self.sequence_number)
+        self.sequence_number += len(pieces)
+        return b"".join(map(template.__mod__, numbered))
 
     def _close(self, output: Output, status: str) -> None:
         output.status = status

@@ -33,10 +33,12 @@ READERS = {
 }
 
 
-def outcome(dialect, events):
-    reader = READERS[dialect]()
-    reader.answer_id = "the same"
-    out = reader.feed(b"".join(b"data: %b\n\n" % each for each in [*events, b"[DONE]"]))
+def outcome(dialect, events, at_once=False):
+    """What the client is sent, and what is noted."""
+    reader, stream = READERS[dialect](), [b"data: %b\n\n" % each for each in [*events, b"[DONE]"]]
+    reader.answer_id, out = "the same", b""
+    for chunk in [b"".join(stream)] if at_once else stream:
+        out += b"" if reader.failure else reader.feed(chunk)
     return out, reader.transcript, reader.output_bytes, reader.usage, reader.failure is None
 
 
@@ -59,7 +61,7 @@ def test_a_stream_comes_to_the_same_as_when_each_event_is_read_in_full(dialect, 
 @given(st.lists(st.tuples(st.sampled_from(FIELDS), beside_the_text, st.lists(texts, min_size=9)), max_size=4))
 def test_so_does_one_with_long_runs_of_text_or_thinking(dialect, runs):
     events = [event(more | {field: text}) for field, more, run in runs for text in run]
-    assert outcome(dialect, events) == outcome_in_full(dialect, events)
+    assert outcome(dialect, events) == outcome(dialect, events, at_once=True) == outcome_in_full(dialect, events)
 
 
 @pytest.mark.parametrize("field", FIELDS)
@@ -77,8 +79,8 @@ def like(data, text):
 
 def test_only_an_event_that_differs_in_nothing_but_its_text_is_taken():
     known = like(event({"content": "a"}), "a")
-    assert known.text_in(b"data: " + event({"content": 'é"'})) == 'é"'
-    assert known.text_in(b"data: " + event({"content": "b", "refusal": "No."})) is None
+    assert known.texts_in(b"data: " + event({"content": 'é"'})) == ['é"']
+    assert known.texts_in(b"data: " + event({"content": "b", "refusal": "No."})) is None
 
 
 def test_the_same_text_in_another_field_is_not_mistaken_for_the_content():
