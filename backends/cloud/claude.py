@@ -6,9 +6,9 @@ A message is mended by what stands before it alone, so a longer conversation sti
 from __future__ import annotations
 
 import re
-from itertools import takewhile
 
 import msgspec
+from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from backends.cloud.litellm_requests import Json, UnsendableRequest
@@ -24,11 +24,23 @@ _TOOL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _LIMITS = ("max_completion_tokens", "max_tokens")
 
 
-def mended_history(messages: list[Json]) -> list[Json]:
-    taken: set[str] = set()
+class Past(Struct, frozen=True):
+    """All that later messages depend on, of those that have been mended."""
+
+    messages: int = 0
+    last_role: str = ""
+    call_ids: frozenset[str] = frozenset()
     latest_ids: dict[str, str] = {}
+    """What each id that the client gave stands for now."""
+    opened_with_thought: bool | None = None
+    """Of the assistant's turn that is still open. None if none is."""
+
+
+def mended_history(messages: list[Json], past: Past) -> tuple[list[Json], Past]:
+    taken, latest_ids = set(past.call_ids), dict(past.latest_ids)
+    role, opened_with_thought = past.last_role, past.opened_with_thought
     mended = []
-    for position, given in enumerate(messages):
+    for position, given in enumerate(messages, past.messages):
         _check_parts(given)
         message = dict(given)
         if thoughts := _signed(message.pop("thinking_blocks", None) or []):
@@ -44,28 +56,28 @@ def mended_history(messages: list[Json]) -> list[Json]:
         if given.get("tool_call_id") in latest_ids:
             message["tool_call_id"] = latest_ids[given["tool_call_id"]]
         mended.append(message)
-    return mended
+        role_before, role = role, given["role"]
+        if role == "user" and role_before != "tool":  # words straight after results join them, and end no turn
+            opened_with_thought = None
+        elif role == "assistant" and opened_with_thought is None:
+            opened_with_thought = _has_thought(message)
+    return mended, Past(past.messages + len(messages), role, frozenset(taken), latest_ids, opened_with_thought)
 
 
-def with_fitted_thinking(options: Json, budget_tokens: int) -> Json:
+def with_fitted_thinking(options: Json, budget_tokens: int, history: Past) -> Json:
     """A budget must be below the limit, and wants the open turn to have begun with Claude's own thinking."""
     limit = next((options[name] for name in _LIMITS if name in options), None)
     others = {name: value for name, value in options.items() if name not in ("thinking", "reasoning_effort")}
-    if _opened_without_thought(options["messages"]) or (limit is not None and limit <= LEAST_BUDGET_TOKENS):
+    if history.opened_with_thought is False or (limit is not None and limit <= LEAST_BUDGET_TOKENS):
         return others
     if limit is not None and limit <= budget_tokens:  # the answer needs room too
         return others | {"thinking": {"type": "enabled", "budget_tokens": max(limit // 2, LEAST_BUDGET_TOKENS)}}
     return options
 
 
-def _opened_without_thought(messages: list[Json]) -> bool:
-    # A user's words straight after tool results join them in one message, which does not end the turn.
-    roles = [message["role"] for message in messages]
-    turn = takewhile(lambda at: roles[at] != "user" or "tool" in roles[at - 1 : at], reversed(range(len(roles))))
-    own = [messages[at] for at in turn if roles[at] == "assistant"]
-    if not own or own[-1].get("thinking_blocks"):
-        return False
-    return not (isinstance(parts := own[-1].get("content"), list) and any("thinking" in part["type"] for part in parts))
+def _has_thought(message: Json) -> bool:
+    parts = content if isinstance(content := message.get("content"), list) else ()
+    return "thinking_blocks" in message or any("thinking" in part["type"] for part in parts)
 
 
 def _check_parts(message: Json) -> None:

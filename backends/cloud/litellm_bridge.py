@@ -24,7 +24,7 @@ import msgspec
 
 from backends.cloud import litellm_replies as replies
 from backends.cloud.account import Account, Place
-from backends.cloud.claude import mended_history, with_fitted_thinking
+from backends.cloud.claude import Past, mended_history, with_fitted_thinking
 from backends.cloud.litellm_errors import failure_of, refusal_of
 from backends.cloud.litellm_requests import Json, UnsendableRequest, arguments, extra_arguments, options_taken, pick
 from backends.cloud.litellm_response import Head, Pieces, Produced
@@ -122,9 +122,9 @@ class Bridge:
         if options.get("n", 1) > 1 and not self._knows_n:
             raise UnsendableRequest(f"{self._model} gives one answer to a request: leave `n` out")
         if self._is_claude and "messages" in options:
-            options["messages"] = mended_history(options["messages"])
+            options["messages"], past = mended_history(options["messages"], Past())
             if budget_tokens := self._thinking_budget_tokens(options):
-                options = with_fitted_thinking(options, budget_tokens)
+                options = with_fitted_thinking(options, budget_tokens, past)
         options |= extra_arguments(request.endpoint, body, self._config.extra_body, self._provider)
         if request.endpoint == "completions":
             options["text_completion"] = True

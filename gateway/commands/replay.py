@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
+from gateway.commands.progress import with_progress
 from gateway.commands.settings import config_path, load_for_ledger
 from gateway.commands.stored import reading_ledger
 from gateway.commands.tables import counted, dollars, percent, print_json, print_table
@@ -19,10 +20,12 @@ from gateway.views.replay import Replayer
 
 def run(given: Path | None, days: float | None, as_json: bool) -> None:
     config = load_for_ledger(config_path(given))
-    query = select(requests.c.record).where(requests.c.at >= start_of(days)).order_by(requests.c.at)
+    is_recent = requests.c.at >= start_of(days)
+    query = select(requests.c.record).where(is_recent).order_by(requests.c.at)
     with reading_ledger(config) as connection:
+        total = connection.scalar(select(func.count()).select_from(requests).where(is_recent))
         stored = connection.scalars(query, execution_options={"yield_per": 1000})
-        replay = Replayer(Policy(config)).run(map(unpack, stored))
+        replay = Replayer(Policy(config)).run(map(unpack, with_progress(stored, total, "request")))
     if as_json:
         return print_json(replay)
     if not replay.requests:

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.dialects.bookmarks import LEAST_BYTES, UNSETTLED_ITEMS, Bookmark, Bookmarks, bytes_from
+from gateway.dialects.bookmarks import LEAST_BYTES, Bookmark, Bookmarks, bytes_from
 
 T = TypeVar("T")
 Voice = Literal["user", "system", "assistant", "other"]
@@ -23,6 +23,8 @@ VOICES: dict[str, Voice] = {"assistant": "assistant", "system": "system", "devel
 _BEFORE_AN_ANSWER = re.compile(r".*us*(?=o*a)")
 """Over the voices' initials, up to the last place where a history can be cut."""
 _ITEMS_SEARCHED = 64
+_ITEMS_WITH_BREAKPOINTS = 12
+"""One stands where the last turn ended, which is further back the more calls were made at once."""
 _BYTES_FOR_A_SMALL_ONE = 16 * LEAST_BYTES
 """So that the short tool lists take a small share of the memory."""
 _ITEMS = msgspec.json.Decoder(list[Raw])
@@ -33,6 +35,8 @@ class Part(Struct, frozen=True):
 
     messages: list[Any]
     left_out: tuple[str, ...] = ()
+    notes: Any = None
+    """What the translation of later parts must know of this one, and of those before it."""
 
 
 class Settled(Struct, frozen=True):
@@ -41,10 +45,11 @@ class Settled(Struct, frozen=True):
     json: Raw = Raw()
     """Its messages with commas between them. As one item of a list, it is encoded as those messages."""
     left_out: tuple[str, ...] = ()
+    notes: Any = None
 
     def extended(self, part: Part) -> Settled:
         whole = msgspec.json.encode(self.before(part.messages))
-        return Settled(Raw(memoryview(whole)[1:-1]), tuple(dict.fromkeys(self.left_out + part.left_out)))
+        return Settled(Raw(memoryview(whole)[1:-1]), tuple(dict.fromkeys(self.left_out + part.left_out)), part.notes)
 
     def before(self, messages: list[Any]) -> list[Any]:
         """The whole history, good only for encoding."""
@@ -56,8 +61,8 @@ class Source(Struct, frozen=True):
 
     history: Raw
     voice: Callable[[Raw], Voice]
-    translate: Callable[[list[Raw], bool], Part]
-    """From a part's items, and whether it is the first."""
+    translate: Callable[[list[Raw], Settled], Part]
+    """From a part's items, and what came before it. That is empty for the first part."""
     key: tuple[object, ...]
     """Everything that `translate` depends on, beside those."""
 
@@ -81,7 +86,7 @@ class Translations:
         settled: Settled = mark.value if mark else Settled()
         cut = _last_cut(items, source.voice)
         if cut and (length := len(history) - bytes_from(items[cut:], rest)) >= LEAST_BYTES:
-            settled, items = settled.extended(source.translate(items[:cut], mark is None)), items[cut:]
+            settled, items = settled.extended(source.translate(items[:cut], settled)), items[cut:]
             mark = _bookmark(source.key, bytes(history[:length]), settled, len(settled.json))
         if mark:
             self._leave(mark)
@@ -111,7 +116,7 @@ class Translations:
 
 def _last_cut(items: list[Raw], voice: Callable[[Raw], Voice]) -> int:
     """0 if there is none. A cache breakpoint near the end stays after the cut, since the next turn will move it."""
-    last_few = range(max(len(items) - UNSETTLED_ITEMS, 0), len(items))
+    last_few = range(max(len(items) - _ITEMS_WITH_BREAKPOINTS, 0), len(items))
     end = next((at + 1 for at in last_few if b'"cache_control"' in bytes(items[at])), len(items))
     first = max(end - _ITEMS_SEARCHED, 0)
     found = _BEFORE_AN_ANSWER.match("".join([voice(item)[0] for item in items[first:end]]))

@@ -48,7 +48,7 @@ def translated_history(source: Source, body: Json, target: Target, translations:
     reach = _reach(body, target, is_translated=True)
     kept = _fitting(source, body, target, is_translated=True) if reach == "messages" else source
     settled, items = translations.history(kept)
-    latest = source.translate(items, not settled.json)
+    latest = source.translate(items, settled)
     return History(
         settled, reach != "history", latest.messages, tuple(dict.fromkeys(settled.left_out + latest.left_out))
     )
@@ -83,11 +83,11 @@ def _fitting(source: Source, body: Fields, target: Target, *, is_translated: boo
     others: Json = {name: value for name, value in body.items() if name == "response_format"}
     others |= {"tools": []} if "tools" in body else {}
 
-    def translate(items: list[Raw], is_first: bool) -> Part:
-        part = source.translate(items, is_first)
+    def translate(items: list[Raw], before: Settled) -> Part:
+        part = source.translate(items, before)
         request = {**others, "messages": part.messages}
         unfit = fit("chat/completions", request, target.capabilities, target.workarounds, is_translated=is_translated)
-        messages = request["messages"] if is_first else _from_the_first_answer(request["messages"])
+        messages = _from_the_first_answer(request["messages"]) if before.json else request["messages"]
         return Part(messages, part.left_out + unfit)
 
     key = (*source.key, msgspec.json.encode(others), target.capabilities, target.workarounds)

@@ -10,5 +10,5 @@ from gateway.dialects.translations import Translations
 
 def in_the_backends_api(sent: UpstreamRequest, target: Target, translations: Translations) -> UpstreamRequest:
     if sent.endpoint == "chat/completions" and "messages" in target.capabilities.native:
-        return through_messages(sent, target)
+        return through_messages(sent, target, translations)
     return through_responses_if_needed(sent, target, translations)

@@ -7,16 +7,27 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, takewhile
 
-from msgspec import Raw
+import msgspec
+from msgspec import Raw, Struct
 
 from backends.cloud.litellm_requests import UnsendableRequest, pick
 from gateway.dialects.body import Json
+from gateway.dialects.translations import VOICES, Voice
 
 _INSTRUCTORS = ("system", "developer")
 _THINKING_FIELDS = {"thinking": ("type", "thinking", "signature"), "redacted_thinking": ("type", "data")}
 _DATA_URL = re.compile(r"data:([\w.+/-]+)(?:;[\w-]+=[\w.-]+)*;base64,")
 _SILENCE = {"type": "text", "text": "."}
 """Stands for a user's turn that is empty, which Anthropic refuses."""
+
+
+class _Outline(Struct):
+    role: str
+    content: str | list[Json] | None = None
+    tool_calls: list[Raw] | None = None
+
+
+_OUTLINE = msgspec.json.Decoder(_Outline)
 
 
 def system_and_turns(history: list[Json], takes_late_system: bool) -> tuple[list[Json], list[Json]]:
@@ -35,6 +46,14 @@ def system_and_turns(history: list[Json], takes_late_system: bool) -> tuple[list
     if turns[-1]["role"] == "assistant" and (last := turns[-1]["content"][-1])["type"] == "text":
         last["text"] = last["text"].rstrip()  # a text to be continued may not end in white space
     return [block for message in leading for block in _blocks(message)], turns
+
+
+def voice_of(raw: Raw) -> Voice:
+    """An answer that may come to no blocks is no place to cut: the turns on both sides of it would have been one."""
+    message = _OUTLINE.decode(raw)
+    if message.role != "assistant":
+        return VOICES.get(message.role, "user")
+    return "assistant" if message.tool_calls or _content(message.content or "") else "other"
 
 
 def _instructs(message: Json) -> bool:

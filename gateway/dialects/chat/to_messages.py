@@ -6,17 +6,18 @@ import re
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from backends.cloud.claude import mended_history, with_fitted_thinking
+from backends.cloud.claude import Past, mended_history, with_fitted_thinking
 from backends.cloud.litellm_requests import UnsendableRequest, pick
 from backends.interface import Capabilities
 from gateway.dialects.base import Target, UpstreamRequest
 from gateway.dialects.body import Json
 from gateway.dialects.chat.from_messages import FromMessages
-from gateway.dialects.chat.to_blocks import system_and_turns
+from gateway.dialects.chat.to_blocks import system_and_turns, voice_of
 from gateway.dialects.quirks.tools import throughout
+from gateway.dialects.translations import Part, Settled, Source, Translations
 from gateway.dialects.workarounds import fit
 from gateway.failures import Declined
 
@@ -76,7 +77,7 @@ class _Effort(Struct):
 
 class _Chat(Struct):
     model: str
-    messages: list[Json]
+    messages: Raw
     stream: bool | None = None
     max_tokens: int | None = None
     """A quirk has given the limit this name."""
@@ -85,7 +86,7 @@ class _Chat(Struct):
     top_p: Any = None
     stop: str | list[str] | None = None
     user: str | None = None
-    tools: list[_Tool] | None = None
+    tools: Raw = Raw(b"null")
     tool_choice: Literal["auto", "none", "required"] | _Choice | None = None
     parallel_tool_calls: bool | None = None
     response_format: _Format | None = None
@@ -94,14 +95,29 @@ class _Chat(Struct):
     cache_control: Any = None
 
 
+class _Notes(Struct, frozen=True):
+    past: Past
+    system: list[Json]
+
+
+class _Offered(Struct, frozen=True):
+    tools: list[tuple[str, Raw]]
+    """Each by its name, in Anthropic's form."""
+    left_out: list[str]
+
+
 _CHAT = msgspec.json.Decoder(_Chat)
+_MESSAGE = msgspec.json.Decoder(Json)
+_TOOLS = msgspec.json.Decoder(list[_Tool] | None)
 
 
-def through_messages(sent: UpstreamRequest, target: Target) -> UpstreamRequest:
+def through_messages(sent: UpstreamRequest, target: Target, translations: Translations) -> UpstreamRequest:
     """Whatever dialect `sent` was made from, its reader still gets a chat answer."""
     try:
         chat = _CHAT.decode(sent.body)
-        body = _messages_request(chat, target.capabilities)
+        offered = translations.whole(chat.tools, _offered)
+        settled, latest = _history(chat.messages, target, translations)
+        body = _messages_request(chat, latest, offered, target.capabilities)
     except (msgspec.ValidationError, UnsendableRequest) as error:
         raise Declined(f"the request cannot be sent to Claude: {error}") from None
     except (AttributeError, KeyError, TypeError):
@@ -110,30 +126,50 @@ def through_messages(sent: UpstreamRequest, target: Target) -> UpstreamRequest:
     return replace(
         sent,
         endpoint="messages",
-        body=msgspec.json.encode(body),
-        left_out=tuple(dict.fromkeys((*sent.left_out, *_lost_from_tools(chat), *unfit))),
+        body=msgspec.json.encode(body | {"messages": settled.before(body["messages"])}),
+        left_out=tuple(dict.fromkeys((*sent.left_out, *offered.left_out, *settled.left_out, *unfit))),
         translator=FromMessages(is_stream=bool(chat.stream)),
     )
 
 
-def _messages_request(chat: _Chat, capabilities: Capabilities) -> Json:
+def _history(messages: Raw, target: Target, translations: Translations) -> tuple[Settled, Part]:
+    """The turns that have settled are fitted to the model already. The latest are fitted with the whole request."""
+    capabilities, workarounds = target.capabilities, target.workarounds
+
+    def turns_of(items: list[Raw], before: Settled) -> Part:
+        earlier: _Notes = before.notes or _Notes(Past(), [])
+        history, past = mended_history(list(map(_MESSAGE.decode, items)), earlier.past)
+        system, turns = system_and_turns(history, capabilities.supports.get("mid_conversation_system", False))
+        return Part(turns, notes=_Notes(past, earlier.system + system))
+
+    def fitted_turns_of(items: list[Raw], before: Settled) -> Part:
+        part = turns_of(items, before)
+        request = {"messages": part.messages}
+        unfit = fit("messages", request, capabilities, workarounds)
+        return Part(request["messages"], unfit, part.notes)
+
+    key = "to messages", capabilities, workarounds
+    settled, items = translations.history(Source(messages, voice_of, fitted_turns_of, key))
+    return settled, turns_of(items, settled)
+
+
+def _messages_request(chat: _Chat, latest: Part, offered: _Offered, capabilities: Capabilities) -> Json:
     if chat.n not in (None, 1):
         raise UnsendableRequest("it gives one answer to a request, so leave `n` out")
-    history = mended_history(chat.messages)
-    system, turns = system_and_turns(history, capabilities.supports.get("mid_conversation_system", False))
+    notes: _Notes = latest.notes
     limit = chat.max_tokens if chat.max_tokens not in (None, -1) else capabilities.max_output or UNLISTED_OUTPUT_TOKENS
     thinking, output_config = _thinking(chat, capabilities)
     if thinking and (budget_tokens := thinking.get("budget_tokens")):
-        asked = {"messages": history, "max_tokens": limit, "thinking": thinking}
-        thinking = with_fitted_thinking(asked, budget_tokens).get("thinking")
+        asked = {"max_tokens": limit, "thinking": thinking}
+        thinking = with_fitted_thinking(asked, budget_tokens, notes.past).get("thinking")
     if chat.response_format and (given := chat.response_format.json_schema):
         output_config["format"] = {"type": "json_schema", "schema": throughout(given.schema, _enforceable)}
     body = {
         "model": chat.model,
         "max_tokens": limit,
-        **_tool_fields(chat),
-        "system": system or None,
-        "messages": turns,
+        **_tool_fields(chat, offered),
+        "system": notes.system or None,
+        "messages": latest.messages,
         "thinking": thinking,
         "output_config": output_config or None,
         "temperature": chat.temperature,
@@ -158,14 +194,20 @@ def _thinking(chat: _Chat, capabilities: Capabilities) -> tuple[Json | None, Jso
     return chat.thinking or {"type": "enabled", "budget_tokens": _BUDGET_TOKENS[effort]}, {}
 
 
-def _tool_fields(chat: _Chat) -> Json:
-    tools, asked = [_tool(tool) for tool in chat.tools or ()], chat.tool_choice
+def _offered(listed: bytes) -> _Offered:
+    tools = _TOOLS.decode(listed) or []
+    translated = [(_function_of(tool).name, Raw(msgspec.json.encode(_tool(tool)))) for tool in tools]
+    return _Offered(translated, _lost_from(tools))
+
+
+def _tool_fields(chat: _Chat, offered: _Offered) -> Json:
+    tools, asked = [tool for _, tool in offered.tools], chat.tool_choice
     choice: Json
     if not isinstance(asked, _Choice):
         choice = {"type": _CHOICES[asked or "auto"]}
     elif allowed := asked.allowed_tools:
         names = {_function_of(tool).name for tool in allowed.tools}
-        tools, choice = [tool for tool in tools if tool["name"] in names], {"type": _CHOICES[allowed.mode]}
+        tools, choice = [tool for name, tool in offered.tools if name in names], {"type": _CHOICES[allowed.mode]}
     else:
         choice = {"type": "tool", "name": _function_of(asked).name}
     if chat.parallel_tool_calls is False and asked != "none":
@@ -191,9 +233,9 @@ def _tool(tool: _Tool) -> Json:
     return pick(described, tuple(described))
 
 
-def _lost_from_tools(chat: _Chat) -> list[str]:
+def _lost_from(tools: list[_Tool]) -> list[str]:
     """Anthropic's strict mode is for few tools with simple schemas, and refuses a request that has more."""
-    functions = [_function_of(tool) for tool in chat.tools or ()]
+    functions = list(map(_function_of, tools))
     lost = [f"tools.{name}" for each in functions for name in _REFUSED_AT_THE_TOP if name in (each.parameters or ())]
     return lost + ["tools.strict"] * any(each.strict for each in functions)
 

@@ -16,7 +16,7 @@ from gateway.dialects.chat.from_responses import REASONING_FORMAT, FromResponses
 from gateway.dialects.chat.history import voice_of
 from gateway.dialects.quirks.draft import decoded
 from gateway.dialects.responses.native import LEAST_OUTPUT_TOKENS
-from gateway.dialects.translations import Part, Source, Translations
+from gateway.dialects.translations import Part, Settled, Source, Translations
 from gateway.failures import Declined
 
 _VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?(?!.*chat)")
@@ -67,11 +67,11 @@ def _input(messages: Raw, translations: Translations) -> list[Any]:
     has_custom_calls = b'"custom"' in bytes(messages)
     custom_ids = _custom_ids(msgspec.json.decode(messages) if has_custom_calls else [])
 
-    def translate(part: list[Raw], is_first: bool) -> Part:
+    def translate(part: list[Raw], _: Settled) -> Part:
         return Part([item for message in map(msgspec.json.decode, part) for item in _items(message, custom_ids)])
 
     settled, latest = translations.history(Source(messages, voice_of, translate, ("to responses", custom_ids)))
-    return settled.before(translate(latest, False).messages)
+    return settled.before(translate(latest, settled).messages)
 
 
 def _custom_ids(messages: list[Json]) -> set[str]:

@@ -22,6 +22,7 @@ from gateway.dialects.messages.request import OPTIONS
 from gateway.dialects.reader import Reader
 from gateway.dialects.reasoning import maker_of
 from gateway.dialects.segments import SegmentMemo
+from gateway.dialects.translations import Settled
 from gateway.failures import Failure, Overflow
 
 _ERROR_TYPES = {
@@ -89,7 +90,7 @@ class Messages(Dialect):
         target = Target(Capabilities())
         body, left_out = to_chat.chat_request(parsed, bodies.options(parsed.fields, OPTIONS), target)
         items = bodies.items(parsed.fields, "messages") if with_history else [Raw(b'{"role":"user","content":"."}')]
-        messages = to_chat.source(parsed.fields, target).translate(items, True).messages
+        messages = to_chat.source(parsed.fields, target).translate(items, Settled()).messages
         return body | to_chat.with_messages(messages), left_out
 
     def error_body(self, failure: Failure) -> Json:

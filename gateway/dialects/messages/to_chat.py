@@ -25,7 +25,7 @@ from gateway.dialects.messages.request import (
 )
 from gateway.dialects.quirks.draft import asks_something
 from gateway.dialects.quirks.table import OPENAI
-from gateway.dialects.translations import Part, Source
+from gateway.dialects.translations import Part, Settled, Source
 
 _PROVIDER_STATE = ("container", "mcp_servers", "thread", "resumption", "compaction")
 _SAMPLING = ("temperature", "top_p", "top_k")
@@ -92,8 +92,8 @@ def source(fields: Fields, target: Target) -> Source:
     system = steady_system(fields)
     may_think = "drop_thinking" not in target.workarounds
 
-    def translate(items: list[Raw], is_first: bool) -> Part:
-        opening = is_first and instructions(SYSTEM.decode(system))
+    def translate(items: list[Raw], before: Settled) -> Part:
+        opening = not before.json and instructions(SYSTEM.decode(system))
         messages: list[Json] = [{"role": "system", "content": opening}] if opening else []
         for raw in items:
             messages += with_state(MESSAGE.decode(raw), target.capabilities)

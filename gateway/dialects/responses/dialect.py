@@ -22,6 +22,7 @@ from gateway.dialects.responses.items import ID_MARK, raw_items
 from gateway.dialects.responses.request import ParsedResponsesRequest, parse_request
 from gateway.dialects.responses.to_chat import translated
 from gateway.dialects.segments import SegmentMemo
+from gateway.dialects.translations import Settled
 from gateway.failures import Failure, Kind
 
 # Codex sends a failed request again unless it knows the code as a lasting one.
@@ -67,7 +68,7 @@ class Responses(OpenAIDialect):
 
     def as_chat(self, parsed: ParsedRequest, with_history: bool) -> tuple[Json, tuple[str, ...]]:
         translation = translated(_ours(parsed), Target(Capabilities()))
-        history = translation.source.translate(raw_items(parsed.fields) if with_history else [], True)
+        history = translation.source.translate(raw_items(parsed.fields) if with_history else [], Settled())
         unseen = ("input",) if _ours(parsed).chat_obstacle and not with_history else ()
         left_out = tuple(dict.fromkeys(translation.left_out + history.left_out + unseen))
         return translation.body | {"messages": history.messages}, left_out

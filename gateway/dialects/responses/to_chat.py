@@ -16,7 +16,7 @@ from gateway.dialects.reasoning import is_claude, is_readable, restored, unseale
 from gateway.dialects.responses.items import CALLS, OUTPUTS, TOOL_LISTS, Item, raw_items, read_item, voice_of
 from gateway.dialects.responses.request import ParsedResponsesRequest
 from gateway.dialects.responses.tools import ResponsesToolChoice, Toolbox, custom_arguments, function_name
-from gateway.dialects.translations import Part, Source
+from gateway.dialects.translations import Part, Settled, Source
 
 # Engines know three levels, and refuse the others.
 _EFFORTS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
@@ -108,8 +108,8 @@ def _source(fields: Fields, target: Target) -> Source:
     capabilities, may_think = target.capabilities, "drop_thinking" not in target.workarounds
     instructions = bytes(fields.get("instructions", b"null"))
 
-    def translate(items: list[Raw], is_first: bool) -> Part:
-        opening = is_first and msgspec.json.decode(instructions)
+    def translate(items: list[Raw], before: Settled) -> Part:
+        opening = not before.json and msgspec.json.decode(instructions)
         kept = [Item("message", role="system", content=opening)] if opening else []
         left_out = []
         for item in map(read_item, items):

@@ -12,7 +12,8 @@ from backends.interface import Capabilities
 from benchmarks.overhead_coding import coding_turns
 from gateway.dialects import translations
 from gateway.dialects.base import Target
-from gateway.dialects.chat.to_responses import through_responses_if_needed
+from gateway.dialects.chat import to_messages
+from gateway.dialects.chat.other_apis import in_the_backends_api
 from gateway.dialects.hints import Hints, Mark
 from gateway.dialects.quirks.table import QUIRKS
 from gateway.dialects.reasoning import StateCollector, maker_of
@@ -56,12 +57,14 @@ def seal(rng):
 
 def chat_item(rng):
     calls = [{"id": call_id(rng), "type": "function", "function": {"name": "read", "arguments": text(rng)[:4]}}]
-    calls += [{"id": call_id(rng), "type": "custom", "custom": {"name": "patch", "input": "+"}}] * (rng.random() < 0.1)
+    custom = {"id": call_id(rng), "type": "custom", "custom": {"name": "patch", "input": "+"}}
+    calls += [custom] * (rng.random() < 0.1)
     return rng.choice([
         {"role": rng.choice(["system", "developer", "user", "assistant"]), "content": text(rng)},
         {"role": "user", "name": "me", "content": [{"type": "image_url", "image_url": {"url": IMAGE}}]},
         {"role": "assistant", "content": text(rng), "reasoning_content": text(rng), "tool_calls": []},
         {"role": "assistant", "tool_calls": calls, "extra_content": {"a": 1}},
+        {"role": "assistant", "tool_calls": calls, "thinking_blocks": [{"thinking": "Hm.", "signature": "signed"}]},
         {"role": "tool", "tool_call_id": call_id(rng), "content": text(rng)},
     ])  # fmt: skip
 
@@ -141,7 +144,7 @@ def conversation(rng, path):
 def sent(path, body, target, memo):
     parsed = DIALECTS[path].parse(body, memo)
     try:
-        request = through_responses_if_needed(parsed.dialect.request_for(parsed, target), target, parsed.translations)
+        request = in_the_backends_api(parsed.dialect.request_for(parsed, target), target, parsed.translations)
     except Declined as refusal:
         return str(refusal)
     return json.loads(request.body), sorted(request.left_out), request.reader.tool_names
@@ -150,18 +153,50 @@ def sent(path, body, target, memo):
 @pytest.mark.parametrize("path", PATHS)
 def test_a_conversation_goes_upstream_as_if_each_turn_were_translated_whole(path, monkeypatch):
     requests = [request for seed in range(SEEDS) for request in conversation(random.Random(seed), path)]
+    assert_the_same_in_parts_and_whole(path, requests, monkeypatch)
+
+
+@pytest.mark.parametrize("path", [CHAT, RESPONSES])
+@pytest.mark.parametrize(
+    "supports", [{"reasoning": True}, {"mid_conversation_system": True, "assistant_prefill": False}]
+)
+def test_so_does_one_that_goes_on_to_claude(path, supports, monkeypatch):
+    claude = Capabilities("claude", "anthropic", supports, native=frozenset({"messages"}))
+    requests = [
+        (body, replace(target, capabilities=claude))
+        for seed in range(SEEDS // 2)
+        for body, target in conversation(random.Random(seed), path)
+    ]
+    results = assert_the_same_in_parts_and_whole(path, requests, monkeypatch)
+    assert sum(not isinstance(each, str) for each in results) > len(results) / 4  # Claude takes no custom call
+
+
+def test_a_turn_for_claude_translates_only_its_end_though_the_breakpoints_move(monkeypatch):
+    lengths, mended_history = [], to_messages.mended_history
+    monkeypatch.setattr(to_messages, "mended_history", lambda *it: lengths.append(len(it[0])) or mended_history(*it))
+    claude, memo = Capabilities("claude", "anthropic", native=frozenset({"messages"})), SegmentMemo()
+    for body in islice(coding_turns("chat/completions", random.Random(0)), 6):
+        lengths.clear()
+        count = len(json.loads(body)["messages"])
+        marks = Mark(0, None), Mark(count - 3, None), Mark(count - 1, None)
+        assert json.dumps(sent(CHAT, body, Target(claude, hints=Hints(marks)), memo)).count("ephemeral") == 3
+    assert (count, sum(lengths)) == (34, 6)
+
+
+def assert_the_same_in_parts_and_whole(path, requests, monkeypatch):
     memo = SegmentMemo()
     in_parts = [sent(path, *request, memo) for request in requests]
     monkeypatch.setattr(translations, "LEAST_BYTES", 2**40)
     for request, result in zip(requests, in_parts, strict=True):
         assert result == sent(path, *request, memo)
+    return in_parts
 
 
 def translated_counts(memory, turns):
     """How many items were translated at each turn, for conversations that are known by their first word."""
     counts = []
 
-    def translate(items, is_first):
+    def translate(items, before):
         counts[-1] += len(items)
         return Part(items)
 
@@ -189,9 +224,9 @@ def test_an_agent_that_changes_its_billing_block_breakpoint_or_metadata_is_trans
     history = memo.translations.history
 
     def counting(source):
-        def translate(items, is_first):
+        def translate(items, before):
             lengths.append(len(items))
-            return source.translate(items, is_first)
+            return source.translate(items, before)
 
         return history(replace(source, translate=translate))
 
