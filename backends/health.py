@@ -48,7 +48,7 @@ class Health:
 
     def succeeded(self) -> None:
         """A Retry-After stands: this answer may have been asked for before it."""
-        if self._by_key:
+        if self._by_key:  # every failure that can lead to a cool-down is noted there
             self._for_all = _CoolDown()
             self._by_key.clear()
             self._failing_keys.clear()

@@ -143,7 +143,7 @@ class PromptHistory:
         return list(self._turns)
 
     def _chain(self, prompt: Prompt, owner: int) -> list[int]:
-        """The prompt's hashes, made the owner's. Those of an earlier turn are taken over."""
+        """Each of the prompt's hashes, combined with the owner's. What an earlier turn has worked out is copied."""
         latest = map(xor, repeat(owner), islice(reversed(prompt.hashes), LOOKBACK_SEGMENTS))
         earlier = next(filter(None, map(self._by_lookup_key.get, latest)), None)
         known = earlier.chain[: len(prompt.hashes)] if earlier else []

@@ -20,7 +20,9 @@ _STAND_IN = b'["%b",' % secrets.token_hex(8).encode()
 """Opens a history in place of the items that were read before. No client can know it."""
 
 
-class _Read(Struct, frozen=True):
+class _Progress(Struct, frozen=True):
+    """What an earlier turn's request came to."""
+
     prompt: Prompt
     preamble: list[Segment]
     """Its first segments, which are not of the history."""
@@ -34,14 +36,15 @@ class SplitBody(Struct, frozen=True):
     """Of the field that holds the history."""
     normalise: Normalise
     size_bytes: int
-    known: _Read | None = None
+    known: _Progress | None = None
+    """Of the earlier turn whose history this one begins with, if there is one."""
     unread: bytes = b""
     """A JSON array of the items that follow the known ones."""
 
 
 class Histories:
     def __init__(self, max_bytes: int, segments_of: Callable[[list[Raw], Normalise, str, int], list[Segment]]) -> None:
-        self._bookmarks = Bookmarks[_Read](max_bytes)
+        self._bookmarks = Bookmarks[_Progress](max_bytes)
         self._segments_of = segments_of
 
     def split(self, body: bytes, name: str, normalise: Normalise) -> SplitBody:
@@ -50,7 +53,8 @@ class Histories:
             check_width(body)
             with suppress(Failure):  # the whole body will tell where the fault is
                 if found := _split_around(body, name, start, start + len(mark.original)):
-                    return SplitBody(found[0], name, normalise, len(body), mark.value, found[1])
+                    fields, unread = found
+                    return SplitBody(fields, name, normalise, len(body), mark.value, unread)
         return SplitBody(split(body, name), name, normalise, len(body))
 
     def prompt(self, body: SplitBody, preamble: list[Segment]) -> Prompt:
@@ -68,16 +72,16 @@ class Histories:
         check_spelt_out(name, prompt.size)
         if len(body.fields[name]) > LEAST_BYTES:
             unsettled = raws[-UNSETTLED_ITEMS:]
-            self._leave_bookmark(body, unsettled, _Read(prompt, preamble, skipped + len(raws) - len(unsettled)))
+            self._leave_bookmark(body, unsettled, _Progress(prompt, preamble, skipped + len(raws) - len(unsettled)))
         return prompt
 
-    def _leave_bookmark(self, body: SplitBody, unsettled: list[Raw], read: _Read) -> None:
+    def _leave_bookmark(self, body: SplitBody, unsettled: list[Raw], progress: _Progress) -> None:
         history = memoryview(body.fields[body.name])
         length = len(history) - bytes_from(unsettled, body.unread or bytes(history))
-        if read.items and length >= LEAST_BYTES:
-            prompt_bytes = read.prompt.size + SEGMENT_BYTES * len(read.prompt.segments)
+        if progress.items and length >= LEAST_BYTES:
+            prompt_bytes = progress.prompt.size + SEGMENT_BYTES * len(progress.prompt.segments)
             weight = body.size_bytes + prompt_bytes  # a view keeps the whole body
-            self._bookmarks.leave(Bookmark(body.normalise, Raw(history[:length]), read, weight))
+            self._bookmarks.leave(Bookmark(body.normalise, Raw(history[:length]), progress, weight))
 
 
 def _likely_start(body: bytes, name: str) -> int:

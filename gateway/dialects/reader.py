@@ -63,8 +63,8 @@ class Reader(ABC):
         try:
             events = deque(self._splitter.feed(chunk))
             while events and not self.ended:
-                if usual := self._take_usual(events):
-                    out.append(usual)
+                if relayed := self._take_usual(events):
+                    out.append(relayed)
                 elif data := data_of(events.popleft()):
                     out.append(self._event(with_original_names(data, self.tool_names) if self.tool_names else data))
         except UNREADABLE:

@@ -24,7 +24,7 @@ _BEFORE_AN_ANSWER = re.compile(r".*us*(?=o*a)")
 """Over the voices' initials, up to the last place where a history can be cut."""
 _ITEMS_SEARCHED = 64
 _ITEMS_WITH_BREAKPOINTS = 12
-"""One stands where the last turn ended, which is further back the more calls were made at once."""
+"""How far back a moving cache breakpoint may be. One marks the last turn's end, before all the latest results."""
 _BYTES_FOR_A_SMALL_ONE = 16 * LEAST_BYTES
 """So that the short tool lists take a small share of the memory."""
 _ITEMS = msgspec.json.Decoder(list[Raw])

@@ -47,11 +47,16 @@ def fit(
 
 
 def reach_of(
-    body: Fields, capabilities: Capabilities, workarounds: frozenset[Workaround], *, is_translated: bool
+    endpoint: Endpoint,
+    body: Fields,
+    capabilities: Capabilities,
+    workarounds: frozenset[Workaround],
+    *,
+    is_translated: bool = False,
 ) -> Reach:
-    """Of the edits that `fit` would make to a chat request."""
+    """Of the edits that `fit` would make."""
     reach: Reach = "options"
-    for quirk, _ in _edits("chat/completions", workarounds, is_translated, *_traits(capabilities)):
+    for quirk, _ in _edits(endpoint, workarounds, is_translated, *_traits(capabilities)):
         if quirk.spans_turns and quirk.spans_turns(body):
             return "history"
         if quirk.edits_messages:

@@ -57,7 +57,7 @@ class CutPrompts:
 
     def is_at_risk(self, plan: AttemptPlan) -> bool:
         """Whether the server is known to cut, and this prompt may be too long for it."""
-        if not plan.capabilities.cuts_long_prompts:
+        if not plan.backend.capabilities.cuts_long_prompts:
             return False
         seen = self._seen[plan.profile.identity]
         safe_tokens = seen.context or max(SMALLEST_CONTEXT // 2, seen.longest)
@@ -66,12 +66,12 @@ class CutPrompts:
 
     async def note_overflow(self, plan: AttemptPlan) -> None:
         """Ollama's own API refuses a long prompt without saying what its limit is."""
-        if plan.capabilities.supports.get("own_api"):
+        if plan.backend.capabilities.supports.get("own_api"):
             await self._look(plan, self._seen[plan.profile.identity])
 
     async def check(self, plan: AttemptPlan, transfer: Transfer) -> None:
         """Raises `Overflow` if the prompt was cut, and makes the backend's real context known."""
-        capabilities, usage, parsed = plan.capabilities, transfer.reader.usage, plan.request.parsed
+        capabilities, usage, parsed = plan.backend.capabilities, transfer.reader.usage, plan.request.parsed
         if not (capabilities.cuts_long_prompts and usage.prompt_tokens):
             return
         if plan.request.features.service == "embedding" and _is_ollama(plan):
@@ -89,7 +89,7 @@ class CutPrompts:
             seen.counts_only_unseen |= _is_too_short_for_a_cut(counts.reported, parsed.prompt.tokens, seen.longest)
         limit = limit_that_cut(
             replace(counts, least=0) if seen.counts_only_unseen else counts,
-            seen.context or plan.backend.capabilities.context,
+            seen.context or capabilities.context,
             seen.longest,
             is_known_to_cut=is_known_to_cut,
             counts_cached_tokens=seen.counts_cached_tokens,
@@ -121,7 +121,7 @@ class CutPrompts:
         plan.backend.limit_context(context)
         if context != seen.context:
             seen.context = context
-            advice = _ADVICE.get(plan.capabilities.server, _ANY_ADVICE)
+            advice = _ADVICE.get(plan.backend.capabilities.server, _ANY_ADVICE)
             message = "%s cuts prompts that are over about %d tokens, so those now count as overflows. %s"
             log.warning(message, plan.profile.name, context, advice)
 
@@ -169,7 +169,7 @@ async def _check_inputs(plan: AttemptPlan, body: bytes, reported: int) -> None:
 
 
 def _is_ollama(plan: AttemptPlan) -> bool:
-    return plan.capabilities.server.startswith("ollama")
+    return plan.backend.capabilities.server.startswith("ollama")
 
 
 def _power_of_two_from(tokens: int) -> int:

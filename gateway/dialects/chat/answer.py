@@ -22,6 +22,8 @@ from routing.speed import Drafts
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 _EVENTS_PER_LOOK = 8
 """How often a stream's usual event is learned anew. Some servers put the time in each, and some random padding."""
+_FIRST_LOOK = 2
+"""The first event has the role, and is unlike the rest."""
 
 
 class ChatReader(Reader):
@@ -51,13 +53,13 @@ class ChatReader(Reader):
         """Whether one JSON document is coming, where a stream was asked for."""
         self._last_usage: tuple[bytes, Chunk] | None = None
         self._text_event: TextEvent | None = None
-        """It is always like the last event that was read in full, so its text goes where that one's went."""
+        """Only ever the pattern of the last event that was read in full, so a match continues that event's block."""
         self._events_read = 0
 
     def feed(self, chunk: bytes) -> bytes:
         has_whole_events = self._text_event and chunk.endswith(b"\n\n") and not self._splitter.rest
-        if has_whole_events and (usual := self._as_usual(chunk[:-2])):  # as nearly every token comes
-            return usual
+        if has_whole_events and (out := self._as_usual(chunk[:-2])):  # as nearly every token comes
+            return out
         if self._is_plain is None:
             chunk = chunk.removeprefix(b"\xef\xbb\xbf").lstrip()
             self._is_plain = chunk.startswith(b"{") if chunk else None
@@ -82,8 +84,9 @@ class ChatReader(Reader):
 
     def _take_usual(self, events: deque[bytes]) -> bytes:
         run = self._text_event.leading(events) if self._text_event else []
-        out = self._as_usual(b"\n\n".join(run)) if run else b""
-        for _ in run if out else ():
+        if not (run and (out := self._as_usual(b"\n\n".join(run)))):
+            return b""
+        for _ in run:
             events.popleft()
         return out
 
@@ -153,7 +156,7 @@ class ChatReader(Reader):
         mended, chunk = self._mender.event(given)
         self._take(chunk)
         self._text_event, self._events_read = None, self._events_read + 1
-        if self._events_read % _EVENTS_PER_LOOK == 2 and chunk.choices and (delta := chunk.choices[0].delta):
+        if self._events_read % _EVENTS_PER_LOOK == _FIRST_LOOK and chunk.choices and (delta := chunk.choices[0].delta):
             text = delta.content or delta.reasoning_content or delta.reasoning
             usual = TextEvent.like(given, mended, text) if text and isinstance(text, str) else None
             self._text_event = usual if usual and (usual.is_thought or self._think_tags.is_past) else None

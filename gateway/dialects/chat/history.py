@@ -75,7 +75,7 @@ def _role(message: Raw | Json) -> str:
 def _reach(body: Fields, target: Target, *, is_translated: bool) -> Reach:
     if target.hints.marks or target.hints.for_an_hour:
         return "history"
-    return reach_of(body, target.capabilities, target.workarounds, is_translated=is_translated)
+    return reach_of("chat/completions", body, target.capabilities, target.workarounds, is_translated=is_translated)
 
 
 def _fitting(source: Source, body: Fields, target: Target, *, is_translated: bool) -> Source:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import islice, takewhile
 from operator import methodcaller
 
 import msgspec
 from msgspec import Struct
 
+from gateway.dialects.body import UNREADABLE
 from gateway.dialects.chat.chunk import CHUNK, Choice, Chunk, Delta
 
+_LONGEST_RUN = 32
+"""One odd event spoils a whole run, which is then tried again from further on."""
 _TEXTS = msgspec.json.Decoder(list[str])
 _OTHER_TEXT = "\0 another text"
 _ONLY_TEXT = [Choice(0, Delta(content=_OTHER_TEXT))]
@@ -52,7 +55,7 @@ class TextEvent(Struct, frozen=True, gc=False):
 
     def leading(self, events: Iterable[bytes]) -> list[bytes]:
         """Those at the head of the events that open and close like this one."""
-        opened = takewhile(methodcaller("startswith", self.before), events)
+        opened = takewhile(methodcaller("startswith", self.before), islice(events, _LONGEST_RUN))
         return list(takewhile(methodcaller("endswith", self.after), opened))
 
     def texts_in(self, events: bytes) -> list[str] | None:
@@ -61,9 +64,9 @@ class TextEvent(Struct, frozen=True, gc=False):
             return None
         try:
             texts = _TEXTS.decode(b"[%b]" % events[len(self.before) : -len(self.after)].replace(self.between, b","))
-        except msgspec.DecodeError:
+        except UNREADABLE:
             return None
-        return texts if all(texts) else None
+        return texts if all(texts) and len(texts) == events.count(b"\n\n") + 1 else None
 
 
 def _around(text: str, data: bytes) -> tuple[bytes, bytes, Chunk]:

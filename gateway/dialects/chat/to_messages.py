@@ -18,7 +18,7 @@ from gateway.dialects.chat.from_messages import FromMessages
 from gateway.dialects.chat.to_blocks import system_and_turns, voice_of
 from gateway.dialects.quirks.tools import throughout
 from gateway.dialects.translations import Part, Settled, Source, Translations
-from gateway.dialects.workarounds import fit
+from gateway.dialects.workarounds import fit, reach_of
 from gateway.failures import Declined
 
 UNLISTED_OUTPUT_TOKENS = 32_000
@@ -107,6 +107,7 @@ class _Offered(Struct, frozen=True):
 
 
 _CHAT = msgspec.json.Decoder(_Chat)
+_ITEMS = msgspec.json.Decoder(list[Raw])
 _MESSAGE = msgspec.json.Decoder(Json)
 _TOOLS = msgspec.json.Decoder(list[_Tool] | None)
 
@@ -116,7 +117,7 @@ def through_messages(sent: UpstreamRequest, target: Target, translations: Transl
     try:
         chat = _CHAT.decode(sent.body)
         offered = translations.whole(chat.tools, _offered)
-        settled, latest = _history(chat.messages, target, translations)
+        settled, latest = _history(chat, target, translations)
         body = _messages_request(chat, latest, offered, target.capabilities)
     except (msgspec.ValidationError, UnsendableRequest) as error:
         raise Declined(f"the request cannot be sent to Claude: {error}") from None
@@ -132,7 +133,7 @@ def through_messages(sent: UpstreamRequest, target: Target, translations: Transl
     )
 
 
-def _history(messages: Raw, target: Target, translations: Translations) -> tuple[Settled, Part]:
+def _history(chat: _Chat, target: Target, translations: Translations) -> tuple[Settled, Part]:
     """The turns that have settled are fitted to the model already. The latest are fitted with the whole request."""
     capabilities, workarounds = target.capabilities, target.workarounds
 
@@ -148,8 +149,11 @@ def _history(messages: Raw, target: Target, translations: Translations) -> tuple
         unfit = fit("messages", request, capabilities, workarounds)
         return Part(request["messages"], unfit, part.notes)
 
+    thinking: Json = {"thinking": _thinking(chat, capabilities)[0]}
+    if reach_of("messages", thinking, capabilities, workarounds) == "history":
+        return Settled(), turns_of(_ITEMS.decode(chat.messages), Settled())
     key = "to messages", capabilities, workarounds
-    settled, items = translations.history(Source(messages, voice_of, fitted_turns_of, key))
+    settled, items = translations.history(Source(chat.messages, voice_of, fitted_turns_of, key))
     return settled, turns_of(items, settled)
 
 

@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 
 import msgspec
 from msgspec import Raw
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict
 
 from cache.prompt import Prompt, Role, Segment
 from gateway.dialects.body import Fields, Json
@@ -73,5 +73,9 @@ def _message_segment(raw: Raw) -> Segment:
     kinds = set(map(_TYPE, blocks(message.content)))
     role: Role = "tool" if kinds == _ONLY_RESULTS else message.role
     untranslatable = next((part["what"] for part in media if part["type"] == UNTRANSLATABLE), None) if media else None
-    notes = untranslatable, needs_mending(message), not kinds.isdisjoint(THINKING)
-    return MessageSegment(*astuple(segment(role, filter(None, texts), media, calls)) + notes)
+    return MessageSegment(
+        **asdict(segment(role, filter(None, texts), media, calls)),
+        untranslatable=untranslatable,
+        needs_mending=needs_mending(message),
+        has_thinking=not kinds.isdisjoint(THINKING),
+    )

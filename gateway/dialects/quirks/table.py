@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+import msgspec
+
 from backends.interface import Capabilities, Endpoint
 from gateway.dialects.body import Fields
 from gateway.dialects.quirks import history, options, past_calls, refused_fields, signatures, thinking, tools
@@ -52,6 +54,10 @@ def _always(body: Fields) -> bool:
 
 def _has_no_tools(body: Fields) -> bool:
     return "tools" not in body
+
+
+def _thinks_adaptively(body: Fields) -> bool:
+    return b'"adaptive"' in msgspec.json.encode(body.get("thinking"))
 
 
 def _may_think(body: Fields) -> bool:
@@ -312,6 +318,7 @@ QUIRKS = (
         "think_within_a_budget", thinking.think_within_a_budget, holds=claude(but_not="adaptive_thinking"),
         refusal=says(r"adaptive\W{0,2} ?(?:thinking )?is not supported|tag \Wadaptive|not support adaptive"),
         endpoints=_CLAUDES, source="The price table; Anthropic's guide to adaptive thinking",
+        spans_turns=_thinks_adaptively,
     ),
     Quirk(
         "drop_budget_that_cannot_be_kept", thinking.drop_budget_that_cannot_be_kept, spans_turns=_may_think,

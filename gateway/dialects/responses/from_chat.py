@@ -57,8 +57,9 @@ class TranslatingReader(ChatReader):
         self._reasoning_tokens = 0
         self._events: list[bytes] = []
         self._templates: dict[int, bytes] = {}
-        for name in ("created", "in_progress") if stream else ():
-            self._emit(name, {"response": self._response("in_progress")})
+        if stream:
+            for name in ("created", "in_progress"):
+                self._emit(name, {"response": self._response("in_progress")})
 
     def _whole(self, body: bytes) -> bytes:
         self._read_whole(body)
@@ -147,8 +148,9 @@ class TranslatingReader(ChatReader):
         self._emit("output_item.added", {"output_index": output.index, "item": output.item()})
 
     def _grow(self, output: Output, piece: str) -> None:
-        for name, fields in output.opening() if self._stream and not output.pieces else ():
-            self._emit(name, _of(output, fields))
+        if self._stream and not output.pieces:
+            for name, fields in output.opening():
+                self._emit(name, _of(output, fields))
         output.pieces.append(piece)
         if self._stream and output.delta:
             self._events.append(self._deltas(output, [piece]))

@@ -10,6 +10,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from backends.cloud.provider import Cloud
 from backends.config import BackendConfig
+from backends.interface import Capabilities
 from gateway.dialects.base import Target
 from gateway.dialects.chat.dialect import Chat
 from gateway.dialects.chat.other_apis import in_the_backends_api
@@ -222,3 +223,19 @@ def test_a_stream_without_a_stop_reason_is_no_answer(ending):
 
 def test_anthropics_rate_limits_also_have_openais_names():
     assert for_client({"anthropic-ratelimit-tokens-remaining": "7"})["x-ratelimit-remaining-tokens"] == "7"
+
+
+@pytest.mark.parametrize("thought_at", [0, 2])
+def test_a_learned_budget_goes_only_with_a_long_turn_that_opened_with_thought(thought_at):
+    messages = [{"role": "user", "content": "x" * 5000}]
+    for number in range(3):
+        call = {"id": f"c{number}", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+        thoughts = [{"thinking": "Hm.", "signature": "signed"}] * (number == thought_at)
+        messages.append({"role": "assistant", "tool_calls": [call], "thinking_blocks": thoughts})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": "Done."})
+    supports = {"reasoning": True, "adaptive_thinking": True, "legacy_thinking": True}
+    claude = Capabilities("claude", "anthropic", supports, native=frozenset({"messages"}))
+    target = Target(claude, workarounds=frozenset({"think_within_a_budget"}))
+    parsed = Chat().parse(json.dumps({"messages": messages, "reasoning_effort": "high"}).encode(), SegmentMemo())
+    body = in_the_backends_api(Chat().request_for(parsed, target), target, parsed.translations).body
+    assert (b"budget_tokens" in body) == (thought_at == 0)

@@ -85,3 +85,18 @@ def test_only_an_event_that_differs_in_nothing_but_its_text_is_taken():
 
 def test_the_same_text_in_another_field_is_not_mistaken_for_the_content():
     assert like(event({"content": "a"}, {"token": "a"}), "a") is None
+
+
+@pytest.mark.parametrize("dialect", READERS)
+@pytest.mark.parametrize("broken", [b'"a","b"', b'"\xe4\xb8"', b'"a', b""])
+def test_an_event_that_is_not_json_fails_though_it_looks_like_the_usual_one(dialect, broken):
+    events = [event({"content": "word"})] * 6
+    assert not outcome(dialect, [*events, events[0].replace(b'"word"', broken)])[-1]
+
+
+def test_an_odd_event_at_the_end_of_a_long_run_does_not_have_the_run_read_over_and_over(monkeypatch):
+    sizes, texts_in = [], TextEvent.texts_in
+    monkeypatch.setattr(TextEvent, "texts_in", lambda usual, run: sizes.append(len(run)) or texts_in(usual, run))
+    events = [event({"content": "word"})] * 2000 + [event({"content": ""})]
+    outcome("chat", events, at_once=True)
+    assert 0 < sum(sizes) < 2 * sum(map(len, events))
