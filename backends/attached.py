@@ -172,7 +172,8 @@ class Attached(Upstream):
 
 async def _briefly(waits: Iterable[Awaitable[object]]) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*waits), BRIEF_WAIT_SECONDS)
+        async with asyncio.timeout(BRIEF_WAIT_SECONDS):
+            await asyncio.gather(*waits)
 
 
 def _common_to(replicas: list[Capabilities]) -> Capabilities:

@@ -65,7 +65,8 @@ def coverage(books: Books) -> Iterator[Finding]:
 
 
 def spending(ledger: sqlite3.Connection, books: Books, metrics_usd: float, budget_usd: float) -> Iterator[Finding]:
-    counted, totals_usd = ledger.execute("SELECT total(requests), total(cost_usd) FROM totals").fetchone()
+    rows = " UNION ALL ".join(f"SELECT requests, cost_usd FROM {table}" for table in ("totals", "unsummarized"))
+    counted, totals_usd = ledger.execute(f"SELECT total(requests), total(cost_usd) FROM ({rows})").fetchone()
     (spent_usd,) = ledger.execute("SELECT total(usd) FROM spending").fetchone()
     (holds,) = ledger.execute("SELECT count(*) FROM holds").fetchone()
     counts, usd, sent = books.counts, books.usd, books.outcomes.total()

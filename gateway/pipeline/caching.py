@@ -100,10 +100,12 @@ class Caching:
 
     async def _await_other_writers(self, plan: AttemptPlan, has_begun: asyncio.Event) -> bool:
         others = {self._writers.setdefault(prefix, has_begun) for prefix in _prefixes_written(plan)} - {has_begun}
-        if waits := [other.wait() for other in others if not other.is_set()]:
+        if writing := [other for other in others if not other.is_set()]:
             with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.gather(*waits), FIRST_WRITE_SECONDS)
-        return bool(waits)
+                async with asyncio.timeout(FIRST_WRITE_SECONDS):
+                    for other in writing:
+                        await other.wait()
+        return bool(writing)
 
     def _saved_usd(self, plan: AttemptPlan, attempt: AttemptRecord) -> float:
         """Against no cache at all. Writes count against it."""
