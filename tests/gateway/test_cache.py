@@ -1,6 +1,8 @@
 """Prefix caches: what is predicted, what a miss is called, and what is repaired."""
 
+import gc
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -175,6 +177,19 @@ def test_a_parallel_batch_writes_its_shared_part_once(start, anthropic_cache):
     usages = anthropic_cache.usages
     assert (sum(bool(each.written) for each in usages), sum(bool(each.cached) for each in usages)) == (1, 6)
     assert all(each.written < each.prompt for each in usages)
+
+
+def test_a_client_that_leaves_while_another_writes_its_prefix_leaves_no_traceback(start, anthropic_cache, caplog):
+    gateway = start(backends={"sonnet": claude(anthropic_cache)}, budget="none")  # or it may wait for that first
+    anthropic_cache.script(Turn(gate=threading.Event()))
+    body = {"messages": conversation(1), "tools": TOOLS, "prompt_cache_key": "a conversation"}
+    with gateway.begin(body):
+        until(lambda: anthropic_cache.requests)
+        with gateway.begin(body):
+            gateway.status()  # by its answer, the second request has been read
+        until(lambda: gateway.request("/stoker/requests").json)
+        gc.collect()
+        assert (len(anthropic_cache.requests), "Traceback" in caplog.text) == (1, False)
 
 
 def test_a_prompt_that_changes_each_time_is_never_written(start, anthropic_cache):
