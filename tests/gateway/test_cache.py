@@ -189,7 +189,7 @@ def test_a_client_that_leaves_while_another_writes_its_prefix_leaves_no_tracebac
             gateway.status()  # by its answer, the second request has been read
         until(lambda: gateway.request("/stoker/requests").json)
         gc.collect()
-        assert (len(anthropic_cache.requests), "Traceback" in caplog.text) == (1, False)
+        assert (len(anthropic_cache.requests), [each for each in caplog.records if each.exc_info]) == (1, [])
 
 
 def test_a_prompt_that_changes_each_time_is_never_written(start, anthropic_cache):
