@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
-from sqlalchemy import ColumnElement, Connection, column, literal_column, select, text, union_all
+from sqlalchemy import ColumnElement, Connection, Text, case, column, func, literal_column, select, text, union_all
 
 from gateway.ledger import summaries
 from gateway.ledger.record import Record
@@ -17,6 +17,7 @@ from gateway.ledger.writing import quoted
 
 PERIOD_SECONDS = 300
 DAY_SECONDS = 86400
+OTHER_TASKS = "other"
 
 
 class Changes:
@@ -43,22 +44,40 @@ class Changes:
 
 
 def grouped(
-    connection: Connection, by: Sequence[str], since: float, key: str | None, step: int | None = None
+    connection: Connection,
+    by: Sequence[str],
+    since: float,
+    key: str | None,
+    step: int | None = None,
+    named_tasks: Collection[str] | None = None,
 ) -> list[tuple[tuple[Any, ...], Tally]]:
     """Sums for each value of these labels. With a key, of that key's requests alone.
 
     With a `step` in seconds, also for each period of that length, whose start comes before the labels.
+    With `named_tasks`, all other tasks count as one.
     """
     # As text: SQLAlchemy takes longer to make an expression of each column than the database takes to add them up.
     amounts = [totals.c[name].name for name in summaries.amounts_by(by)]
-    columns = text(quoted(["at", *by, *amounts]))
+    columns: list[Any] = [text(quoted(["at", *by, *amounts]))]
+    if named_tasks is not None:
+        task = column("task", Text)
+        columns = [text(quoted(["at", *(name for name in by if name != "task"), *amounts]))]
+        columns.append(case((task.in_(["", *named_tasks]), task), else_=OTHER_TASKS).label("task"))
     parts = summaries.covering(by, _period(since), key, step)
-    rows = union_all(*(select(columns).select_from(table).where(*matches) for table, matches in parts)).subquery()
+    rows = union_all(*(select(*columns).select_from(table).where(*matches) for table, matches in parts)).subquery()
     starts = [f'"at" - "at" % {step:d}'] if step else []
     labels = [column(name, totals.c[name].type) for name in by]
     groups: list[ColumnElement[Any]] = [*map(literal_column, starts), *labels]
     query = select(*groups, *(literal_column(f"sum({name})") for name in amounts)).select_from(rows).group_by(*groups)
     return [(row[: len(groups)], Tally(*row[len(groups) :])) for row in connection.execute(query).all()]
+
+
+def busiest_tasks(connection: Connection, starts: Iterable[float], count: int) -> list[str]:
+    """By their attempts since each of these times, added up. So a recent attempt weighs more than an old one."""
+    parts = [part for since in starts for part in summaries.covering(["task"], _period(since), None, None)]
+    of = union_all(*(select(table.c.task, table.c.attempts).where(*matches) for table, matches in parts)).subquery().c
+    ranked = select(of.task).where(of.task != "").group_by(of.task).order_by(func.sum(of.attempts).desc(), of.task)
+    return list(connection.scalars(ranked.limit(count)))
 
 
 def start_of(days: float | None) -> float:

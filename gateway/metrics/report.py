@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from prometheus_client import generate_latest
@@ -19,7 +18,7 @@ from sqlalchemy import Connection
 
 from gateway.ledger.database import Database, DatabaseError
 from gateway.ledger.tally import Tally, regrouped
-from gateway.ledger.totals import grouped
+from gateway.ledger.totals import busiest_tasks, grouped
 from gateway.views.agreement import AgreementFigures, agreement_figures
 
 MAX_TASK_LABELS = 50
@@ -104,13 +103,13 @@ class _Windows(Collector):
     def __init__(self, connection: Connection) -> None:
         now = time.time()
         starts = {window: now - seconds if seconds else 0 for window, seconds in WINDOW_SECONDS.items()}
-        self._rows = [row for window, since in starts.items() for row in _rows(connection, window, since)]
+        tasks = busiest_tasks(connection, starts.values(), MAX_TASK_LABELS)
+        self._rows = [row for window, since in starts.items() for row in _rows(connection, window, since, tasks)]
         self._usd_by_key = {
             (window, key): tally.cost_usd
             for window, since in starts.items()
             for (key,), tally in grouped(connection, ["key"], since, None)
         }
-        _bound_tasks(self._rows)
 
     def collect(self) -> Iterator[Metric]:
         yield _readable(True)
@@ -142,22 +141,10 @@ class _Windows(Collector):
         return regrouped((tuple(labels[name] for name in names), tally) for labels, tally in rows)
 
 
-def _rows(connection: Connection, window: str, since: float) -> Iterator[_Row]:
-    for values, tally in grouped(connection, _COLUMNS, since, None):
+def _rows(connection: Connection, window: str, since: float, tasks: list[str]) -> Iterator[_Row]:
+    for values, tally in grouped(connection, _COLUMNS, since, None, named_tasks=tasks):
         labels = dict(zip(_COLUMNS, values, strict=True))
         yield labels | {"window": window, "local": str(labels["local"]).lower(), "cause": labels["miss_cause"]}, tally
-
-
-def _bound_tasks(rows: list[_Row]) -> None:
-    """The busiest keep their names. A recent request is in more windows, so it weighs more."""
-    attempts: Counter[str] = Counter()
-    for labels, tally in rows:
-        attempts[labels["task"]] += round(tally.attempts)
-    ranked = sorted(filter(None, attempts), key=lambda task: (-attempts[task], task))  # ties alike on every replica
-    named = {"", *ranked[:MAX_TASK_LABELS]}
-    for labels, _ in rows:
-        if labels["task"] not in named:
-            labels["task"] = "other"
 
 
 def _readable(is_readable: bool) -> Metric:

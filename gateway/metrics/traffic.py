@@ -23,6 +23,7 @@ from prometheus_client.registry import Collector
 from backends.interface import MemoryUse, Tier
 from gateway.ledger.database import Database
 from gateway.ledger.record import AttemptRecord, CacheRecord, Record
+from gateway.ledger.totals import OTHER_TASKS
 from gateway.metrics.report import MAX_TASK_LABELS, ReportMetrics
 from gateway.views.status import BackendView, BudgetView, Overview
 
@@ -164,7 +165,7 @@ class Metrics:
     def _task_label(self, task: str | None) -> str:
         if task and len(self._tasks) < MAX_TASK_LABELS:
             self._tasks.add(task)
-        return "" if not task else task if task in self._tasks else "other"
+        return "" if not task else task if task in self._tasks else OTHER_TASKS
 
 
 class _OverviewCollector(Collector):

@@ -21,7 +21,7 @@ from gateway.ledger.record import AgreementRecord, AttemptRecord, CacheRecord, D
 from gateway.ledger.retention import prune
 from gateway.ledger.tables import RequestRow, requests
 from gateway.ledger.tally import entries, regrouped
-from gateway.ledger.totals import DAY_SECONDS, grouped
+from gateway.ledger.totals import DAY_SECONDS, busiest_tasks, grouped
 from tests.support.released import FORMAT_1
 
 LABELS = [["backend", "route", "shape", "miss_cause", "local"], ["task"], ["key"], ["route", "task"]]
@@ -78,6 +78,14 @@ def test_any_range_of_the_totals_is_the_sum_of_its_records(connection, key):
                 if record.at >= since
             )
             assert dict(grouped(connection, by, since, key, step)) == expected, (days, by, step)
+
+
+def test_the_database_finds_the_busiest_tasks_and_adds_up_the_others_as_one(connection):
+    by_task = {task: tally for (task,), tally in grouped(connection, ["task"], 0, None)}
+    busiest, *others = sorted(by_task, key=lambda task: (-by_task[task].attempts, task))
+    assert busiest_tasks(connection, [0], 1) == [busiest]
+    found = {task: tally.requests for (task,), tally in grouped(connection, ["task"], 0, None, named_tasks=[busiest])}
+    assert found == {busiest: by_task[busiest].requests, "other": sum(by_task[task].requests for task in others)}
 
 
 async def test_agreement_and_deferral_reach_the_summaries_by_route(tmp_path):

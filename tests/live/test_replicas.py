@@ -207,6 +207,12 @@ def test_a_database_crash_loses_no_record_and_stops_only_budgeted_spending(two, 
     until(lambda: gateways[0].status()["budgets"][0]["spent_usd"] == pytest.approx(billed))
 
 
+def test_each_ones_metrics_have_the_tasks_of_both(two, engine):
+    first, second = two(backends={"small": local(engine)})
+    second.record(first.chat(headers={"x-stoker-task": "sorting"}).id)
+    assert second.metric("stoker_report_requests", window="all", task="sorting") == 1
+
+
 def test_retention_runs_on_postgresql_too(two, engine):
     first, _ = two(backends={"small": local(engine)}, retention={"max_records": 2})
     ids = [first.chat().id for _ in range(5)]
