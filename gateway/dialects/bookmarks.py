@@ -12,8 +12,6 @@ from cache.recent import is_over_budget
 
 LEAST_BYTES = 4096
 MAX_BOOKMARKS = 256
-UNSETTLED_ITEMS = 3
-"""Agents rewrite their last few messages, to move a cache breakpoint along."""
 GLANCE_BYTES = 64
 
 T = TypeVar("T")

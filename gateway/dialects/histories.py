@@ -10,12 +10,14 @@ from msgspec import Raw, Struct
 
 from cache.prompt import SEGMENT_BYTES, Prompt, Segment
 from gateway.dialects.body import Fields, check_spelt_out, check_width, items, split
-from gateway.dialects.bookmarks import LEAST_BYTES, UNSETTLED_ITEMS, Bookmark, Bookmarks, bytes_from
+from gateway.dialects.bookmarks import LEAST_BYTES, Bookmark, Bookmarks, bytes_from
 from gateway.failures import Failure
 
 Normalise = Callable[[Raw], Segment]
 """Reads one item of a history, in one dialect."""
 
+UNSETTLED_ITEMS = 3
+"""Agents rewrite their last few messages, to move a cache breakpoint along."""
 _STAND_IN = b'["%b",' % secrets.token_hex(8).encode()
 """Opens a history in place of the items that were read before. No client can know it."""
 

@@ -12,7 +12,7 @@ from gateway.ledger import summaries
 from gateway.ledger.observations import forget_faded
 from gateway.ledger.tables import conversations, requests, reservations, totals
 from gateway.ledger.tally import AMOUNTS, Slice, Tally
-from gateway.ledger.totals import DAY_SECONDS, Changes
+from gateway.ledger.totals import DAY_SECONDS, OTHER_TASKS, Changes
 
 STEP_RECORDS = 5000
 """The most that one transaction deletes, so that budgets never wait long behind it."""
@@ -70,6 +70,6 @@ def _merge_day(connection: Connection, start: int) -> None:
     changes = Changes()
     for at, part, tally in rows:
         changes.add(at, part, tally.negated())
-        changes.add(start, part if part.task in kept else part._replace(task="other"), tally)
+        changes.add(start, part if part.task in kept else part._replace(task=OTHER_TASKS), tally)
     changes.store(connection)
     summaries.drop_empty(connection, start)

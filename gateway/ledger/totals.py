@@ -58,10 +58,10 @@ def grouped(
     """
     # As text: SQLAlchemy takes longer to make an expression of each column than the database takes to add them up.
     amounts = [totals.c[name].name for name in summaries.amounts_by(by)]
-    columns: list[Any] = [text(quoted(["at", *by, *amounts]))]
+    as_stored = [name for name in by if name != "task" or named_tasks is None]
+    columns: list[Any] = [text(quoted(["at", *as_stored, *amounts]))]
     if named_tasks is not None:
         task = column("task", Text)
-        columns = [text(quoted(["at", *(name for name in by if name != "task"), *amounts]))]
         columns.append(case((task.in_(["", *named_tasks]), task), else_=OTHER_TASKS).label("task"))
     parts = summaries.covering(by, _period(since), key, step)
     rows = union_all(*(select(*columns).select_from(table).where(*matches) for table, matches in parts)).subquery()

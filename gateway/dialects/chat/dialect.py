@@ -77,9 +77,8 @@ class Chat(OpenAIDialect):
         split = memo.histories.split(body, "messages", _message_segment)
         tools = split.fields.get("tools") or split.fields.get("functions")
         listed = memo.segments([tools], _tools_segment, "tools") if tools else []
-        return self._parsed(
-            split.fields, memo.histories.prompt(split, listed if listed and listed[0].size else []), memo
-        )
+        prompt = memo.histories.prompt(split, [each for each in listed if each.size])
+        return self._parsed(split.fields, prompt, memo)
 
     def upstream_request(self, parsed: ParsedRequest, target: Target) -> UpstreamRequest:
         is_legacy = has_functions(parsed.fields)
